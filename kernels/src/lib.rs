@@ -11,6 +11,7 @@ mod cache;
 mod cpu;
 pub mod cuda;
 mod dtype;
+mod heap;
 mod kernel;
 mod layout;
 mod memory;
@@ -21,8 +22,10 @@ mod walk;
 pub use backend::{Backend, BackendError};
 pub use cache::cache_folder;
 pub use dtype::{DType, Scalar};
+pub use heap::{heap_bytes, other_threads_time, resident_bytes};
 pub use kernel::{
-    Convolution, ConvolutionPass, Distribution, Function, Kernel, Operand, Reduction, Update,
+    Activation, Attention, AttentionPass, Convolution, ConvolutionPass, Distribution, Formula,
+    Function, Kernel, Loss, Normalization, Operand, Reduction, Resampling, Sampling, Update,
     UpdateRule, Window,
 };
 pub use layout::{Dims, Layout, MAX_RANK};

@@ -22,7 +22,8 @@ impl<const N: usize> Walk<N> {
         Self::ordered(&lead.shape, layouts, lead.memory_order())
     }
 
-    fn ordered(
+    /// Visits only the dimensions in `order`, outermost first.
+    pub(crate) fn ordered(
         shape: &[usize],
         layouts: [Option<&Layout>; N],
         order: impl IntoIterator<Item = usize>,

@@ -5,7 +5,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // One block runs at a time.
 #define __shared__ static
 
@@ -18,6 +18,7 @@ extern "C" void __syncthreads();
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 #define cospi(turns) cos(M_PI * (turns))
+#define sinpi(turns) sin(M_PI * (turns))
 
 // These two are single instructions in common.cuh, which only a GPU can run.
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }

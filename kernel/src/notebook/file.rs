@@ -81,6 +81,16 @@ fn joined(text: &Value) -> String {
     }
 }
 
+/// Drops what a carriage return has written over, as Jupyter does with a progress bar.
+fn last_drawn(text: &str) -> String {
+    let lines = text.split('\n').map(|line| {
+        line.split('\r').fold(String::new(), |shown, over| {
+            over.chars().chain(shown.chars().skip(over.chars().count())).collect()
+        })
+    });
+    Vec::from_iter(lines).join("\n")
+}
+
 fn split(text: &mut Value) {
     if let Some(whole) = text.as_str() {
         *text = whole.split_inclusive('\n').collect();
@@ -112,7 +122,10 @@ impl Cell<'_> {
             }
         }
         for output in &mut stored {
-            output.get_mut("text").into_iter().for_each(split);
+            if let Some(text) = output.get_mut("text") {
+                *text = last_drawn(&joined(text)).into();
+                split(text);
+            }
             let forms = output.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten();
             forms.filter(|form| form.0.starts_with("text/")).for_each(|form| split(form.1));
         }

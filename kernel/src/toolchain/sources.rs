@@ -31,6 +31,7 @@ opt-level = 1
 [profile.release.package]
 matrixmultiply.opt-level = 3
 oomph-kernels.opt-level = 3
+zune-jpeg.opt-level = 3
 "#
 );
 

@@ -5,9 +5,9 @@ use std::sync::{MutexGuard, PoisonError};
 
 use half::{bf16, f16};
 
-use super::Cpu;
 use super::number::{Number, Stored, Truth};
-use crate::{Buffer, DType, View};
+use super::{Cpu, RUN};
+use crate::{Buffer, DType, Operand, View};
 
 /// The sole right to touch one device's buffers.
 pub(super) struct Access<'a> {
@@ -93,6 +93,9 @@ impl Elements<'_> {
 
     /// Reads a run of elements that lie `step` apart.
     pub(super) fn load<T: Number>(self, start: usize, step: usize, values: &mut [T]) {
+        if step == 0 {
+            return values.fill(self.get(start));
+        }
         if step != 1 {
             return self.gather((0..).map(|index| Some(start + index * step)), values);
         }
@@ -123,5 +126,42 @@ impl Elements<'_> {
         each_type!(self, |cells| for (value, place) in values.iter_mut().zip(places) {
             *value = place.map_or(T::ZERO, |place| cells[place].get().load());
         });
+    }
+}
+
+/// One run of each of `N` operands at a time.
+pub(super) struct Runs<'a, T, const N: usize> {
+    sources: [Option<Elements<'a>>; N],
+    values: [[T; RUN]; N],
+}
+
+impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
+    pub(super) fn new(access: &'a Access<'_>, operands: &[Operand<'a>]) -> Self {
+        let mut runs = Self { sources: [None; N], values: [[T::ZERO; RUN]; N] };
+        for (position, operand) in operands.iter().enumerate() {
+            match operand {
+                Operand::Scalar(value) => runs.values[position].fill(T::from_scalar(*value)),
+                Operand::View(view) => runs.sources[position] = Some(access.elements(view)),
+            }
+        }
+        runs
+    }
+
+    pub(super) fn load(
+        &mut self,
+        places: &[usize],
+        steps: &[usize],
+        length: usize,
+    ) -> &[[T; RUN]; N] {
+        for (position, source) in self.sources.iter().enumerate() {
+            if let Some(source) = source {
+                source.load(
+                    places[position],
+                    steps[position],
+                    &mut self.values[position][..length],
+                );
+            }
+        }
+        &self.values
     }
 }

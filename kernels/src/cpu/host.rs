@@ -75,7 +75,8 @@ fn room(group: &Path, limit: &str, used: &str) -> Option<u64> {
     Some(limit.saturating_sub(field(&group.join("memory.stat"), used).unwrap_or(0)))
 }
 
-fn field(file: &Path, name: &str) -> Option<u64> {
+/// The number after a name in one of the system's files.
+pub(crate) fn field(file: &Path, name: &str) -> Option<u64> {
     let text = fs::read_to_string(file).ok()?;
     text.split_whitespace().skip_while(|word| *word != name).nth(1)?.parse().ok()
 }

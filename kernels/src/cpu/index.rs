@@ -73,7 +73,7 @@ fn labelled<'a>(
     labels: &'a View<'_>,
     ignore: i64,
 ) -> impl Iterator<Item = Result<usize, BackendError>> {
-    let (elements, classes) = (access.elements(labels), scores.layout.shape[1]);
+    let (elements, classes) = (access.elements(labels), scores.layout.shape[labels.layout.rank()]);
     let rows = labels.layout.offsets().map(move |place| elements.get::<i64>(place)).enumerate();
     rows.filter(move |row| row.1 != ignore).map(move |(row, label)| {
         Ok(scores.layout.offset_of(row * classes + checked(label, classes)?))

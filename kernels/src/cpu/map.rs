@@ -1,8 +1,8 @@
 //! Element-wise functions.
 
-use super::RUN;
-use super::elements::Access;
+use super::elements::{Access, Runs};
 use super::number::Number;
+use super::{RUN, curves};
 use crate::walk::Walk;
 use crate::{Function, Operand, View};
 
@@ -12,28 +12,12 @@ pub(super) fn map<T: Number>(
     operands: &[Operand<'_>],
     out: &View<'_>,
 ) {
-    let mut layouts = [None, None, None, Some(&out.layout)];
-    let mut sources = [None; 3];
-    let mut runs = [[T::ZERO; RUN]; 3];
-    for (position, operand) in operands.iter().enumerate() {
-        match operand {
-            Operand::Scalar(value) => runs[position].fill(T::from_scalar(*value)),
-            Operand::View(view) => {
-                layouts[position] = Some(&view.layout);
-                sources[position] = Some(access.elements(view));
-            }
-        }
-    }
+    let mut runs = Runs::<T, 3>::new(access, operands);
     let (target, mut results) = (access.elements(out), [T::ZERO; RUN]);
-    let walk = Walk::following(&out.layout, layouts);
+    let walk = Walk::<4>::following(&out.layout, Operand::layouts(operands, Some(out)));
     let steps = walk.steps();
     walk.runs(RUN, |places, length| {
-        for (position, source) in sources.iter().enumerate() {
-            if let Some(source) = source {
-                source.load(places[position], steps[position], &mut runs[position][..length]);
-            }
-        }
-        apply(function, &runs, &mut results[..length]);
+        apply(function, runs.load(&places, &steps, length), &mut results[..length]);
         target.store(places[3], steps[3], &results[..length]);
     });
 }
@@ -79,5 +63,32 @@ fn apply<T: Number>(function: Function, [a, b, c]: &[[T; RUN]; 3], results: &mut
         Function::ReluGrad => each!(|a, b, _| if b <= T::ZERO { T::ZERO } else { a }),
         Function::TanhGrad => each!(|a, b, _| a.mul(T::ONE.sub(b.mul(b)))),
         Function::SigmoidGrad => each!(|a, b, _| a.mul(T::ONE.sub(b)).mul(b)),
+        Function::Reciprocal => each!(|a, _, _| T::ONE.div(a)),
+        Function::Rsqrt => each!(|a, _, _| T::ONE.div(a.real(f32::sqrt, f64::sqrt))),
+        Function::Log1p => each!(|a, _, _| a.real(f32::ln_1p, f64::ln_1p)),
+        Function::Sin => each!(|a, _, _| a.real(f32::sin, f64::sin)),
+        Function::Cos => each!(|a, _, _| a.real(f32::cos, f64::cos)),
+        Function::Erf => each!(|a, _, _| a.real(libm::erff, libm::erf)),
+        Function::Floor => each!(|a, _, _| a.real(f32::floor, f64::floor)),
+        Function::Round => each!(|a, _, _| a.real(f32::round_ties_even, f64::round_ties_even)),
+        Function::Maximum => each!(|a, b, _| if b > a || b.is_nan() { b } else { a }),
+        Function::Minimum => each!(|a, b, _| if b < a || b.is_nan() { b } else { a }),
+        Function::Clamp => each!(|a, b, c| curves::clamp(a, b, c)),
+        Function::And => each!(|a, b, _| truth(a != T::ZERO && b != T::ZERO)),
+        Function::Or => each!(|a, b, _| truth(a != T::ZERO || b != T::ZERO)),
+        Function::IsFinite => each!(|a, _, _| truth(a.to_f64().is_finite())),
+        Function::Activate(kind) => {
+            each!(|a, _, _| T::from_f64(curves::activate(kind, a.to_f64())))
+        }
+        Function::ActivateGrad(kind) => {
+            each!(|a, b, _| a.mul(T::from_f64(curves::slope(kind, b.to_f64()))));
+        }
+        Function::Loss(kind) => {
+            each!(|a, b, _| T::from_f64(curves::loss(kind, a.to_f64(), b.to_f64())))
+        }
+        Function::LossGrad(kind, factor) => {
+            each!(|a, b, c| a
+                .mul(T::from_f64(factor * curves::loss_slope(kind, b.to_f64(), c.to_f64()))));
+        }
     }
 }

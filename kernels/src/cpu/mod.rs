@@ -1,14 +1,18 @@
 //! The back end that computes on the host.
 
+mod attention;
+mod curves;
 mod elements;
 mod host;
 mod index;
 mod map;
+mod normalization;
 mod number;
 mod pool;
 mod product;
 mod random;
 mod reduce;
+mod resampling;
 mod softmax;
 mod update;
 
@@ -18,6 +22,7 @@ use oomph_memory::{Capped, SegmentSource};
 
 use crate::{Backend, BackendError, Buffer, DType, Kernel};
 use elements::Access;
+pub(crate) use host::field;
 
 /// Elements are converted and computed in runs of this many, which stay in the first-level cache.
 const RUN: usize = 512;
@@ -66,6 +71,11 @@ impl Backend for Cpu {
             Kernel::AvgPoolGrad { window, grad, out } => {
                 pool::avg_pool_grad(access, window, grad, out);
             }
+            Kernel::Resample(resampling) => resampling::resample(access, resampling),
+            Kernel::Normalize(step) => {
+                computed_as!(step.compute, normalization::normalize(access, step))
+            }
+            Kernel::Attend(attention) => attention::attend(access, attention),
             Kernel::Gather { dim, table, index, out } => {
                 computed_as!(out.dtype, index::gather(access, *dim, table, index, out))?;
             }

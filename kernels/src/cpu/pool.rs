@@ -5,12 +5,12 @@ use super::reduce::beats;
 use crate::{Layout, Reduction, View, Window};
 
 /// The index `[n, c, y, x]` of each element, in row-major order.
-fn each_index(layout: &Layout) -> impl Iterator<Item = [usize; 4]> {
+pub(super) fn each_index(layout: &Layout) -> impl Iterator<Item = [usize; 4]> {
     let [_, c, h, w] = std::array::from_fn(|dim| layout.shape[dim]);
     (0..layout.numel()).map(move |i| [i / (c * h * w), i / (h * w) % c, i / w % h, i % w])
 }
 
-fn place(layout: &Layout, index: [usize; 4]) -> usize {
+pub(super) fn place(layout: &Layout, index: [usize; 4]) -> usize {
     index.iter().zip(&layout.strides).fold(layout.offset, |sum, (at, stride)| sum + at * stride)
 }
 

@@ -12,10 +12,10 @@ use crate::{Convolution, DType, View};
 const TILE: usize = 256;
 
 /// A matrix in a slice: its first place, and the strides of its rows and columns.
-type Strided<'a, T> = (&'a [Cell<T>], usize, [usize; 2]);
+pub(super) type Strided<'a, T> = (&'a [Cell<T>], usize, [usize; 2]);
 
 /// A type that `matrixmultiply` knows.
-trait Real: Number + Stored {
+pub(super) trait Real: Number + Stored {
     const GEMM: Gemm<Self>;
 }
 
@@ -33,7 +33,11 @@ impl Real for f64 {
 }
 
 /// `c = a × b`, or `c += a × b`, where `c` is row-major and apart from both.
-fn gemm<T: Real>([m, k, n]: [usize; 3], [a, b, c]: [Strided<'_, T>; 3], accumulate: bool) {
+pub(super) fn gemm<T: Real>(
+    [m, k, n]: [usize; 3],
+    [a, b, c]: [Strided<'_, T>; 3],
+    accumulate: bool,
+) {
     let checked = |(cells, start, [row, column]): Strided<'_, T>, rows: usize, columns: usize| {
         let span = match (rows, columns) {
             (0, _) | (_, 0) => 0..0,

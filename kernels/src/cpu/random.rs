@@ -17,35 +17,36 @@ fn fill<T: Number>(access: &Access<'_>, out: &View<'_>, value_at: impl Fn(u64) -
     });
 }
 
-/// SplitMix64, whose outputs can be computed in any order.
-fn bits(state: u64, position: u64) -> u64 {
-    let mut bits = Distribution::advance(state, position + 1);
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
-}
-
 /// A number in `[0, 1)` from the leading `digits` bits.
 fn fraction(bits: u64, digits: u32) -> f64 {
     (bits >> (64 - digits)) as f64 / (1u64 << digits) as f64
+}
+
+/// Whether the draw at `position` succeeds, which it does with this chance.
+pub(super) fn succeeds(state: u64, position: u64, chance: f64) -> bool {
+    fraction(Distribution::bits(state, position), 53) < chance
 }
 
 pub(super) fn random(access: &Access<'_>, distribution: Distribution, state: u64, out: &View<'_>) {
     let digits = out.dtype.digits();
     match distribution {
         Distribution::Uniform(low, high) => {
-            fill(access, out, |at| low + (high - low) * fraction(bits(state, at), digits));
+            fill(access, out, |at| {
+                low + (high - low) * fraction(Distribution::bits(state, at), digits)
+            });
         }
         Distribution::Normal(mean, deviation) => fill(access, out, |at| {
-            let bits = bits(state, at);
+            let bits = Distribution::bits(state, at);
             let radius = (-2.0 * (1.0 - fraction(bits, 32)).ln()).sqrt();
             mean + deviation * radius * (TAU * fraction(bits << 32, 32)).cos()
         }),
         Distribution::Bernoulli(chance) => {
-            fill(access, out, |at| i64::from(fraction(bits(state, at), 53) < chance));
+            fill(access, out, |at| i64::from(succeeds(state, at, chance)));
         }
         Distribution::Integer(low, high) => {
-            fill(access, out, |at| low.wrapping_add((bits(state, at) % high.abs_diff(low)) as i64));
+            fill(access, out, |at| {
+                low.wrapping_add((Distribution::bits(state, at) % high.abs_diff(low)) as i64)
+            });
         }
     }
 }
@@ -64,7 +65,7 @@ mod tests {
 
     #[test]
     fn the_generator_gives_the_published_outputs_of_splitmix64() {
-        assert_eq!(bits(0, 0), 0xe220_a839_7b1d_cdaf);
-        assert_eq!(bits(0, 1), 0x6e78_9e6a_a1b9_65f4);
+        assert_eq!(Distribution::bits(0, 0), 0xe220_a839_7b1d_cdaf);
+        assert_eq!(Distribution::bits(0, 1), 0x6e78_9e6a_a1b9_65f4);
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn update<T: Number>(access: &Access<'_>, update: &Update<'_>) {
 
 fn apply<T: Number>(
     update: &Update<'_>,
-    [parameters, directions, means, squares]: &mut [[T; RUN]; 4],
+    [parameters, directions, first_state, second_state]: &mut [[T; RUN]; 4],
 ) {
     let number = T::from_f64;
     if update.weight_decay != 0.0 {
@@ -34,7 +34,7 @@ fn apply<T: Number>(
             *direction = direction.add(number(update.weight_decay).mul(parameter));
         }
     }
-    let state = directions.iter_mut().zip(means).zip(squares);
+    let state = directions.iter_mut().zip(first_state).zip(second_state);
     match update.rule {
         UpdateRule::Descent => {}
         UpdateRule::Momentum { momentum, nesterov } => state.for_each(|((direction, mean), _)| {
@@ -52,8 +52,21 @@ fn apply<T: Number>(
                 );
             })
         }
+        UpdateRule::RootOfSquares { shares, eps, momentum } => {
+            state.for_each(|((direction, squares), velocity)| {
+                *squares = number(shares[0])
+                    .mul(*squares)
+                    .add(number(shares[1]).mul(*direction).mul(*direction));
+                *direction = direction.div(squares.real(f32::sqrt, f64::sqrt).add(number(eps)));
+                if momentum != 0.0 {
+                    *velocity = number(momentum).mul(*velocity).add(*direction);
+                    *direction = *velocity;
+                }
+            })
+        }
     }
     for (parameter, &direction) in parameters.iter_mut().zip(&*directions) {
-        *parameter = parameter.sub(number(update.step_size).mul(direction));
+        *parameter =
+            parameter.mul(number(update.shrink)).sub(number(update.step_size).mul(direction));
     }
 }

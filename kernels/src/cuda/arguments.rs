@@ -32,7 +32,13 @@ twins! {
     Elements { data: u64, dtype: u64 }
     Teams { width: u64, adjacent: u64 }
     Operand { elements: Elements, real: f64, whole: i64 }
-    MapArguments in "map" { function: u64, factor: f64, operands: [Operand; 3], out: Elements, loops: Loops<4> }
+    MapArguments in "map" {
+        function: u64, kind: u64, parameters: [f64; 2], operands: [Operand; 3], out: Elements, loops: Loops<4>,
+    }
+    NormalizeArguments in "normalize" {
+        formula: u64, divisor: u64, operands: [Operand; 7], out: Elements, teams: Teams, rows: Loops<8>,
+        within_row: Loops<8>,
+    }
     ReduceArguments in "reduce" {
         reduction: u64, divisor: u64, input: Elements, input_indices: u64, out: Elements, indices: u64,
         teams: Teams, rows: Loops<1>, within_row: Loops<1>,
@@ -51,6 +57,12 @@ twins! {
         size: [u64; 2], stride: [u64; 2], padding: [u64; 2], dilation: [u64; 2], input: Images, out: Images,
         indices: u64,
     }
+    ResampleArguments in "resample" { sampling: u64, transposed: u64, scale: [f64; 2], input: Images, out: Images }
+    AttendArguments in "attend" {
+        pass: u64, causal: u64, scale: f64, kept_share: f64, state: u64, query: Images, key: Images,
+        value: Images, bias: Images, log_sums: Images, result: Images, grad: Images, summed: Images,
+        out: Images, teams: Teams,
+    }
     Stretch { first: u64, count: u64, sizes: [u64; 3], steps: [[u64; 3]; 3] }
     TileArguments in "tile" {
         tensor: Elements, origin: [u64; 3], image: [u64; 2], group_stride: u64, tile: Elements,
@@ -61,8 +73,8 @@ twins! {
         loops: Loops<1>,
     }
     UpdateArguments in "update" {
-        rule: u64, step_size: f64, weight_decay: f64, betas: [f64; 2], eps: f64, correction: f64,
-        tensors: [Elements; 4], loops: Loops<4>,
+        rule: u64, step_size: f64, weight_decay: f64, shrink: f64, betas: [f64; 2], eps: f64,
+        correction: f64, momentum: f64, tensors: [Elements; 4], loops: Loops<4>,
     }
 }
 

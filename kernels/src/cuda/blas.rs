@@ -158,7 +158,8 @@ impl Cublas {
 }
 
 impl Blas {
-    /// Queues `out = left × right`, or `+=`. No size may be 0.
+    /// Queues `out = left × right`, or `+=`. No size may be 0. A call that fails is made once more
+    /// after `make_room`, and those before it are not, since they may have added already.
     ///
     /// # Safety
     ///
@@ -168,6 +169,7 @@ impl Blas {
         [left, right, out]: [Batch; 3],
         accumulate: bool,
         (workspace, workspace_bytes): (u64, usize),
+        make_room: impl Fn() -> Result<(), BackendError>,
     ) -> Result<(), BackendError> {
         // cuBLAS writes columns. A result in rows is the transpose of the transposes' product.
         let [left, right, out] = match out.leading() {
@@ -196,6 +198,11 @@ impl Blas {
                     as *mut c_void
             })
         };
+        let persist = |call: &dyn Fn() -> cublasStatus_t| match call() {
+            status @ (cublasStatus_t::CUBLAS_STATUS_SUCCESS
+            | cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED) => Ok(status),
+            _ => make_room().map(|()| call()),
+        };
         // SAFETY: the caller vouches for the memory. The factors are read before a call returns.
         unsafe {
             check((api.cublasSetWorkspace_v2)(handle, workspace as _, workspace_bytes))?;
@@ -204,21 +211,26 @@ impl Blas {
                 // A factor that is broadcast has a stride of 0. The manual warns against that, but
                 // does not list it as invalid, and only the result is written.
                 let batched = (count > 1).then(|| {
-                    (api.cublasGemmStridedBatchedEx)(
-                        handle, a.0, b.0, m, n, k, alpha, left, a.1, a.2, a.3, right, b.1, b.2,
-                        b.3, beta, out, c.1, c.2, c.3, count, compute, any,
-                    )
+                    persist(&|| {
+                        (api.cublasGemmStridedBatchedEx)(
+                            handle, a.0, b.0, m, n, k, alpha, left, a.1, a.2, a.3, right, b.1, b.2,
+                            b.3, beta, out, c.1, c.2, c.3, count, compute, any,
+                        )
+                    })
                 });
                 // Pascal has no batched form for bf16.
                 match batched
+                    .transpose()?
                     .filter(|&status| status != cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED)
                 {
                     Some(status) => check(status)?,
                     None => part.map(at).try_for_each(|[left, right, out]| {
-                        check((api.cublasGemmEx)(
-                            handle, a.0, b.0, m, n, k, alpha, left, a.1, a.2, right, b.1, b.2,
-                            beta, out, c.1, c.2, compute, any,
-                        ))
+                        check(persist(&|| {
+                            (api.cublasGemmEx)(
+                                handle, a.0, b.0, m, n, k, alpha, left, a.1, a.2, right, b.1, b.2,
+                                beta, out, c.1, c.2, compute, any,
+                            )
+                        })?)
                     })?,
                 }
             }

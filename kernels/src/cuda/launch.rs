@@ -2,14 +2,13 @@
 
 use super::Cuda;
 use super::arguments::{
-    self, Arguments, Bounds, Elements, FillArguments, Images, IndexArguments, Loops, LossArguments,
-    MapArguments, PoolArguments, THREADS, UpdateArguments,
+    Arguments, Bounds, Elements, FillArguments, IndexArguments, Loops, LossArguments, THREADS,
+    UpdateArguments,
 };
 use super::blas::Blas;
 use crate::walk::Walk;
 use crate::{
-    BackendError, DType, Distribution, Function, Kernel, Operand, Reduction, Scalar, Update,
-    UpdateRule, View, Window,
+    BackendError, DType, Distribution, Function, Kernel, Operand, Scalar, Update, UpdateRule, View,
 };
 
 pub(super) type Queued = Result<(), BackendError>;
@@ -46,24 +45,16 @@ impl Queue<'_> {
                 self.matmul([left, right, out], *accumulate, *workspace)
             }
             Kernel::Convolve(convolution) => self.convolve(convolution),
-            // One thread for a whole image would leave the card idle.
-            Kernel::MaxPool { window, input, out, indices }
-                if covers_whole_image(window, input) =>
-            {
-                self.reduce(Reduction::Max, input, 2, out, Some(indices))
-            }
-            Kernel::AvgPool { window, input, out } if covers_whole_image(window, input) => {
-                self.reduce(Reduction::Mean, input, 2, out, None)
-            }
             Kernel::MaxPool { window, input, out, indices } => {
-                self.pool(for_dtype!("max_pool", out.dtype), window, input, out, Some(indices))
+                self.pool(window, input, out, Some(indices))
             }
-            Kernel::AvgPool { window, input, out } => {
-                self.pool(for_dtype!("avg_pool", out.dtype), window, input, out, None)
-            }
+            Kernel::AvgPool { window, input, out } => self.pool(window, input, out, None),
             Kernel::AvgPoolGrad { window, grad, out } => {
-                self.pool(for_dtype!("avg_pool_grad", out.dtype), window, grad, out, None)
+                self.slide(for_dtype!("avg_pool_grad", out.dtype), window, grad, out, None)
             }
+            Kernel::Resample(resampling) => self.resample(resampling),
+            Kernel::Normalize(step) => self.normalize(step),
+            Kernel::Attend(attention) => self.attend(attention),
             Kernel::Gather { dim, table, index, out } => {
                 self.follow(for_dtype!("gather", out.dtype), *dim, [table, index, out])
             }
@@ -129,62 +120,6 @@ impl Queue<'_> {
         self.map(Function::Copy, &[Operand::Scalar(0.into())], DType::F32, out)
     }
 
-    fn map(
-        &self,
-        function: Function,
-        operands: &[Operand<'_>],
-        compute: DType,
-        out: &View<'_>,
-    ) -> Queued {
-        let (function, factor) = code_of(function);
-        let mut arguments =
-            MapArguments { function, factor, out: self.elements(out), ..MapArguments::default() };
-        let mut layouts = [None, None, None, Some(&out.layout)];
-        for (position, operand) in operands.iter().enumerate() {
-            let slot: &mut arguments::Operand = &mut arguments.operands[position];
-            match operand {
-                Operand::Scalar(value) => {
-                    (slot.real, slot.whole) = (value.to_f64(), value.to_i64())
-                }
-                Operand::View(view) => {
-                    (slot.elements, layouts[position]) = (self.elements(view), Some(&view.layout))
-                }
-            }
-        }
-        arguments.loops = Walk::following(&out.layout, layouts).into();
-        self.launch(for_dtype!("map", compute), [arguments.loops.blocks(), 1], &arguments)
-    }
-
-    fn pool(
-        &self,
-        name: &'static str,
-        window: &Window,
-        input: &View<'_>,
-        out: &View<'_>,
-        indices: Option<&View<'_>>,
-    ) -> Queued {
-        let [size, stride, padding, dilation] =
-            [window.size, window.stride, window.padding, window.dilation]
-                .map(|pair| pair.map(|value| value as u64));
-        let images = |view: &View<'_>| {
-            let [sizes, strides] = [&view.layout.shape, &view.layout.strides]
-                .map(|dims| std::array::from_fn(|dim| dims[dim] as u64));
-            Images { elements: self.elements(view), sizes, strides }
-        };
-        assert!(indices.is_none_or(|indices| indices.layout.steps_like(&out.layout)));
-        let indices = indices.map_or(0, |indices| self.cuda.address(indices));
-        let arguments = PoolArguments {
-            size,
-            stride,
-            padding,
-            dilation,
-            input: images(input),
-            out: images(out),
-            indices,
-        };
-        self.launch(name, [(out.layout.numel() as u64).div_ceil(THREADS), 1], &arguments)
-    }
-
     fn bounds(&self, table: &View<'_>, dim: usize) -> Bounds {
         let (size, stride) = (table.layout.shape[dim] as u64, table.layout.strides[dim] as u64);
         Bounds { size, stride, tag: self.tag.into(), fault: self.cuda.fault }
@@ -219,7 +154,7 @@ impl Queue<'_> {
             loss: self.elements(loss),
             counted: self.elements(counted),
             ignored,
-            classes: self.bounds(scores, 1),
+            classes: self.bounds(scores, labels.layout.rank()),
             rows: Walk::new(&labels.layout.shape, [&scores.layout, &labels.layout].map(Some))
                 .into(),
         }
@@ -242,28 +177,32 @@ impl Queue<'_> {
     }
 
     fn update(&self, update: &Update<'_>) -> Queued {
-        let Update { rule, step_size, weight_decay, parameter, .. } = update;
-        let (rule, betas, eps, correction) = match *rule {
-            UpdateRule::Descent => (0, [0.0; 2], 0.0, 0.0),
+        let Update { rule, step_size, weight_decay, shrink, parameter, .. } = update;
+        let blank = UpdateArguments::default();
+        let rule = match *rule {
+            UpdateRule::Descent => blank,
             UpdateRule::Momentum { momentum, nesterov } => {
-                (1 + u64::from(nesterov), [momentum, 0.0], 0.0, 0.0)
+                UpdateArguments { rule: 1 + u64::from(nesterov), momentum, ..blank }
             }
-            UpdateRule::Adam { betas, eps, correction } => (3, betas, eps, correction),
+            UpdateRule::Adam { betas, eps, correction } => {
+                UpdateArguments { rule: 3, betas, eps, correction, ..blank }
+            }
+            UpdateRule::RootOfSquares { shares, eps, momentum } => {
+                UpdateArguments { rule: 4, betas: shares, eps, momentum, ..blank }
+            }
         };
         let views = update.views();
         let arguments = UpdateArguments {
-            rule,
             step_size: *step_size,
             weight_decay: *weight_decay,
-            betas,
-            eps,
-            correction,
+            shrink: *shrink,
             tensors: views.map(|view| view.map(|view| self.elements(view)).unwrap_or_default()),
             loops: Walk::following(
                 &parameter.layout,
                 views.map(|view| view.map(|view| &view.layout)),
             )
             .into(),
+            ..rule
         };
         self.launch(
             for_dtype!("update", parameter.dtype),
@@ -271,29 +210,4 @@ impl Queue<'_> {
             &arguments,
         )
     }
-}
-
-fn covers_whole_image(window: &Window, images: &View<'_>) -> bool {
-    window.size == images.layout.shape[2..] && window.padding == [0; 2]
-}
-
-/// The position in `Function` of `map.cu`, and the factor.
-fn code_of(function: Function) -> (u64, f64) {
-    use Function::*;
-    let (function, factor) = match function {
-        AddCMul(factor) => (AddCMul(0.0), factor),
-        AddCDiv(factor) => (AddCDiv(0.0), factor),
-        other => (other, 0.0),
-    };
-    #[rustfmt::skip]
-    const ORDER: [Function; 29] = [
-        Copy, Neg, Abs, Sign, Exp, Log, Sqrt, Tanh, Sigmoid, Relu, Add, Sub, Mul, Div, Pow,
-        Eq, Ne, Lt, Le, Gt, Ge, Where, Lerp, MulMul, AddCMul(0.0), AddCDiv(0.0),
-        ReluGrad, TanhGrad, SigmoidGrad,
-    ];
-    (
-        ORDER.iter().position(|known| *known == function).expect("map.cu has every function")
-            as u64,
-        factor,
-    )
 }

@@ -20,8 +20,19 @@ macro_rules! files {
 }
 
 /// Each file's name and source.
-pub(super) const FILES: [(&str, &str); 8] =
-    files!("fill", "index", "map", "pool", "reduce", "softmax", "tile", "update");
+pub(super) const FILES: [(&str, &str); 11] = files!(
+    "attend",
+    "fill",
+    "index",
+    "map",
+    "normalize",
+    "pool",
+    "reduce",
+    "resample",
+    "softmax",
+    "tile",
+    "update"
+);
 
 /// The kernels that a file defines.
 pub(super) fn kernel_names(source: &str) -> impl Iterator<Item = &str> {

@@ -88,24 +88,17 @@ impl Queue<'_> {
         out: &Buffer,
     ) -> Queued {
         let gpu = self.cuda.gpu;
-        let mut attempt = || {
-            gpu.context.enter()?;
-            // SAFETY: the context is current, and the memory is that of checked views or scratch.
-            unsafe {
-                self.blas.multiply(
-                    batches,
-                    accumulate,
-                    workspace.unwrap_or(gpu.scratch.workspace()),
-                )
-            }
-        };
-        attempt().or_else(|_| {
-            // cuBLAS hides an earlier fatal error behind its own. It also loads its kernels at
-            // their first use, for which the cache may have left no room.
+        // cuBLAS hides an earlier fatal error behind its own. It also loads its kernels at their
+        // first use, for which the cache may have left no room.
+        let make_room = || {
             gpu.context.synchronize()?;
             out.memory().empty_cache();
-            attempt()
-        })
+            gpu.context.enter()
+        };
+        gpu.context.enter()?;
+        let workspace = workspace.unwrap_or(gpu.scratch.workspace());
+        // SAFETY: the context is current, and the memory is that of checked views or scratch.
+        unsafe { self.blas.multiply(batches, accumulate, workspace, make_room) }
     }
 
     pub(super) fn convolve(&mut self, convolution: &Convolution<'_>) -> Queued {

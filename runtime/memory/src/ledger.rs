@@ -61,6 +61,11 @@ impl Ledger {
         self.allocator.stats()
     }
 
+    /// How many blocks it has handed out so far.
+    pub fn allocations(&self) -> u64 {
+        self.allocations
+    }
+
     /// Lowers every peak to its current value.
     pub fn reset_peaks(&mut self) {
         self.allocator.reset_peaks();

@@ -9,6 +9,7 @@
 mod allocator;
 mod card;
 mod config;
+mod host;
 mod ledger;
 mod origin;
 pub mod replay;
@@ -22,6 +23,7 @@ pub mod units;
 pub use allocator::{Allocation, Allocator, Refusal};
 pub use card::Card;
 pub use config::{AllocatorConfig, Policy, TieBreak};
+pub use host::HostMemory;
 pub use ledger::Ledger;
 pub use origin::{Origin, Phase, Role, Site};
 pub use source::{Capped, DriverMemory, SegmentSource, SimulatedDriver};

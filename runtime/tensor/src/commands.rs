@@ -1,7 +1,7 @@
 //! The kernel's commands as functions. All of them concern the current device.
 
 use oomph_memory::report::{CacheRelease, LeakReport, LeakWatch, MemorySummary, Report, SinceMark};
-use oomph_memory::{Ledger, MemoryStats};
+use oomph_memory::{HostMemory, Ledger, MemoryStats};
 
 use crate::error::fail;
 use crate::{Device, Error, context};
@@ -31,7 +31,19 @@ pub fn set_allocator(options: &str) {
 
 /// How full the device is, and with what.
 pub fn memory_summary() -> MemorySummary {
-    MemorySummary::new(&Device::current().memory().inspect(Ledger::state))
+    let host = host_memory();
+    MemorySummary::new(&Device::current().memory().inspect(Ledger::state), host)
+}
+
+/// What the whole process holds on the host.
+pub fn host_memory() -> HostMemory {
+    let (mut host, device) = (HostMemory::default(), Device::current());
+    if !device.is_host() {
+        host.tensor_bytes = device.host().scope(memory_allocated);
+    }
+    (host.resident_bytes, host.heap_bytes) =
+        (oomph_kernels::resident_bytes(), oomph_kernels::heap_bytes());
+    host
 }
 
 /// The counters of `torch.cuda.memory_stats()`.
@@ -73,23 +85,27 @@ pub fn empty_cache() -> CacheRelease {
 
 /// Marks this moment for [`since_mark`].
 pub fn mark() {
-    Device::current().set_mark();
+    Device::current().set_mark(host_memory());
 }
 
 /// What was allocated since [`mark`] and is still alive.
 #[track_caller]
 pub fn since_mark() -> SinceMark {
     let device = Device::current();
-    let Some(mark) = device.mark() else {
+    let Some((mark, host)) = device.mark() else {
         let message = format!(
             "There is no mark on {device}. Set one with `:mark`, or check a step with `:leak_check {{ code }}`."
         );
         Error::new(crate::ErrorKind::InvalidInput, message).raise()
     };
-    SinceMark::new(mark, &device.memory().inspect(Ledger::state))
+    let host = [host, host_memory()];
+    SinceMark::new(mark, &device.memory().inspect(Ledger::state), host)
 }
 
 /// Runs `step` this many times, at least 3, and reports what keeps growing after warm-up.
+///
+/// The heap belongs to the whole process. So outside cells, the host gets no verdict if other
+/// threads computed meanwhile, as those of parallel tests do.
 #[track_caller]
 pub fn leak_check<T>(steps: usize, mut step: impl FnMut() -> T) -> LeakReport {
     context::note_caller();
@@ -104,11 +120,18 @@ pub fn leak_check<T>(steps: usize, mut step: impl FnMut() -> T) -> LeakReport {
     let device = Device::current();
     let state = || device.memory().inspect(Ledger::state);
     let mut watch = LeakWatch::new(steps, &state());
+    let (started, others_at_start) =
+        (std::time::Instant::now(), oomph_kernels::other_threads_time());
     loop {
         crate::dispatch::check_interrupt();
+        let before = host_memory();
         step();
-        if let Some(report) = watch.after_step(&state()) {
-            return report;
+        let around = [before, host_memory()];
+        if let Some(report) = watch.after_step(&state(), around) {
+            let others = oomph_kernels::other_threads_time().saturating_sub(others_at_start);
+            // A driver's threads wake up now and then.
+            let was_alone = context::is_in_cells() || others <= started.elapsed() / 20;
+            return if was_alone { report } else { report.without_host_verdict() };
         }
     }
 }

@@ -7,11 +7,24 @@ use std::sync::Arc;
 
 use oomph_memory::{Origin, Phase, Site};
 
-use crate::Device;
+use crate::autograd::Tape;
+use crate::{DType, Device};
+
+/// What changes how an operation runs.
+#[derive(Clone, Default)]
+pub(crate) struct Modes {
+    pub(crate) no_grad: bool,
+    /// The half-precision type of autocast.
+    pub(crate) autocast: Option<DType>,
+    /// The checkpoint that is being recorded.
+    pub(crate) tape: Option<Arc<Tape>>,
+    /// Whether what is saved for backward goes to the host.
+    pub(crate) save_on_cpu: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct Context {
-    pub(crate) no_grad: bool,
+    pub(crate) modes: Modes,
     pub(crate) phase: Phase,
     /// The path of the module that is running.
     pub(crate) module: Option<Arc<str>>,
@@ -76,6 +89,15 @@ pub(crate) fn site_of(location: &Location<'_>) -> Option<Site> {
     Some(Site::File { path: location.file().into(), line: location.line() })
 }
 
+/// Whether this process runs cells for a notebook or a REPL.
+pub(crate) fn is_in_cells() -> bool {
+    #[cfg(feature = "cells")]
+    if crate::cell::has_front_end() {
+        return true;
+    }
+    false
+}
+
 /// The ledger's entry for a block that `operation` asks for now.
 pub(crate) fn origin(operation: &'static str) -> Origin {
     let mut origin = Origin::default();
@@ -88,19 +110,24 @@ pub(crate) fn origin(operation: &'static str) -> Origin {
     origin
 }
 
+/// Switches every mode off, for work that is no part of the user's computation.
+pub(crate) fn plain() -> Restore<Modes> {
+    set(|context| &mut context.modes, Modes { no_grad: true, ..Modes::default() })
+}
+
 /// Runs `body` without recording a graph, so that nothing is saved for backward.
 pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
-    let _mode = set(|context| &mut context.no_grad, true);
+    let _mode = set(|context| &mut context.modes.no_grad, true);
     body()
 }
 
 /// Runs `body` with recording switched on again inside [`no_grad`].
 pub fn enable_grad<T>(body: impl FnOnce() -> T) -> T {
-    let _mode = set(|context| &mut context.no_grad, false);
+    let _mode = set(|context| &mut context.modes.no_grad, false);
     body()
 }
 
 /// Whether operations on this thread record a graph.
 pub fn is_grad_enabled() -> bool {
-    read(|context| !context.no_grad)
+    read(|context| !context.modes.no_grad)
 }

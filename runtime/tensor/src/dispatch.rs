@@ -1,14 +1,16 @@
 //! The one path that every operation takes.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use oomph_kernels::{DType, Kernel, Layout};
 use oomph_memory::{Phase, Role};
 use smallvec::SmallVec;
 
+use crate::autocast::Precision;
 use crate::autograd::{Backward, Edge, Grads, Node, Saved, Slot};
 use crate::error::fail;
-use crate::{Device, Error, ErrorKind, Tensor, context};
+use crate::{Device, Error, ErrorKind, Tensor, context, random};
 
 /// While this is set, every operation fails.
 pub(crate) static INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -22,6 +24,11 @@ pub(crate) trait Op: Send + Sync + 'static {
         Effect::New
     }
 
+    /// What autocast converts its inputs to.
+    fn precision(&self) -> Precision {
+        Precision::Any
+    }
+
     /// Checks the inputs, allocates and computes the result, and saves what backward needs.
     fn forward(&self, call: &mut Call<'_>) -> Tensor;
 
@@ -29,6 +36,11 @@ pub(crate) trait Op: Send + Sync + 'static {
     /// or of another type.
     fn backward(&self, _grad: &Tensor, _back: &Backward<'_>) -> Grads {
         fail!(Autograd, self.name(), "has no gradient")
+    }
+
+    /// Like [`Op::backward`], for an operation with several results, of which some got no gradient.
+    fn backward_of_all(&self, grads: &[Option<Tensor>], back: &Backward<'_>) -> Grads {
+        self.backward(grads[0].as_ref().expect("a node runs only with a gradient"), back)
     }
 }
 
@@ -45,11 +57,29 @@ pub(crate) struct Call<'a> {
     name: &'static str,
     inputs: &'a [&'a Tensor],
     device: Device,
-    /// Where each input's gradient goes. It is empty when nothing is recorded.
-    edges: SmallVec<[Option<Edge>; 3]>,
+    /// Which inputs will need a gradient. It is empty when nothing is recorded.
+    needs: &'a [bool],
+    is_replay: bool,
     saved: Vec<Saved>,
     saves_output: bool,
-    extra: Option<Tensor>,
+    extras: SmallVec<[Tensor; 2]>,
+}
+
+/// All that running an operation gave.
+pub(crate) struct Outcome {
+    pub(crate) out: Tensor,
+    extras: SmallVec<[Tensor; 2]>,
+    pub(crate) saved: Vec<Saved>,
+}
+
+impl Outcome {
+    /// Its tensors, in an order that running the operation again repeats.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        [&self.out]
+            .into_iter()
+            .chain(&self.extras)
+            .chain(self.saved.iter().filter_map(Saved::in_place))
+    }
 }
 
 impl<'a> Call<'a> {
@@ -63,7 +93,12 @@ impl<'a> Call<'a> {
 
     /// Whether an input will need a gradient.
     pub(crate) fn needs(&self, index: usize) -> bool {
-        self.edges.get(index).is_some_and(Option::is_some)
+        self.needs.get(index) == Some(&true)
+    }
+
+    /// Whether a checkpoint is running it again, in which case it must have no side effect.
+    pub(crate) fn is_replay(&self) -> bool {
+        self.is_replay
     }
 
     /// Allocates a contiguous tensor with arbitrary values.
@@ -78,8 +113,9 @@ impl<'a> Call<'a> {
     pub(crate) fn empty_on(&self, device: &Device, layout: Layout, dtype: DType) -> Tensor {
         let mut origin = context::origin(self.name);
         origin.role = match origin.phase {
+            _ if self.is_replay => Role::Activation,
             Phase::Backward => Role::Gradient,
-            Phase::Forward if origin.module.is_some() || !self.edges.is_empty() => Role::Activation,
+            Phase::Forward if origin.module.is_some() || !self.needs.is_empty() => Role::Activation,
             _ => Role::Other,
         };
         Tensor::allocate(device, layout, dtype, origin)
@@ -94,8 +130,13 @@ impl<'a> Call<'a> {
         self.save_as(Slot::Input(index), self.input(index));
     }
 
+    /// Keeps all of its inputs for backward.
+    pub(crate) fn save_inputs(&mut self) {
+        (0..self.inputs.len()).for_each(|index| self.save(index));
+    }
+
     pub(crate) fn save_as(&mut self, slot: Slot, tensor: &Tensor) {
-        if !self.edges.is_empty() {
+        if !self.needs.is_empty() {
             self.saved.push(Saved::new(slot, tensor));
         }
     }
@@ -105,10 +146,10 @@ impl<'a> Call<'a> {
         self.saves_output = true;
     }
 
-    /// Keeps a second result, such as indices, for backward and for [`dispatch_with_extra`].
+    /// Keeps a further result, such as indices, for backward and for [`dispatch_with_extra`].
     pub(crate) fn save_extra(&mut self, extra: Tensor) {
-        self.save_as(Slot::Extra, &extra);
-        self.extra = Some(extra);
+        self.save_as(Slot::Extra(self.extras.len()), &extra);
+        self.extras.push(extra);
     }
 
     /// Fails unless the inputs at these positions have one floating-point type, and returns it.
@@ -147,47 +188,76 @@ pub(crate) fn check_interrupt() {
 /// Runs an operation under what is in force, and records it for backward.
 #[track_caller]
 pub(crate) fn dispatch(op: impl Op, inputs: &[&Tensor]) -> Tensor {
-    run(Box::new(op), inputs).0
+    run(Arc::new(op), inputs).out
 }
 
 /// Like [`dispatch`], for an operation that has a second result.
 #[track_caller]
 pub(crate) fn dispatch_with_extra(op: impl Op, inputs: &[&Tensor]) -> (Tensor, Tensor) {
-    let (out, extra) = run(Box::new(op), inputs);
-    (out, extra.expect("the operation has a second result"))
+    let Outcome { out, mut extras, .. } = run(Arc::new(op), inputs);
+    (out, extras.remove(0))
 }
 
 #[track_caller]
-fn run(op: Box<dyn Op>, inputs: &[&Tensor]) -> (Tensor, Option<Tensor>) {
+fn run(op: Arc<dyn Op>, inputs: &[&Tensor]) -> Outcome {
     context::note_caller();
     check_interrupt();
-    let (name, effect, grad_mode) = (op.name(), op.effect(), context::is_grad_enabled());
-    let mut edges: SmallVec<_> =
-        inputs.iter().filter(|_| grad_mode).map(|input| input.edge()).collect();
+    let (modes, effect) = (context::read(|context| context.modes.clone()), op.effect());
+    let (cast, cast_inputs): (Vec<_>, Vec<_>);
+    let mut inputs = inputs;
+    if modes.autocast.is_some() && effect == Effect::New {
+        cast = inputs.iter().map(|input| input.autocast(op.precision())).collect();
+        cast_inputs = cast.iter().collect();
+        inputs = &cast_inputs;
+    }
+    let mut edges: SmallVec<[Option<Edge>; 3]> =
+        inputs.iter().filter(|_| !modes.no_grad).map(|input| input.edge()).collect();
     if edges.iter().all(Option::is_none) {
         edges.clear();
     }
     if effect == Effect::InPlace && !edges.is_empty() {
-        inputs[0].check_rewritable(name);
+        inputs[0].check_rewritable(op.name());
     }
-    let device = common_device(name, inputs);
+    let needs: SmallVec<[bool; 8]> = edges.iter().map(Option::is_some).collect();
+    let random_state = random::state();
+    let mut outcome = execute(&*op, inputs, &needs, false);
+    if let Some(tape) = modes.tape.filter(|_| effect != Effect::View) {
+        tape.record(&op, inputs, &needs, random_state, &mut outcome);
+    }
+    if modes.save_on_cpu {
+        outcome.saved.iter_mut().for_each(Saved::move_to_host);
+    }
+    let out = &outcome.out;
+    if effect == Effect::View && !modes.no_grad {
+        out.become_view_of(inputs[0]);
+    }
+    if !edges.is_empty() && out.dtype().is_floating_point() {
+        let node =
+            Node::new(op, inputs.iter().copied().zip(edges), std::mem::take(&mut outcome.saved));
+        if effect == Effect::InPlace {
+            out.rewrite_history(node)
+        } else {
+            out.set_history(Edge::Node(node, 0))
+        }
+    }
+    outcome
+}
+
+/// Runs an operation and records nothing.
+pub(crate) fn execute(op: &dyn Op, inputs: &[&Tensor], needs: &[bool], is_replay: bool) -> Outcome {
+    let _plain = context::plain();
+    let (name, device) = (op.name(), common_device(op.name(), inputs));
+    let (saved, extras) = Default::default();
     let mut call =
-        Call { name, inputs, device, edges, saved: Vec::new(), saves_output: false, extra: None };
-    // What an operation calls for its own purposes is no part of the graph.
-    let out = context::no_grad(|| op.forward(&mut call));
-    match effect {
-        Effect::InPlace => out.count_change(),
-        Effect::View if grad_mode => out.become_view_of(inputs[0]),
-        _ => {}
+        Call { name, inputs, device, needs, is_replay, saved, saves_output: false, extras };
+    let out = op.forward(&mut call);
+    if op.effect() == Effect::InPlace {
+        out.count_change(name);
     }
     if call.saves_output {
         call.save_as(Slot::Output, &out);
     }
-    if !call.edges.is_empty() && out.dtype().is_floating_point() {
-        let node = Node::new(op, inputs.iter().copied().zip(call.edges), call.saved);
-        if effect == Effect::InPlace { out.rewrite_history(node) } else { out.set_history(node) }
-    }
-    (out, call.extra)
+    Outcome { out, extras: call.extras, saved: call.saved }
 }
 
 fn common_device(operation: &str, inputs: &[&Tensor]) -> Device {

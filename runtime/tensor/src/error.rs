@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Device,
     /// A gradient cannot be computed.
     Autograd,
+    /// A file cannot be read or written, or does not fit the model.
+    File,
     /// The user stopped the cell.
     Interrupted,
 }

@@ -19,23 +19,29 @@
 // The derives name this crate as its users do.
 extern crate self as oomph;
 
-mod autograd;
+mod autocast;
+pub mod autograd;
 #[cfg(feature = "cells")]
 #[doc(hidden)]
 pub mod cell;
 mod commands;
 mod context;
+pub mod data;
 mod device;
 mod dispatch;
 mod error;
+pub mod models;
 pub mod nn;
 mod ops;
 pub mod optim;
+mod progress;
 mod random;
 mod tensor;
 
+pub use autocast::autocast;
+pub use autograd::{checkpoint, save_on_cpu};
 pub use commands::{
-    assert_no_leak, display, empty_cache, leak_check, mark, max_memory_allocated,
+    assert_no_leak, display, empty_cache, host_memory, leak_check, mark, max_memory_allocated,
     max_memory_reserved, memory_allocated, memory_reserved, memory_stats, memory_summary,
     reset_peak, set_allocator, set_device, since_mark,
 };
@@ -44,10 +50,14 @@ pub use device::Device;
 pub use error::{Error, ErrorKind, catch};
 pub use oomph_kernels::{DType, Scalar};
 pub use oomph_memory::{
-    AllocatorConfig, Card, DriverMemory, MemoryStats, Origin, Phase, Policy, PoolStats, Refusal,
-    Role, Site, Stat, report, units,
+    AllocatorConfig, Card, DriverMemory, HostMemory, MemoryStats, Origin, Phase, Policy, PoolStats,
+    Refusal, Role, Site, Stat, report, units,
 };
-pub use ops::{Axes, ConvOptions, Operand, PoolOptions, Size, Size2};
+pub use ops::{
+    AttentionOptions, Axes, ConvOptions, CrossEntropyOptions, Interpolation, Operand, PoolOptions,
+    Reduction, Size, Size2,
+};
+pub use progress::{Progress, progress};
 pub use random::manual_seed;
 pub use tensor::{Element, Tensor};
 pub use {half, ndarray};
@@ -56,15 +66,19 @@ pub use {half, ndarray};
 pub mod prelude {
     #[cfg(feature = "cells")]
     pub use crate::cell::input;
+    pub use crate::data::{self, Dataset};
     pub use crate::half::{self, bf16, f16};
     pub use crate::nn::{self, Forward, Module};
     pub use crate::optim::{self, Optimizer};
+    pub use crate::report::Chart;
     pub use crate::units::{GIB, KIB, MIB, format_size};
     pub use crate::{
-        ConvOptions, DType, Device, ErrorKind, PoolOptions, Role, Tensor, assert_no_leak, catch,
-        display, empty_cache, enable_grad, leak_check, manual_seed, mark, max_memory_allocated,
-        max_memory_reserved, memory_allocated, memory_reserved, memory_stats, memory_summary,
-        ndarray, no_grad, reset_peak, set_allocator, set_device, since_mark,
+        AttentionOptions, ConvOptions, CrossEntropyOptions, DType, Device, ErrorKind,
+        Interpolation, PoolOptions, Reduction, Role, Tensor, assert_no_leak, autocast, autograd,
+        catch, checkpoint, display, empty_cache, enable_grad, host_memory, leak_check, manual_seed,
+        mark, max_memory_allocated, max_memory_reserved, memory_allocated, memory_reserved,
+        memory_stats, memory_summary, models, ndarray, no_grad, progress, reset_peak, save_on_cpu,
+        set_allocator, set_device, since_mark,
     };
 }
 

@@ -18,3 +18,28 @@ pub fn manual_seed(seed: u64) {
 pub(crate) fn draw(count: usize) -> u64 {
     STATE.replace(Distribution::advance(STATE.get(), count as u64))
 }
+
+/// The state from which the next numbers will be drawn.
+pub(crate) fn state() -> u64 {
+    STATE.get()
+}
+
+/// Runs `body` with the numbers that an earlier state gave, and then goes on as if it had not.
+pub(crate) fn replaying<T>(state: u64, body: impl FnOnce() -> T) -> T {
+    struct Restore(u64);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            STATE.set(self.0);
+        }
+    }
+    let _current = Restore(STATE.replace(state));
+    body()
+}
+
+/// Puts items into a random order.
+pub(crate) fn shuffle<T>(items: &mut [T]) {
+    let state = draw(items.len());
+    for last in 1..items.len() as u64 {
+        items.swap(last as usize, (Distribution::bits(state, last) % (last + 1)) as usize);
+    }
+}

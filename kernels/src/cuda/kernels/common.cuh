@@ -208,3 +208,47 @@ struct Teams {
 template <typename T> INLINE bool beats(bool largest, T value, T best) {
     return (largest ? value > best : value < best) || (value != value && best == best);
 }
+
+// A tensor, or else one number in both of its forms.
+struct Operand {
+    Elements elements;
+    double real;
+    i64 whole;
+};
+
+// [n, c, h, w].
+struct Images {
+    Elements elements;
+    u64 sizes[4];
+    u64 strides[4];
+
+    INLINE u64 place(u64 n, u64 c, u64 y, u64 x) const {
+        return n * strides[0] + c * strides[1] + y * strides[2] + x * strides[3];
+    }
+};
+
+// The element of `out` that this thread writes.
+struct Position {
+    u64 n, c, y, x;
+
+    INLINE Position(const Images& out) {
+        u64 row = thread_index() / out.sizes[3], image = row / out.sizes[2];
+        n = image / out.sizes[1];
+        c = image - n * out.sizes[1];
+        y = row - image * out.sizes[2];
+        x = thread_index() - row * out.sizes[3];
+    }
+};
+
+// SplitMix64.
+INLINE u64 random_bits(u64 state, u64 position) {
+    u64 bits = state + (position + 1) * 0x9e3779b97f4a7c15ull;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
+    return bits ^ bits >> 31;
+}
+
+// A number in [0, 1) from the leading bits.
+INLINE double fraction(u64 bits, u64 digits) {
+    return (double)(bits >> (64 - digits) << (53 - digits)) * 0x1p-53;
+}

@@ -16,19 +16,6 @@ struct FillArguments {
     Loops<1> loops;
 };
 
-// SplitMix64.
-INLINE u64 random_bits(u64 state, u64 position) {
-    u64 bits = state + (position + 1) * 0x9e3779b97f4a7c15ull;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
-    return bits ^ bits >> 31;
-}
-
-// A number in [0, 1) from the leading bits.
-INLINE double fraction(u64 bits, u64 digits) {
-    return (double)(bits >> (64 - digits) << (53 - digits)) * 0x1p-53;
-}
-
 KERNEL fill(FillArguments fill) {
     u64 position = thread_index(), places[1];
     if (position >= fill.loops.count) return;

@@ -2,36 +2,12 @@
 
 #include "common.cuh"
 
-// [n, c, h, w].
-struct Images {
-    Elements elements;
-    u64 sizes[4];
-    u64 strides[4];
-
-    INLINE u64 place(u64 n, u64 c, u64 y, u64 x) const {
-        return n * strides[0] + c * strides[1] + y * strides[2] + x * strides[3];
-    }
-};
-
 struct PoolArguments {
     u64 size[2], stride[2], padding[2], dilation[2];
     Images input;
     Images out;
     // Laid out like `out`.
     i64* indices;
-};
-
-// The element of `out` that this thread writes.
-struct Position {
-    u64 n, c, y, x;
-
-    INLINE Position(const Images& out) {
-        u64 row = thread_index() / out.sizes[3], image = row / out.sizes[2];
-        n = image / out.sizes[1];
-        c = image - n * out.sizes[1];
-        y = row - image * out.sizes[2];
-        x = thread_index() - row * out.sizes[3];
-    }
 };
 
 // Visits each value in a result's window with its index. Padding wraps around to a huge coordinate.

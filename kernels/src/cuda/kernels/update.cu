@@ -2,14 +2,14 @@
 
 #include "common.cuh"
 
-enum Rule : u64 { DESCENT, MOMENTUM, NESTEROV, ADAM };
+enum Rule : u64 { DESCENT, MOMENTUM, NESTEROV, ADAM, ROOT_OF_SQUARES };
 
 struct UpdateArguments {
     Rule rule;
-    double step_size, weight_decay;
-    // Momentum takes the first.
+    double step_size, weight_decay, shrink;
+    // Adam's, or the shares of the old squares and of the new one.
     double betas[2];
-    double eps, correction;
+    double eps, correction, momentum;
     // The parameter, its gradient, and as much state as the rule has.
     Elements tensors[4];
     Loops<4> loops;
@@ -24,7 +24,7 @@ template <typename T> INLINE void update(const UpdateArguments& update) {
     for (int tensor = 0; tensor < 4; tensor++) {
         if (update.tensors[tensor].data) update.tensors[tensor].get_all(places[tensor], values[tensor]);
     }
-    T beta1 = update.betas[0], beta2 = update.betas[1];
+    T beta1 = update.betas[0], beta2 = update.betas[1], momentum = update.momentum;
     #pragma unroll
     for (int item = 0; item < ITEMS; item++) {
         T &parameter = values[0][item], &mean = values[2][item], &square = values[3][item];
@@ -34,11 +34,15 @@ template <typename T> INLINE void update(const UpdateArguments& update) {
             mean += (T)(1 - update.betas[0]) * (direction - mean);
             square = beta2 * square + (T)(1 - update.betas[1]) * direction * direction;
             direction = mean / (sqrt(square) / (T)update.correction + (T)update.eps);
+        } else if (update.rule == ROOT_OF_SQUARES) {
+            T &squares = values[2][item], &velocity = values[3][item];
+            squares = beta1 * squares + beta2 * direction * direction;
+            direction = velocity = momentum * velocity + direction / (sqrt(squares) + (T)update.eps);
         } else if (update.rule != DESCENT) {
-            mean = beta1 * mean + direction;
-            direction = update.rule == NESTEROV ? direction + beta1 * mean : mean;
+            mean = momentum * mean + direction;
+            direction = update.rule == NESTEROV ? direction + momentum * mean : mean;
         }
-        parameter -= (T)update.step_size * direction;
+        parameter = parameter * (T)update.shrink - (T)update.step_size * direction;
     }
     #pragma unroll
     for (int tensor = 0; tensor < 4; tensor++) {

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 const TEXT_WIDTH: usize = 100;
 const BAR_CELLS: f64 = 20.0;
 
@@ -17,6 +19,8 @@ enum Part {
     Paragraph(String),
     Verbatim(String),
     Table(Table),
+    /// An SVG image, and what a terminal shows for it.
+    Picture(String, String),
 }
 
 /// Rows of text under a header, with an optional bar after each.
@@ -122,11 +126,16 @@ impl Document {
         self
     }
 
+    pub(super) fn picture(mut self, svg: String, text: String) -> Self {
+        self.parts.push(Part::Picture(svg, text));
+        self
+    }
+
     /// The document for a terminal.
     pub fn to_text(&self) -> String {
         let parts = self.parts.iter().map(|part| match part {
             Part::Conclusion(text) | Part::Paragraph(text) => wrap(text),
-            Part::Verbatim(text) => text.clone(),
+            Part::Verbatim(text) | Part::Picture(_, text) => text.clone(),
             Part::Table(table) => table.to_text(),
         });
         parts.collect::<Vec<_>>().join("\n\n")
@@ -139,6 +148,14 @@ impl Document {
             Part::Paragraph(text) => format!("<p>{}</p>", prose(text)),
             Part::Verbatim(text) => format!("<pre>{}</pre>", escape(text)),
             Part::Table(table) => table.to_html(),
+            // Jupyter strips inline SVG from a notebook that it has not run itself, and keeps images.
+            Part::Picture(svg, text) => {
+                format!(
+                    r#"<img alt="{}" src="data:image/svg+xml;base64,{}">"#,
+                    escape(text),
+                    BASE64_STANDARD.encode(svg)
+                )
+            }
         });
         // The two classes keep MathJax away from dollar signs in users' code.
         format!(r#"<div class="tex2jax_ignore mathjax_ignore">{}</div>"#, parts.collect::<String>())
@@ -167,7 +184,7 @@ fn prose(text: &str) -> String {
     pieces.collect()
 }
 
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 

@@ -1,12 +1,15 @@
-//! Memory that appears and stays: over repeated steps, or since a mark.
+//! Memory that keeps growing over repeated steps.
 
 use std::collections::HashMap;
 
 use super::lines::{self, LineKey, LineUse};
-use super::{Document, Report};
+use super::{Document, Report, Table};
 use crate::snapshot::DeviceState;
-use crate::units::{counted, format_size};
-use crate::{Role, Site};
+use crate::units::{KIB, format_size};
+use crate::{HostMemory, Role, Site};
+
+/// Less growth in a step than this is bookkeeping, such as a list of losses.
+const LEAST_HOST_LEAK: u64 = 16 * KIB;
 
 /// Watches a device over repeated steps.
 ///
@@ -20,6 +23,8 @@ pub struct LeakWatch {
     /// Requested bytes by line at the end of the first third, and of the second.
     thirds: Vec<HashMap<LineKey, u64>>,
     after_warm_up: Vec<LineUse>,
+    /// The host just before and just after each step, so that the watch's own memory does not count.
+    host: Vec<[HostMemory; 2]>,
 }
 
 impl LeakWatch {
@@ -30,11 +35,12 @@ impl LeakWatch {
     pub fn new(steps: usize, before: &DeviceState) -> Self {
         assert!(steps >= Self::MIN_STEPS);
         let allocated = vec![before.stats.allocated_bytes.all.current];
-        Self { steps, allocated, thirds: Vec::new(), after_warm_up: Vec::new() }
+        Self { steps, allocated, thirds: Vec::new(), after_warm_up: Vec::new(), host: Vec::new() }
     }
 
-    /// Takes note of the device after a step. The last step gives the report.
-    pub fn after_step(&mut self, state: &DeviceState) -> Option<LeakReport> {
+    /// Takes note of the device after a step, and of the host around it. The last step gives the report.
+    pub fn after_step(&mut self, state: &DeviceState, host: [HostMemory; 2]) -> Option<LeakReport> {
+        self.host.push(host);
         self.allocated.push(state.stats.allocated_bytes.all.current);
         let (done, third) = (self.allocated.len() - 1, self.steps / 3);
         if done == self.steps - 2 * third {
@@ -44,6 +50,16 @@ impl LeakWatch {
             self.thirds.push(requested_by_line(state));
         }
         (done == self.steps).then(|| self.report(state, 2 * third as u64))
+    }
+
+    /// How much a figure of the host grew in a step of the second third, and in one of the last.
+    fn host_growth(&self, figure: impl Fn(&HostMemory) -> u64) -> [i64; 2] {
+        let third = self.steps / 3;
+        [2 * third, third].map(|from_end| {
+            let steps = self.host[self.steps - from_end..][..third].iter();
+            steps.map(|[before, after]| figure(after) as i64 - figure(before) as i64).sum::<i64>()
+                / third as i64
+        })
     }
 
     fn report(&self, state: &DeviceState, measured_steps: u64) -> LeakReport {
@@ -66,8 +82,22 @@ impl LeakWatch {
             line.blocks = line.blocks.saturating_sub(blocks).div_ceil(measured_steps);
         }
         growth.sort_by_key(|line| std::cmp::Reverse(line.bytes));
+        let in_use = self.host_growth(HostMemory::in_use);
+        let resident = self.host_growth(|host| host.resident_bytes.unwrap_or(0));
+        let is_steady =
+            |thirds: [i64; 2]| thirds.iter().all(|&bytes| bytes >= LEAST_HOST_LEAK as i64);
+        let mean = |thirds: [i64; 2]| (thirds[0] + thirds[1]).max(0) as u64 / 2;
+        // A vector takes its heap in rare leaps, and then fills it page by page.
+        let host_leaks =
+            is_steady(in_use) || (mean(in_use) >= LEAST_HOST_LEAK && is_steady(resident));
         LeakReport {
-            leaking: !growth.is_empty(),
+            leaking: !growth.is_empty() || host_leaks,
+            host_bytes_per_step: if host_leaks { mean(in_use) } else { 0 },
+            host_by_step: [self.host[0][0]]
+                .into_iter()
+                .chain(self.host.iter().map(|around| around[1]))
+                .collect(),
+            host_was_judged: true,
             device_bytes_per_step: growth.iter().map(|line| line.bytes).sum(),
             causes: growth.into_iter().map(LeakCause::new).collect(),
             allocated_by_step: self.allocated.clone(),
@@ -90,8 +120,14 @@ fn requested_by_line(state: &DeviceState) -> HashMap<LineKey, u64> {
 pub struct LeakReport {
     /// Whether memory still grew after warm-up.
     pub leaking: bool,
-    /// By how much.
+    /// By how much on the device.
     pub device_bytes_per_step: u64,
+    /// By how much on the host, in heap and tensors.
+    pub host_bytes_per_step: u64,
+    /// False where other threads were at work, whose memory cannot be told from the step's.
+    pub host_was_judged: bool,
+    /// The host before the first step and after each one.
+    pub host_by_step: Vec<HostMemory>,
     /// The lines whose tensors pile up, the most bytes first.
     pub causes: Vec<LeakCause>,
     /// Allocated bytes before the first step and after each one.
@@ -129,60 +165,78 @@ impl LeakCause {
     }
 }
 
+impl LeakReport {
+    /// The same report with no verdict on the host.
+    pub fn without_host_verdict(self) -> Self {
+        Self {
+            leaking: !self.causes.is_empty(),
+            host_bytes_per_step: 0,
+            host_was_judged: false,
+            ..self
+        }
+    }
+
+    fn conclusion(&self) -> String {
+        let [device, host] =
+            [self.device_bytes_per_step, self.host_bytes_per_step].map(format_size);
+        let last = self.host_by_step.len() - 1;
+        let [tensors, all] =
+            [|host: &HostMemory| host.tensor_bytes, HostMemory::in_use].map(|figure| {
+                figure(&self.host_by_step[last]).saturating_sub(figure(&self.host_by_step[1]))
+            });
+        let Some(worst) = self.causes.first() else {
+            return match self.leaking {
+                false => "No leak: memory does not keep growing after warm-up.".into(),
+                true if tensors > all / 2 => format!(
+                    "This step leaks {host} of host memory each time, in tensors that are kept on the host."
+                ),
+                true => format!(
+                    "This step leaks {host} of host memory each time. It is ordinary heap memory, not tensors, so emptying the cache cannot free it."
+                ),
+            };
+        };
+        let also = if self.host_bytes_per_step > 0 {
+            format!(", and {host} on the host")
+        } else {
+            String::new()
+        };
+        let (operation, place) = (worst.operation, lines::place(worst.site.as_ref()));
+        format!(
+            "This step leaks {device} each time{also}. The largest part is made by `{operation}` at {place}."
+        )
+    }
+
+    fn course(&self) -> Table {
+        let last = self.allocated_by_step.len() - 1;
+        let mut table =
+            Table::new(&["", ">before", ">after 1 step", &format!(">after {last} steps")]);
+        let mut row = |name: &str, figure: &dyn Fn(usize) -> Option<u64>| {
+            if let [Some(before), Some(first), Some(end)] =
+                [0, 1, last].map(|step| figure(step).map(format_size))
+            {
+                table.row([name.to_owned(), before, first, end]);
+            }
+        };
+        let has_tensors = self.host_by_step.iter().any(|host| host.tensor_bytes > 0);
+        row("allocated on the device", &|step| Some(self.allocated_by_step[step]));
+        row("tensors on the host", &|step| {
+            has_tensors.then_some(self.host_by_step[step].tensor_bytes)
+        });
+        row("host heap in use", &|step| self.host_by_step[step].heap_bytes);
+        row("host resident size", &|step| self.host_by_step[step].resident_bytes);
+        table
+    }
+}
+
 impl Report for LeakReport {
     fn document(&self) -> Document {
-        let steps = counted(self.allocated_by_step.len() as u64 - 1, "step");
-        let at = |index: usize| format_size(self.allocated_by_step[index]);
-        let course = format!(
-            "Over {steps}, allocated memory was {} before, {} after the first and {} after the last.",
-            at(0),
-            at(1),
-            at(self.allocated_by_step.len() - 1)
-        );
-        let Some(worst) = self.causes.first() else {
-            return Document::new("No leak: memory does not keep growing after warm-up.")
-                .paragraph(course);
-        };
         let growth: Vec<_> = self.causes.iter().map(LeakCause::as_line).collect();
-        Document::new(format!(
-            "This step leaks {} each time. The largest part is made by `{}` at {}.",
-            format_size(self.device_bytes_per_step),
-            worst.operation,
-            lines::place(worst.site.as_ref())
-        ))
-        .table(lines::table("per step", &growth))
-        .paragraph(course)
-    }
-}
-
-/// The answer of `:leak_check` after `:mark`.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct SinceMark {
-    /// The bytes that were allocated since the mark and are still alive.
-    pub new_bytes: u64,
-    /// The lines that made them, the most bytes first.
-    pub lines: Vec<LineUse>,
-}
-
-impl SinceMark {
-    /// Lists what is alive in `now` and was made once the device had seen `allocations` requests.
-    pub fn new(allocations: u64, now: &DeviceState) -> Self {
-        let lines = lines::by_line(now.live_blocks().filter(|block| block.serial >= allocations));
-        Self { new_bytes: lines.iter().map(|line| line.bytes).sum(), lines }
-    }
-}
-
-impl Report for SinceMark {
-    fn document(&self) -> Document {
-        if self.lines.is_empty() {
-            return Document::new("Nothing that was allocated since the mark is still alive.");
+        let document = Document::new(self.conclusion())
+            .table(lines::table("per step", &growth))
+            .table(self.course());
+        if self.host_was_judged {
+            return document;
         }
-        let tensors = counted(self.lines.iter().map(|line| line.blocks).sum(), "tensor");
-        Document::new(format!(
-            "Still alive since the mark: {} in {tensors}.",
-            format_size(self.new_bytes)
-        ))
-        .table(lines::table("size", &self.lines))
+        document.paragraph("Host memory was not judged, because other threads were at work. In tests, pass `--test-threads=1`.")
     }
 }

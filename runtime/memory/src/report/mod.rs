@@ -1,20 +1,24 @@
 //! Typed answers about a device's memory, each of which becomes text, HTML and JSON.
 
 mod cache;
+mod chart;
 mod document;
 mod leak;
 mod lines;
 mod oom;
 mod replay;
+mod since_mark;
 mod stats_table;
 mod summary;
 
 pub use cache::CacheRelease;
+pub use chart::Chart;
 pub use document::{Document, Table};
-pub use leak::{LeakCause, LeakReport, LeakWatch, SinceMark};
+pub use leak::{LeakCause, LeakReport, LeakWatch};
 pub use lines::LineUse;
 pub use oom::OutOfMemory;
 pub use replay::{DeviceReplay, Replay};
+pub use since_mark::SinceMark;
 pub use summary::MemorySummary;
 
 /// A report in all three forms.
@@ -52,4 +56,4 @@ macro_rules! display_as_text {
     )*};
 }
 
-display_as_text!(CacheRelease, LeakReport, MemorySummary, OutOfMemory, Replay, SinceMark);
+display_as_text!(CacheRelease, Chart, LeakReport, MemorySummary, OutOfMemory, Replay, SinceMark);

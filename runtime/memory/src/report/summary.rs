@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Document, Report, Table, stats_table};
 use crate::snapshot::DeviceState;
 use crate::units::format_size;
-use crate::{MemoryStats, Role};
+use crate::{HostMemory, MemoryStats, Role};
 
 /// The answer of `:memory_summary`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
@@ -23,6 +23,9 @@ pub struct MemorySummary {
     pub workspace_bytes: u64,
     /// Allocated bytes by what they are used for.
     pub roles: BTreeMap<Role, u64>,
+    /// What the process holds on the host.
+    #[serde(flatten)]
+    pub host: HostMemory,
     /// PyTorch's counters.
     #[serde(flatten)]
     pub stats: MemoryStats,
@@ -32,7 +35,7 @@ pub struct MemorySummary {
 
 impl MemorySummary {
     /// Sums up a device.
-    pub fn new(state: &DeviceState) -> Self {
+    pub fn new(state: &DeviceState, host: HostMemory) -> Self {
         let mut roles: BTreeMap<Role, u64> = Role::ALL.iter().map(|&role| (role, 0)).collect();
         let mut workspace_bytes = 0;
         for block in state.live_blocks() {
@@ -49,6 +52,7 @@ impl MemorySummary {
             outside_allocator_bytes: taken.saturating_sub(state.stats.reserved_bytes.all.current),
             workspace_bytes,
             roles,
+            host,
             stats: state.stats.clone(),
             full: false,
         }
@@ -122,9 +126,10 @@ impl Report for MemorySummary {
         }
         let document =
             self.reconciled(Document::new(self.conclusion()).table(table)).paragraph(format!(
-                "The peak was {} allocated and {} reserved.",
+                "The peak was {} allocated and {} reserved. {}",
                 format_size(self.stats.allocated_bytes.all.peak),
-                format_size(self.stats.reserved_bytes.all.peak)
+                format_size(self.stats.reserved_bytes.all.peak),
+                self.host.sentence()
             ));
         if self.full {
             document.verbatim(stats_table::render(&self.device, &self.stats))

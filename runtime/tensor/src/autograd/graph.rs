@@ -7,6 +7,7 @@ use oomph_kernels::{DType, Dims};
 use oomph_memory::Site;
 use smallvec::SmallVec;
 
+use super::{Saved, Slot};
 use crate::dispatch::Op;
 use crate::error::fail;
 use crate::tensor::lock;
@@ -20,46 +21,32 @@ pub(crate) type Grads = SmallVec<[Option<Tensor>; 3]>;
 /// Where a gradient goes next.
 #[derive(Clone)]
 pub(crate) enum Edge {
-    Node(Arc<Node>),
+    /// To one of a node's results.
+    Node(Arc<Node>, usize),
     Leaf(Tensor),
 }
 
 impl Edge {
     pub(super) fn identity(&self) -> usize {
         match self {
-            Self::Node(node) => Arc::as_ptr(node).addr(),
+            Self::Node(node, _) => Arc::as_ptr(node).addr(),
             Self::Leaf(tensor) => tensor.identity(),
+        }
+    }
+
+    pub(super) fn result(&self) -> usize {
+        match self {
+            Self::Node(_, result) => *result,
+            Self::Leaf(_) => 0,
         }
     }
 
     /// Later operations run first, and a finished gradient is stored before anything else.
     pub(super) fn priority(&self) -> u64 {
         match self {
-            Self::Node(node) => node.sequence,
+            Self::Node(node, _) => node.sequence,
             Self::Leaf(_) => u64::MAX,
         }
-    }
-}
-
-/// What a saved tensor was to its operation.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Slot {
-    Input(usize),
-    Output,
-    Extra,
-}
-
-/// Values kept for backward. They are detached, so that a result cannot keep its own node alive.
-#[derive(Clone)]
-pub(crate) struct Saved {
-    slot: Slot,
-    values: Tensor,
-    version: u64,
-}
-
-impl Saved {
-    pub(crate) fn new(slot: Slot, tensor: &Tensor) -> Self {
-        Self { slot, values: tensor.detach(), version: tensor.version() }
     }
 }
 
@@ -72,7 +59,7 @@ struct Input {
 
 /// One recorded operation.
 pub(crate) struct Node {
-    op: Box<dyn Op>,
+    op: Arc<dyn Op>,
     inputs: Vec<Input>,
     /// `None` once backward has freed them.
     saved: Mutex<Option<Vec<Saved>>>,
@@ -83,7 +70,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new<'a>(
-        op: Box<dyn Op>,
+        op: Arc<dyn Op>,
         inputs: impl IntoIterator<Item = (&'a Tensor, Option<Edge>)>,
         saved: Vec<Saved>,
     ) -> Arc<Self> {
@@ -113,11 +100,15 @@ impl Node {
     }
 
     /// The gradients of the inputs, each in its input's shape and type.
-    pub(super) fn apply(&self, grad: &Tensor) -> Grads {
+    pub(super) fn apply(
+        self: &Arc<Self>,
+        of_results: &[Option<Tensor>],
+        is_wanted: &dyn Fn(&Edge) -> bool,
+    ) -> Grads {
         let _module = context::set(|context| &mut context.module, self.module.clone());
-        let mut grads = self.op.backward(grad, &Backward { node: self });
+        let mut grads = self.op.backward_of_all(of_results, &Backward { node: self, is_wanted });
         for (grad, input) in grads.iter_mut().zip(&self.inputs) {
-            *grad = grad.take().filter(|_| input.edge.is_some());
+            *grad = grad.take().filter(|_| input.edge.as_ref().is_some_and(is_wanted));
             if let Some(grad) = grad {
                 *grad = grad.sum_to_shape(&input.shape);
                 *grad = grad.to_dtype(input.dtype);
@@ -126,13 +117,18 @@ impl Node {
         grads
     }
 
-    pub(super) fn free_saved(&self) {
-        let _freed = lock(&self.saved).take();
+    /// Lets go of what it saved, or if the graph is retained only of what can be computed again.
+    pub(super) fn release(&self, retain_graph: bool) {
+        if retain_graph {
+            lock(&self.saved).iter().flatten().for_each(Saved::forget_recomputed);
+        } else {
+            let _freed = lock(&self.saved).take();
+        }
     }
 
     fn take_parents(&mut self) -> impl Iterator<Item = Arc<Node>> + use<> {
         std::mem::take(&mut self.inputs).into_iter().filter_map(|input| match input.edge? {
-            Edge::Node(parent) => Some(parent),
+            Edge::Node(parent, _) => Some(parent),
             Edge::Leaf(_) => None,
         })
     }
@@ -152,7 +148,8 @@ impl Drop for Node {
 
 /// What an operation's backward may know.
 pub(crate) struct Backward<'a> {
-    node: &'a Node,
+    node: &'a Arc<Node>,
+    is_wanted: &'a dyn Fn(&Edge) -> bool,
 }
 
 impl Backward<'_> {
@@ -160,35 +157,49 @@ impl Backward<'_> {
         self.node.inputs.len()
     }
 
+    /// Whether this pass needs an input's gradient.
+    pub(crate) fn needs(&self, index: usize) -> bool {
+        self.node
+            .inputs
+            .get(index)
+            .and_then(|input| input.edge.as_ref())
+            .is_some_and(self.is_wanted)
+    }
+
     /// Computes an input's gradient only if it is needed.
     pub(crate) fn grad_of(&self, index: usize, grad: impl FnOnce() -> Tensor) -> Option<Tensor> {
-        self.node.inputs.get(index)?.edge.as_ref().map(|_| grad())
+        self.needs(index).then(grad)
     }
 
     pub(crate) fn shape(&self, index: usize) -> &[usize] {
         &self.node.inputs[index].shape
     }
 
+    pub(crate) fn dtype(&self, index: usize) -> DType {
+        self.node.inputs[index].dtype
+    }
+
     pub(crate) fn input(&self, index: usize) -> Tensor {
-        self.saved(Slot::Input(index))
+        self.saved(Slot::Input(index), || self.node.inputs[index].edge.clone())
+    }
+
+    pub(crate) fn inputs(&self) -> Vec<Tensor> {
+        (0..self.input_count()).map(|index| self.input(index)).collect()
     }
 
     pub(crate) fn output(&self) -> Tensor {
-        self.saved(Slot::Output)
+        self.saved(Slot::Output, || Some(Edge::Node(self.node.clone(), 0)))
     }
 
-    pub(crate) fn extra(&self) -> Tensor {
-        self.saved(Slot::Extra)
+    pub(crate) fn extra(&self, index: usize) -> Tensor {
+        self.saved(Slot::Extra(index), || None)
     }
 
-    fn saved(&self, slot: Slot) -> Tensor {
-        let node = self.node;
-        let owner = || match &node.site {
-            Some(site) => format!("`{}` at {site}", node.name()),
-            None => format!("`{}`", node.name()),
-        };
+    /// Where backward is itself recorded, the tensor gets its place in the graph back.
+    fn saved(&self, slot: Slot, place: impl FnOnce() -> Option<Edge>) -> Tensor {
+        let owner = || describe(self.node.name(), self.node.site.as_ref());
         let find = |all: &Vec<Saved>| all.iter().find(|saved| saved.slot == slot).cloned();
-        let Some(saved) = lock(&node.saved).as_ref().map(find) else {
+        let Some(saved) = lock(&self.node.saved).as_ref().map(find) else {
             fail!(
                 Autograd,
                 "backward",
@@ -196,17 +207,18 @@ impl Backward<'_> {
                 owner()
             )
         };
-        let Saved { values, version, .. } = saved.expect("forward saved what backward reads");
-        if values.version() != version {
-            fail!(
-                Autograd,
-                "backward",
-                "needs the {} {:?} that {} saved, but it was changed in place since",
-                values.dtype(),
-                values.shape(),
-                owner()
-            );
-        }
-        values
+        let values = saved.expect("forward saved what backward reads").values(owner);
+        let Some(edge) = context::is_grad_enabled().then(place).flatten() else { return values };
+        let linked = values.detach();
+        linked.set_history(edge);
+        linked
+    }
+}
+
+/// An operation and its line, for an error.
+pub(crate) fn describe(operation: &str, site: Option<&Site>) -> String {
+    match site {
+        Some(site) => format!("`{operation}` at {site}"),
+        None => format!("`{operation}`"),
     }
 }

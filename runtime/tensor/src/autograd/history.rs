@@ -7,7 +7,7 @@ use smallvec::smallvec;
 
 use super::{Backward, Edge, Grads, Node};
 use crate::Tensor;
-use crate::dispatch::{Call, Op};
+use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
 
 #[derive(Default)]
@@ -17,8 +17,9 @@ pub(crate) struct History {
     /// Whether it ever was, so that a frozen parameter stays one.
     pub(crate) is_parameter: bool,
     pub(crate) grad: Option<Tensor>,
-    node: Option<Arc<Node>>,
-    /// For a view: the tensor that it is part of, and how many of its rewrites `node` knows.
+    /// What made it.
+    source: Option<Edge>,
+    /// For a view: the tensor that it is part of, and how many of its rewrites `source` knows.
     base: Option<(Tensor, u64)>,
     /// The recorded changes in place, of it or of its views.
     rewrites: u64,
@@ -34,15 +35,16 @@ impl Tensor {
         if let Some((base, known)) = &mut history.base {
             let rewrites = base.history().rewrites;
             if std::mem::replace(known, rewrites) != rewrites {
-                let part = Box::new(ReadPart(Part::new(base, self)));
-                history.node = Some(Node::new(part, [(&*base, base.edge())], Vec::new()));
+                let part = Arc::new(ReadPart(Part::new(base, self)));
+                history.source =
+                    Some(Edge::Node(Node::new(part, [(&*base, base.edge())], Vec::new()), 0));
             }
         }
-        history.node.clone().map(Edge::Node)
+        history.source.clone()
     }
 
-    pub(crate) fn set_history(&self, node: Arc<Node>) {
-        self.history().node = Some(node);
+    pub(crate) fn set_history(&self, source: Edge) {
+        self.history().source = Some(source);
     }
 
     pub(crate) fn become_view_of(&self, parent: &Self) {
@@ -71,19 +73,20 @@ impl Tensor {
         let (target, node) = match self.base() {
             None => (self.clone(), node),
             Some(base) => {
-                let inputs = [(&base, base.edge()), (self, Some(Edge::Node(node)))];
+                let inputs = [(&base, base.edge()), (self, Some(Edge::Node(node, 0)))];
                 let node =
-                    Node::new(Box::new(WritePart(Part::new(&base, self))), inputs, Vec::new());
+                    Node::new(Arc::new(WritePart(Part::new(&base, self))), inputs, Vec::new());
                 (base, node)
             }
         };
         let mut history = target.history();
-        history.node = Some(node);
+        history.source = Some(Edge::Node(node, 0));
         history.rewrites += 1;
     }
 }
 
 /// A view within its base, both counted from the base's first element.
+#[derive(Clone)]
 struct Part {
     whole: Layout,
     part: Layout,
@@ -107,6 +110,10 @@ impl Op for ReadPart {
         "as_strided"
     }
 
+    fn effect(&self) -> Effect {
+        Effect::View
+    }
+
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let (base, part) = (call.input(0), self.0.part.clone());
         base.alias(Layout { offset: part.offset + base.layout().offset, ..part })
@@ -118,7 +125,8 @@ impl Op for ReadPart {
             *size = (*size).min(1);
         }
         let whole = grad.new_zeros_as(self.0.whole.clone());
-        whole.alias(part.clone()).copy_(grad.sum_to_shape(&part.shape));
+        let summed = grad.sum_to_shape(&part.shape);
+        dispatch(Self(Part { part, ..self.0.clone() }), &[&whole]).copy_(summed);
         smallvec![Some(whole)]
     }
 }
@@ -138,7 +146,7 @@ impl Op for WritePart {
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
         let whole = grad.new_zeros_as(self.0.whole.clone()).copy_(grad);
-        let part = whole.alias(self.0.part.clone());
+        let part = dispatch(ReadPart(self.0.clone()), &[&whole]);
         let of_view = part.copy();
         part.zero_();
         smallvec![Some(whole), Some(of_view)]

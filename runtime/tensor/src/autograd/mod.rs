@@ -1,15 +1,78 @@
-//! Reverse-mode differentiation.
+//! Reverse-mode differentiation. Most of it is methods of [`Tensor`], such as [`Tensor::backward`].
 
+mod checkpoint;
 mod engine;
 mod graph;
 mod history;
+mod saved;
 
-pub(crate) use graph::{Backward, Edge, Grads, Node, Saved, Slot};
+pub(crate) use checkpoint::Tape;
+pub use checkpoint::checkpoint;
+use engine::Goal;
+pub(crate) use graph::{Backward, Edge, Grads, Node, describe};
 pub(crate) use history::History;
 use oomph_memory::Role;
+pub use saved::save_on_cpu;
+pub(crate) use saved::{Saved, Slot};
 
-use crate::Tensor;
 use crate::error::fail;
+use crate::{Tensor, context};
+
+/// The gradient of a single number for each of `inputs`. It leaves every [`Tensor::grad`] alone.
+///
+/// With `create_graph` the graph stays, and the gradients can be differentiated in turn, as a
+/// gradient penalty needs.
+#[track_caller]
+pub fn grad(output: &Tensor, inputs: &[&Tensor], create_graph: bool) -> Vec<Tensor> {
+    let (root, mut targets) = (output.root("grad", None), Vec::new());
+    for (position, input) in inputs.iter().enumerate() {
+        let Some(edge) = input.edge() else {
+            fail!(
+                Autograd,
+                "grad",
+                "needs input {position} to require a gradient before the result is computed"
+            )
+        };
+        targets.push(edge);
+    }
+    let grads =
+        engine::run(root, || output.ones_like(), Goal::Return { targets: &targets, create_graph });
+    if let Some(position) = grads.iter().position(Option::is_none) {
+        fail!(Autograd, "grad", "found that the result does not depend on input {position}");
+    }
+    grads.into_iter().flatten().collect()
+}
+
+impl Backward<'_> {
+    /// The gradients of a fused operation that saved all its inputs, from the same `formula` in
+    /// plain operations.
+    pub(crate) fn through(
+        &self,
+        grad: &Tensor,
+        formula: impl FnOnce(&[Tensor]) -> Tensor,
+    ) -> Grads {
+        let (mut inputs, create_graph) = (self.inputs(), context::is_grad_enabled());
+        context::enable_grad(|| {
+            let mut targets = Vec::new();
+            for (_, input) in inputs.iter_mut().enumerate().filter(|input| self.needs(input.0)) {
+                // A tensor of its own, so that no path through another input counts.
+                *input = input.view(input.shape());
+                input.history().requires_grad = !create_graph;
+                targets.extend(input.edge());
+            }
+            let Some(root) = formula(&inputs).edge() else { return Grads::new() };
+            let mut found = engine::run(
+                root,
+                || grad.clone(),
+                Goal::Return { targets: &targets, create_graph },
+            )
+            .into_iter();
+            (0..inputs.len())
+                .map(|index| self.needs(index).then(|| found.next()?).flatten())
+                .collect()
+        })
+    }
+}
 
 impl Tensor {
     /// Makes it a parameter whose gradient backward computes, or freezes it.
@@ -53,7 +116,7 @@ impl Tensor {
     /// The recorded operation that made it.
     pub fn grad_fn(&self) -> Option<&'static str> {
         match self.edge()? {
-            Edge::Node(node) => Some(node.name()),
+            Edge::Node(node, _) => Some(node.name()),
             Edge::Leaf(_) => None,
         }
     }
@@ -88,25 +151,36 @@ impl Tensor {
     /// needs. With `retain_graph`, the saved tensors stay for another pass.
     #[track_caller]
     pub fn backward_with(&self, gradient: Option<&Self>, retain_graph: bool) {
-        crate::context::note_caller();
+        let root = self.root("backward", gradient);
+        engine::run(
+            root,
+            || gradient.map_or_else(|| self.ones_like(), Self::detach),
+            Goal::Accumulate { retain_graph },
+        );
+    }
+
+    /// Where a pass that starts here enters the graph.
+    #[track_caller]
+    fn root(&self, operation: &str, gradient: Option<&Self>) -> Edge {
+        context::note_caller();
         let Some(root) = self.edge() else {
             fail!(
                 Autograd,
-                "backward",
+                operation,
                 "found no graph: no input requires a gradient, or this was computed under `no_grad`"
             )
         };
         match gradient {
-            Some(gradient) => self.check_gradient("backward", gradient),
+            Some(gradient) => self.check_gradient(operation, gradient),
             None if self.numel() == 1 => {}
             None => fail!(
                 InvalidShape,
-                "backward",
+                operation,
                 "needs a single number, not {:?}. Call `sum()` or `mean()` first",
                 self.shape()
             ),
         }
-        engine::run(root, || gradient.map_or_else(|| self.ones_like(), Self::detach), retain_graph);
+        root
     }
 
     #[track_caller]

@@ -163,6 +163,10 @@ pub fn check_device_name(name: &str) -> Result<(), Error> {
     name.parse::<crate::device::Spec>().map(drop).map_err(Error::from)
 }
 
+pub(crate) fn has_front_end() -> bool {
+    JOBS.get().is_some()
+}
+
 /// Sends a report to the front end. False where there is none.
 pub(crate) fn display(report: &Rendered) -> bool {
     channel::ask(Event::Report(report.clone())).is_some()

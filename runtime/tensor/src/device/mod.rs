@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use oomph_kernels::cuda::{self, GpuInfo};
 use oomph_kernels::{Backend, Buffer, DeviceMemory};
-use oomph_memory::{AllocatorConfig, Card, Ledger, Origin, Phase, Role};
+use oomph_memory::{AllocatorConfig, Card, HostMemory, Ledger, Origin, Phase, Role};
 
 use crate::tensor::lock;
 use crate::{Error, ErrorKind, context};
@@ -31,8 +31,11 @@ struct Shared {
     workspace_bytes: usize,
     /// PyTorch runs backward on another thread, for which cuBLAS keeps a second workspace.
     workspaces: [OnceLock<Buffer>; 2],
+    /// For a simulated card, where its tensors go on the host.
+    simulated_host: OnceLock<Device>,
     launchers: Mutex<failure::Launchers>,
-    mark: Mutex<Option<u64>>,
+    /// The number of allocations so far, and the host, at the last mark.
+    mark: Mutex<Option<(u64, HostMemory)>>,
     no_values_notice: Once,
     /// Whether an error has said that its GPU met a fatal one.
     reported_lost: AtomicBool,
@@ -66,6 +69,7 @@ impl Device {
             gpu,
             memory,
             workspaces: Default::default(),
+            simulated_host: OnceLock::new(),
             launchers: Mutex::default(),
             mark: Mutex::new(None),
             no_values_notice: Once::new(),
@@ -89,6 +93,25 @@ impl Device {
     #[track_caller]
     pub fn cpu() -> Self {
         Self::shared("cpu").unwrap_or_else(|error| error.raise())
+    }
+
+    /// Where [`Tensor::cpu`](crate::Tensor::cpu) moves its tensors. A simulated card has a simulated
+    /// host of its own, and a device that computes on the host is its own.
+    #[track_caller]
+    pub fn host(&self) -> Self {
+        match self.0.spec.kind {
+            _ if self.is_host() => self.clone(),
+            Kind::Sim => {
+                let open =
+                    || Self::open(Spec::simulated_host()).unwrap_or_else(|error| error.raise());
+                self.0.simulated_host.get_or_init(open).clone()
+            }
+            _ => Self::cpu(),
+        }
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        self.0.spec.kind == Kind::Cpu || self.0.spec == Spec::simulated_host()
     }
 
     /// The device on which this thread makes new tensors.
@@ -195,12 +218,12 @@ impl Device {
         })
     }
 
-    pub(crate) fn mark(&self) -> Option<u64> {
+    pub(crate) fn mark(&self) -> Option<(u64, HostMemory)> {
         *lock(&self.0.mark)
     }
 
-    pub(crate) fn set_mark(&self) {
-        *lock(&self.0.mark) = Some(self.0.memory.inspect(Ledger::state).allocations);
+    pub(crate) fn set_mark(&self, host: HostMemory) {
+        *lock(&self.0.mark) = Some((self.0.memory.inspect(Ledger::allocations), host));
     }
 
     pub(crate) fn notice_no_values(&self) {

@@ -91,6 +91,13 @@ fn parse_kind(words: &[&str]) -> Result<Kind, InvalidInput> {
 }
 
 impl Spec {
+    /// A terabyte that no name selects.
+    pub(super) fn simulated_host() -> Self {
+        let mut card: Card = "1024GiB".parse().expect("it is a size");
+        (card.name, card.context) = ("host".into(), 0);
+        Self { kind: Kind::Sim, card: Some(card), workspace: Some(0), settings: Vec::new() }
+    }
+
     fn apply(&mut self, setting: &str) -> Result<(), InvalidInput> {
         let (key, value) = setting.split_once('=').unwrap_or_default();
         let field = match (key, &mut self.card) {

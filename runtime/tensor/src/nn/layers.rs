@@ -6,13 +6,20 @@ use super::{Forward, Module};
 use crate::error::fail;
 use crate::{ConvOptions, Size2, Tensor};
 
-/// A weight of this shape and its bias, uniform within `1 / sqrt(inputs of one output)`.
+/// A weight of this shape and a bias, uniform within `1 / sqrt(all sizes but the first)`.
 #[track_caller]
-fn weight_and_bias(layer: &'static str, shape: &[usize]) -> (Tensor, Option<Tensor>) {
-    let inputs: f64 = shape[1..].iter().map(|&size| size as f64).product();
+fn weight_and_bias(
+    layer: &'static str,
+    shape: &[usize],
+    outputs: usize,
+) -> (Tensor, Option<Tensor>) {
+    let spread = within_root_of(shape[1..].iter().map(|&size| size as f64).product());
+    (Tensor::parameter(layer, shape, spread), Some(Tensor::parameter(layer, &[outputs], spread)))
+}
+
+pub(super) fn within_root_of(inputs: f64) -> Distribution {
     let bound = if inputs == 0.0 { 0.0 } else { inputs.sqrt().recip() };
-    let spread = Distribution::Uniform(-bound, bound);
-    (Tensor::parameter(layer, shape, spread), Some(Tensor::parameter(layer, &shape[..1], spread)))
+    Distribution::Uniform(-bound, bound)
 }
 
 /// `x × weightᵀ + bias`.
@@ -29,7 +36,7 @@ impl Linear {
     /// A layer with a bias.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize) -> Self {
-        let (weight, bias) = weight_and_bias("Linear::new", &[outputs, inputs]);
+        let (weight, bias) = weight_and_bias("Linear::new", &[outputs, inputs], outputs);
         Self { weight, bias }
     }
 
@@ -47,10 +54,10 @@ impl Forward for Linear {
 
 /// A table with a row for each id.
 #[derive(Debug, Clone, Module)]
-#[non_exhaustive]
 pub struct Embedding {
     /// `[words, width]`.
     pub weight: Tensor,
+    padding_idx: Option<usize>,
 }
 
 impl Embedding {
@@ -63,22 +70,30 @@ impl Embedding {
                 &[words, width],
                 Distribution::Normal(0.0, 1.0),
             ),
+            padding_idx: None,
         }
+    }
+
+    /// Sets the row of this id to zeros, and gives it no gradient.
+    #[track_caller]
+    pub fn padding_idx(self, id: usize) -> Self {
+        self.weight.detach().select(0, id).zero_();
+        Self { padding_idx: Some(id), ..self }
     }
 }
 
 impl Forward for Embedding {
     fn compute(&self, ids: &Tensor) -> Tensor {
-        ids.embedding(&self.weight)
+        ids.embedding_with(&self.weight, self.padding_idx)
     }
 }
 
 macro_rules! convolution {
-    ($(#[$doc:meta])* $layer:ident, $method:ident, $dims:literal) => {
+    ($(#[$doc:meta])* $layer:ident, $method:ident, $dims:literal, transposed: $transposed:literal) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Module)]
         pub struct $layer {
-            /// `[filters, channels / groups, ..size]`.
+            /// `[filters, channels / groups, ..size]`, or transposed `[channels, filters / groups, ..size]`.
             pub weight: Tensor,
             /// `[filters]`.
             pub bias: Option<Tensor>,
@@ -99,8 +114,8 @@ macro_rules! convolution {
                 if [channels, filters].iter().any(|count| count.checked_rem(groups) != Some(0)) {
                     fail!(InvalidShape, name, "cannot split {channels} channels and {filters} filters into {groups} groups");
                 }
-                let shape = [&[filters, channels / groups], &size.into().0[2 - $dims..]].concat();
-                let (weight, bias) = weight_and_bias(name, &shape);
+                let shape = if $transposed { [channels, filters / groups] } else { [filters, channels / groups] };
+                let (weight, bias) = weight_and_bias(name, &[&shape, &size.into().0[2 - $dims..]].concat(), filters);
                 Self { weight, bias, options: ConvOptions::default().groups(groups) }
             }
 
@@ -135,10 +150,30 @@ macro_rules! convolution {
 
 convolution! {
     /// Filters that slide over `[batch, channels, length]`.
-    Conv1d, conv1d, 1
+    Conv1d, conv1d, 1, transposed: false
 }
 
 convolution! {
     /// Filters that slide over `[batch, channels, height, width]`.
-    Conv2d, conv2d, 2
+    Conv2d, conv2d, 2, transposed: false
+}
+
+macro_rules! transposed {
+    ($($(#[$doc:meta])* $layer:ident, $method:ident, $dims:literal;)*) => {$(
+        convolution! { $(#[$doc])* $layer, $method, $dims, transposed: true }
+
+        impl $layer {
+            /// Sets what is added to one side of the result.
+            pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
+                Self { options: self.options.output_padding(padding), ..self }
+            }
+        }
+    )*};
+}
+
+transposed! {
+    /// The transpose of [`Conv1d`], which a stride makes longer.
+    ConvTranspose1d, conv_transpose1d, 1;
+    /// The transpose of [`Conv2d`], which a stride makes larger.
+    ConvTranspose2d, conv_transpose2d, 2;
 }

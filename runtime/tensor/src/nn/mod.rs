@@ -22,18 +22,28 @@
 //! assert_eq!(model.forward(&Tensor::ones([2, 4])).shape(), [2, 4]);
 //! ```
 
+mod clip;
+mod containers;
 mod forward;
 mod layers;
+mod lstm;
 mod module;
+mod norms;
 mod plain;
+mod safetensors;
+mod weights;
 
+pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use forward::Forward;
-pub use layers::{Conv1d, Conv2d, Embedding, Linear};
+pub use layers::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear};
+pub use lstm::{LSTM, LSTMCell, LSTMState};
 #[doc(hidden)]
 pub use module::derive;
-pub use module::{Module, Visitor};
+pub use module::{Mode, Module, Visitor};
+pub use norms::{BatchNorm1d, BatchNorm2d, GroupNorm, InstanceNorm2d, LayerNorm, RMSNorm};
 pub use oomph_macros::Module;
-pub use plain::{AvgPool2d, Dropout, Flatten, MaxPool2d, ReLU, Sequential, Sigmoid, Tanh};
+pub use plain::*;
+pub use weights::{LoadReport, StateDict, load, save};
 
 /// A [`Sequential`] of these layers.
 #[doc(inline)]

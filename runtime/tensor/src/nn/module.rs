@@ -1,11 +1,11 @@
 //! What a module holds, and the names of its parts.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::Display;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::weights::{self, LoadReport, StateDict};
 use crate::Tensor;
 
 /// Something that holds parameters. Derive it; tensors and standard containers have it already.
@@ -38,12 +38,64 @@ pub trait Module {
         self.parameters().iter().map(Tensor::numel).sum()
     }
 
-    /// Switches dropout on, as it is at first.
+    /// All its tensors under PyTorch's names: its parameters, and buffers such as running
+    /// statistics. They share its memory.
+    fn state_dict(&self) -> StateDict {
+        let mut state = StateDict::new();
+        walk(self, &mut |path, part| {
+            if let Part::Tensor(tensor) = part {
+                state.insert(path.to_owned(), tensor.detach());
+            }
+        });
+        state
+    }
+
+    /// Copies values into its tensors, from any device and type. Names and shapes have to match, or
+    /// nothing is changed.
+    #[track_caller]
+    fn load_state_dict(&self, state: &StateDict) {
+        weights::copy_into(&self.state_dict(), state);
+    }
+
+    /// Writes its [`Module::state_dict`] as a safetensors file.
+    #[track_caller]
+    fn save_weights(&self, path: impl AsRef<Path>)
+    where
+        Self: Sized,
+    {
+        weights::save(&self.state_dict(), path);
+    }
+
+    /// Like [`Module::load_state_dict`] from a safetensors file, which is read one tensor at a time.
+    #[track_caller]
+    fn load_weights(&self, path: impl AsRef<Path>)
+    where
+        Self: Sized,
+    {
+        weights::read_into(&self.state_dict(), path.as_ref(), true);
+    }
+
+    /// PyTorch's `strict=False`: loads the tensors whose names match, and lists the others.
+    #[track_caller]
+    fn load_matching_weights(&self, path: impl AsRef<Path>) -> LoadReport
+    where
+        Self: Sized,
+    {
+        weights::read_into(&self.state_dict(), path.as_ref(), false)
+    }
+
+    /// Freezes all its parameters, or thaws them. Frozen ones get no gradient.
+    #[track_caller]
+    fn requires_grad_(&self, requires_grad: bool) {
+        self.parameters().iter().for_each(|parameter| _ = parameter.requires_grad_(requires_grad));
+    }
+
+    /// Switches dropout and batch statistics on, as they are at first.
     fn train(&self) {
         set_training(self, true);
     }
 
-    /// Switches dropout off. It does not stop the graph from being recorded; `no_grad` does.
+    /// Switches both off. It does not stop the graph from being recorded; `no_grad` does.
     fn eval(&self) {
         set_training(self, false);
     }
@@ -56,17 +108,42 @@ pub trait Module {
     }
 }
 
+/// Whether a module is training. As a field, it follows [`Module::train`] and [`Module::eval`].
+#[derive(Debug, Default)]
+pub struct Mode {
+    is_evaluating: AtomicBool,
+}
+
+impl Mode {
+    /// PyTorch's `self.training`, which is true at first.
+    pub fn is_training(&self) -> bool {
+        !self.is_evaluating.load(Ordering::Relaxed)
+    }
+}
+
+impl Clone for Mode {
+    fn clone(&self) -> Self {
+        Self { is_evaluating: AtomicBool::new(!self.is_training()) }
+    }
+}
+
+impl Module for Mode {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.report(Part::Mode(self));
+    }
+}
+
 fn set_training(module: &(impl Module + ?Sized), training: bool) {
     walk(module, &mut |_, part| {
-        if let Part::Training(flag) = part {
-            flag.store(training, Ordering::Relaxed);
+        if let Part::Mode(mode) = part {
+            mode.is_evaluating.store(!training, Ordering::Relaxed);
         }
     });
 }
 
 pub(super) enum Part<'a> {
     Tensor(&'a Tensor),
-    Training(&'a AtomicBool),
+    Mode(&'a Mode),
     /// A module that takes up room, so that its identity is its own.
     Module((usize, &'static str)),
 }
@@ -96,7 +173,7 @@ impl Visitor<'_> {
         self.path.truncate(length);
     }
 
-    pub(super) fn report(&mut self, part: Part<'_>) {
+    fn report(&mut self, part: Part<'_>) {
         (self.found)(&self.path, part);
     }
 }
@@ -106,68 +183,6 @@ impl Module for Tensor {
         visitor.report(Part::Tensor(self));
     }
 }
-
-impl<M: Module> Module for [M] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(index, part)| visitor.part(index, part));
-    }
-}
-
-impl<M: Module, const N: usize> Module for [M; N] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.as_slice().visit(visitor);
-    }
-}
-
-impl<M: Module> Module for Vec<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.as_slice().visit(visitor);
-    }
-}
-
-impl<M: Module> Module for Option<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|part| visitor.part("", part));
-    }
-}
-
-impl<K: Display, M: Module> Module for BTreeMap<K, M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|(name, part)| visitor.part(name, part));
-    }
-}
-
-impl<K: Display, M: Module, S> Module for std::collections::HashMap<K, M, S> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        let in_order: BTreeMap<_, _> =
-            self.iter().map(|(name, part)| (name.to_string(), part)).collect();
-        in_order.into_iter().for_each(|(name, part)| visitor.part(name, part));
-    }
-}
-
-macro_rules! pointers {
-    ($($pointer:ident),*) => {$(
-        impl<M: Module + ?Sized> Module for $pointer<M> {
-            fn visit(&self, visitor: &mut Visitor<'_>) {
-                visitor.part("", &**self);
-            }
-        }
-    )*};
-}
-
-pointers!(Box, Rc, Arc);
-
-macro_rules! tuples {
-    ($(($($index:tt $type:ident),*))*) => {$(
-        impl<$($type: Module),*> Module for ($($type,)*) {
-            fn visit(&self, visitor: &mut Visitor<'_>) {
-                $(visitor.part($index, &self.$index);)*
-            }
-        }
-    )*};
-}
-
-tuples!((0 A, 1 B) (0 A, 1 B, 2 C) (0 A, 1 B, 2 C, 3 D));
 
 /// Lets the derive skip fields that are no modules: method lookup finds the second trait only
 /// where the first does not apply.

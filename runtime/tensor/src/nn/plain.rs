@@ -1,11 +1,9 @@
 //! Modules with no parameters of their own.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::module::Part;
-use super::{Forward, Module, Visitor};
-use crate::{PoolOptions, Tensor, context};
+use super::{Forward, Mode, Module, Visitor};
+use crate::{Interpolation, PoolOptions, Size2, Tensor, context};
 
 macro_rules! functions {
     ($($(#[$doc:meta])* $layer:ident: |$input:ident| $result:expr;)*) => {$(
@@ -28,56 +26,84 @@ functions! {
     Tanh: |input| input.tanh();
     /// [`Tensor::sigmoid`].
     Sigmoid: |input| input.sigmoid();
+    /// [`Tensor::relu_`]: PyTorch's `ReLU(inplace=True)`.
+    ReLUInPlace: |input| input.relu_();
+    /// [`Tensor::relu6`].
+    ReLU6: |input| input.relu6();
+    /// [`Tensor::gelu`].
+    GELU: |input| input.gelu();
+    /// [`Tensor::silu`].
+    SiLU: |input| input.silu();
+    /// [`Tensor::softplus`].
+    Softplus: |input| input.softplus();
+    /// [`Tensor::hardswish`].
+    Hardswish: |input| input.hardswish();
+    /// [`Tensor::hardsigmoid`].
+    Hardsigmoid: |input| input.hardsigmoid();
+    /// Returns its input.
+    Identity: |input| input.clone();
     /// Merges all dimensions after the first.
     Flatten: |input| input.flatten(1);
 }
 
-macro_rules! poolings {
-    ($($layer:ident $method:ident),*) => {$(
+macro_rules! with_settings {
+    ($($layer:ident $method:ident($($name:ident: $given:ty => $kept:ty),*);)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($method), "`].")]
         #[derive(Debug, Clone, Copy, Module)]
-        pub struct $layer(PoolOptions);
+        pub struct $layer {
+            $($name: $kept),*
+        }
 
         impl $layer {
-            /// A layer with these windows.
-            pub fn new(window: impl Into<PoolOptions>) -> Self {
-                Self(window.into())
+            /// A layer that passes these on.
+            pub fn new($($name: $given),*) -> Self {
+                Self { $($name: $name.into()),* }
             }
         }
 
         impl Forward for $layer {
             fn compute(&self, input: &Tensor) -> Tensor {
-                input.$method(self.0)
+                input.$method($(self.$name),*)
             }
         }
     )*};
 }
 
-poolings!(MaxPool2d max_pool2d, AvgPool2d avg_pool2d);
+with_settings! {
+    MaxPool1d max_pool1d(window: impl Into<PoolOptions> => PoolOptions);
+    MaxPool2d max_pool2d(window: impl Into<PoolOptions> => PoolOptions);
+    AvgPool1d avg_pool1d(window: impl Into<PoolOptions> => PoolOptions);
+    AvgPool2d avg_pool2d(window: impl Into<PoolOptions> => PoolOptions);
+    AdaptiveAvgPool2d adaptive_avg_pool2d(size: impl Into<Size2> => Size2);
+    Upsample upsample(factor: usize => usize, mode: Interpolation => Interpolation);
+    LeakyReLU leaky_relu(slope: f64 => f64);
+    ELU elu(alpha: f64 => f64);
+    Softmax softmax(dim: isize => isize);
+    LogSoftmax log_softmax(dim: isize => isize);
+}
 
 /// [`Tensor::dropout`], which [`Module::eval`] switches off.
-#[derive(Debug)]
+#[derive(Debug, Clone, Module)]
 pub struct Dropout {
     p: f64,
-    training: AtomicBool,
+    mode: Mode,
 }
 
 impl Dropout {
     /// A layer that zeroes each element with probability `p`.
     pub fn new(p: f64) -> Self {
-        Self { p, training: AtomicBool::new(true) }
+        Self { p, mode: Mode::default() }
     }
-}
 
-impl Module for Dropout {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.report(Part::Training(&self.training));
+    /// The probability while training, and else 0.
+    pub fn current_p(&self) -> f64 {
+        if self.mode.is_training() { self.p } else { 0.0 }
     }
 }
 
 impl Forward for Dropout {
     fn compute(&self, input: &Tensor) -> Tensor {
-        input.dropout(self.p, self.training.load(Ordering::Relaxed))
+        input.dropout(self.p, self.mode.is_training())
     }
 }
 
@@ -90,6 +116,12 @@ impl Sequential {
     pub fn then(mut self, layer: impl Forward + Send + Sync + 'static) -> Self {
         self.0.push(Box::new(layer));
         self
+    }
+}
+
+impl<L: Forward + Send + Sync + 'static> FromIterator<L> for Sequential {
+    fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Self {
+        layers.into_iter().fold(Self::default(), Self::then)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The element-wise methods. A name that ends in `_` changes the tensor in place and returns it.
 
-use oomph_kernels::{DType, Function};
+use oomph_kernels::{DType, Function, Scalar};
 
 use super::pointwise::{Operand, apply, apply_};
 use crate::Tensor;
@@ -60,6 +60,22 @@ impl Tensor {
         sigmoid sigmoid_ Sigmoid;
         /// `max(x, 0)`. Saves its result.
         relu relu_ Relu;
+        /// `1 / x`. Saves its result.
+        reciprocal reciprocal_ Reciprocal;
+        /// `1 / sqrt(x)`. Saves its result.
+        rsqrt rsqrt_ Rsqrt;
+        /// `log(1 + x)`. Saves its input.
+        log1p log1p_ Log1p;
+        /// The sine. Saves its input.
+        sin sin_ Sin;
+        /// The cosine. Saves its input.
+        cos cos_ Cos;
+        /// The error function. Saves its input.
+        erf erf_ Erf;
+        /// Rounded down. Saves nothing.
+        floor floor_ Floor;
+        /// Rounded to the nearest whole number, and ties to even. Saves nothing.
+        round round_ Round;
     }
 
     binary! {
@@ -85,6 +101,66 @@ impl Tensor {
         gt: Gt;
         /// Where they are greater or equal.
         ge: Ge;
+        /// The larger of each pair. Saves both.
+        maximum: Maximum;
+        /// The smaller of each pair. Saves both.
+        minimum: Minimum;
+        /// Where neither is zero.
+        logical_and: And;
+        /// Where either is not zero.
+        logical_or: Or;
+    }
+
+    /// Where it is zero or false.
+    #[track_caller]
+    pub fn logical_not(&self) -> Self {
+        apply("logical_not", Function::Eq, &[self.into(), false.into()])
+    }
+
+    /// Where it is NaN.
+    #[track_caller]
+    pub fn isnan(&self) -> Self {
+        apply("isnan", Function::Ne, &[self.into(), self.into()])
+    }
+
+    /// Where it is neither infinite nor NaN.
+    #[track_caller]
+    pub fn isfinite(&self) -> Self {
+        apply("isfinite", Function::IsFinite, &[self.into()])
+    }
+
+    /// Each element, but at least `min` and at most `max`. Saves its input.
+    #[track_caller]
+    pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Self {
+        apply("clamp", Function::Clamp, &[self.into(), min.into().into(), max.into().into()])
+    }
+
+    /// [`Tensor::clamp`] in place.
+    #[track_caller]
+    pub fn clamp_(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Self {
+        apply_("clamp_", Function::Clamp, &[self.into(), min.into().into(), max.into().into()])
+    }
+
+    /// [`Tensor::clamp`] with no upper bound.
+    #[track_caller]
+    pub fn clamp_min(&self, min: impl Into<Scalar>) -> Self {
+        let min = min.into();
+        self.clamp(min, self.unbounded(min)[1])
+    }
+
+    /// [`Tensor::clamp`] with no lower bound.
+    #[track_caller]
+    pub fn clamp_max(&self, max: impl Into<Scalar>) -> Self {
+        let max = max.into();
+        self.clamp(self.unbounded(max)[0], max)
+    }
+
+    /// Bounds that hold everything, and change the result's type no more than `other` does.
+    fn unbounded(&self, other: Scalar) -> [Scalar; 2] {
+        match self.dtype().promote(other.dtype()).is_floating_point() {
+            true => [f64::NEG_INFINITY.into(), f64::INFINITY.into()],
+            false => [i64::MIN.into(), i64::MAX.into()],
+        }
     }
 
     /// Each element times itself. Saves its input.
@@ -101,12 +177,6 @@ impl Tensor {
         otherwise: impl Into<Operand>,
     ) -> Self {
         select("where_", condition, chosen.into(), otherwise.into())
-    }
-
-    /// A copy with `value` where `mask` is true. Saves the mask.
-    #[track_caller]
-    pub fn masked_fill(&self, mask: &Self, value: impl Into<crate::Scalar>) -> Self {
-        select("masked_fill", mask, value.into().into(), self.into())
     }
 
     /// Moves it towards `end` by the share `weight`, in place.
@@ -135,8 +205,13 @@ impl Tensor {
 
 #[track_caller]
 fn select(name: &'static str, mask: &Tensor, chosen: Operand, otherwise: Operand) -> Tensor {
+    check_mask(name, mask);
+    apply(name, Function::Where, &[mask.into(), chosen, otherwise])
+}
+
+#[track_caller]
+pub(super) fn check_mask(name: &str, mask: &Tensor) {
     if mask.dtype() != DType::Bool {
         fail!(InvalidDType, name, "needs a mask of bool, not of {}", mask.dtype());
     }
-    apply(name, Function::Where, &[mask.into(), chosen, otherwise])
 }

@@ -1,74 +1,29 @@
-//! Convolution over one or two dimensions.
+//! Convolution over one or two dimensions, and its transpose.
 
-use oomph_kernels::{
-    self as kernels, Convolution, ConvolutionPass, Dims, Function, Kernel, Window,
-};
+use oomph_kernels::{Convolution, ConvolutionPass, Dims, Function, Kernel, Window};
 use smallvec::smallvec;
 
+use super::window::{Size2, as_images, check_window, one_row, slide, window_setters};
 use crate::Tensor;
+use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
-
-/// A height and a width: `[3, 5]`, or `3` for both. One dimension takes the width.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Size2(pub(crate) [usize; 2]);
-
-impl From<usize> for Size2 {
-    fn from(both: usize) -> Self {
-        Self([both; 2])
-    }
-}
-
-impl From<[usize; 2]> for Size2 {
-    fn from(sizes: [usize; 2]) -> Self {
-        Self(sizes)
-    }
-}
-
-impl From<(usize, usize)> for Size2 {
-    fn from(sizes: (usize, usize)) -> Self {
-        Self(sizes.into())
-    }
-}
 
 /// How a convolution's filters slide: `ConvOptions::default().stride(2).padding(1)`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ConvOptions {
     window: Window,
     groups: usize,
+    output_padding: [usize; 2],
 }
 
 impl Default for ConvOptions {
     fn default() -> Self {
         let window = Window { size: [1; 2], stride: [1; 2], padding: [0; 2], dilation: [1; 2] };
-        Self { window, groups: 1 }
+        Self { window, groups: 1, output_padding: [0; 2] }
     }
 }
-
-/// The setters of a type that has a `window`.
-macro_rules! window_setters {
-    () => {
-        /// Sets the distance between windows.
-        pub fn stride(mut self, stride: impl Into<Size2>) -> Self {
-            self.window.stride = stride.into().0;
-            self
-        }
-
-        /// Sets what is added on each side.
-        pub fn padding(mut self, padding: impl Into<Size2>) -> Self {
-            self.window.padding = padding.into().0;
-            self
-        }
-
-        /// Sets the distance between a window's taps.
-        pub fn dilation(mut self, dilation: impl Into<Size2>) -> Self {
-            self.window.dilation = dilation.into().0;
-            self
-        }
-    };
-}
-pub(super) use window_setters;
 
 impl ConvOptions {
     window_setters!();
@@ -77,67 +32,29 @@ impl ConvOptions {
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
-}
 
-/// The same window over an image that is one row high.
-pub(super) fn one_row(mut window: Window) -> Window {
-    (window.size[0], window.stride[0], window.padding[0], window.dilation[0]) = (1, 1, 0, 1);
-    window
-}
-
-/// The shape of the result of sliding a window over `[n, c, h, w]`.
-pub(super) fn slide(operation: &str, window: &Window, input: &[usize], channels: usize) -> Dims {
-    if [window.size, window.stride, window.dilation].as_flattened().contains(&0) {
-        fail!(InvalidInput, operation, "needs a size, a stride and a dilation of at least 1");
+    /// Sets what a transposed convolution adds to one side of its result.
+    pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
+        Self { output_padding: padding.into().0, ..self }
     }
-    let [Some(height), Some(width)] = [0, 1].map(|axis| window.count(axis, input[2 + axis])) else {
-        let shown = usize::from(operation.ends_with("1d"));
-        let [size, padding] = [&window.size, &window.padding].map(|pair| &pair[shown..]);
-        fail!(
-            InvalidShape,
-            operation,
-            "cannot fit a window of {size:?} into {:?} with a padding of {padding:?}",
-            &input[2 + shown..]
-        )
-    };
-    smallvec![input[0], channels, height, width]
 }
 
-/// Gives `[n, c, h, w]` to `body`, adding a batch and a height where they are missing.
-#[track_caller]
-pub(super) fn as_images(
-    operation: &str,
-    input: &Tensor,
-    dims: usize,
-    body: impl FnOnce(&Tensor) -> Tensor,
-) -> Tensor {
-    crate::context::note_caller();
-    if ![dims + 1, dims + 2].contains(&input.dim()) {
-        let wanted = if dims == 1 { "length" } else { "height, width" };
-        fail!(
-            InvalidShape,
-            operation,
-            "needs an input of [batch, channels, {wanted}], not {:?}",
-            input.shape()
-        );
-    }
-    let added = [(input.dim() == dims + 1).then_some(0), (dims == 1).then_some(2)];
-    let images = added.iter().flatten().fold(input.clone(), |images, &dim| images.unsqueeze(dim));
-    added.iter().flatten().rev().fold(body(&images), |out, &dim| out.squeeze(dim))
+/// The three tensors of a convolution. A transposed one goes from the output to the input.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Input,
+    Weight,
+    Output,
 }
 
-#[derive(Clone, Copy)]
+/// Computes one part from the two others, and adds a third input as a bias. The gradient of any
+/// part is again such an operation.
 struct Conv {
     name: &'static str,
     options: ConvOptions,
-}
-
-impl Conv {
-    fn launch(&self, call: &Call<'_>, pass: ConvolutionPass, tensors: [&Tensor; 3]) {
-        let [input, weight, output] = tensors.map(Tensor::elements);
-        let ConvOptions { window, groups } = self.options;
-        call.launch(Kernel::Convolve(Convolution { pass, window, groups, input, weight, output }));
-    }
+    given: [Part; 2],
+    written: Part,
+    shape: Dims,
 }
 
 impl Op for Conv {
@@ -147,38 +64,27 @@ impl Op for Conv {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let dtype = call.float_type(0..call.inputs().len());
-        let (input, weight, groups) = (call.input(0), call.input(1), self.options.groups);
-        let (filters, channels) = (weight.shape()[0], weight.shape()[1].saturating_mul(groups));
-        if filters.checked_rem(groups) != Some(0) {
-            fail!(InvalidShape, self.name, "cannot split {filters} filters into {groups} groups");
+        let out = call.empty(&self.shape, dtype);
+        let pass = match self.written {
+            Part::Input => ConvolutionPass::InputGrad,
+            Part::Weight => ConvolutionPass::WeightGrad,
+            Part::Output => ConvolutionPass::Forward,
+        };
+        if pass == ConvolutionPass::InputGrad {
+            call.fill(&out, 0.into());
         }
-        if input.shape()[1] != channels {
-            fail!(
-                InvalidShape,
-                self.name,
-                "with a weight of {:?} needs {channels} input channels, and {:?} has {}",
-                weight.shape(),
-                input.shape(),
-                input.shape()[1]
-            );
-        }
-        let bias = call.inputs().get(2);
-        if let Some(bias) = bias.filter(|bias| bias.shape() != [filters]) {
-            fail!(InvalidShape, self.name, "needs a bias of [{filters}], not {:?}", bias.shape());
-        }
-        let out =
-            call.empty(&slide(self.name, &self.options.window, input.shape(), filters), dtype);
-        self.launch(call, ConvolutionPass::Forward, [input, weight, &out]);
-        if let Some(bias) = bias {
+        let [input, weight, output] = [Part::Input, Part::Weight, Part::Output].map(|part| {
+            self.given
+                .iter()
+                .position(|&given| given == part)
+                .map_or(&out, |at| call.input(at))
+                .elements()
+        });
+        let ConvOptions { window, groups, .. } = self.options;
+        call.launch(Kernel::Convolve(Convolution { pass, window, groups, input, weight, output }));
+        if let Some(bias) = call.inputs().get(2) {
             let bias = bias.alias(bias.layout().unsqueezed(1).unsqueezed(2));
-            let operands =
-                &[out.elements(), bias.broadcast_elements(out.shape())].map(kernels::Operand::View);
-            call.launch(Kernel::Map {
-                function: Function::Add,
-                operands,
-                compute: dtype,
-                out: out.elements(),
-            });
+            call.map(Function::Add, &[(&out).into(), bias.into()], dtype, &out);
         }
         call.save(0);
         call.save(1);
@@ -186,81 +92,126 @@ impl Op for Conv {
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let (input, weight) = (back.input(0), back.input(1));
-        let pass = |pass| dispatch(ConvGrad(*self, pass), &[&input, &weight, grad]);
+        let of_factor = |at: usize| {
+            let (given, written) = ([self.written, self.given[1 - at]], self.given[at]);
+            let pass = Self {
+                name: "conv_backward",
+                given,
+                written,
+                shape: back.shape(at).into(),
+                ..*self
+            };
+            dispatch(pass, &[grad, &back.input(1 - at)])
+        };
         smallvec![
-            back.grad_of(0, || pass(ConvolutionPass::InputGrad)),
-            back.grad_of(1, || pass(ConvolutionPass::WeightGrad)),
+            back.grad_of(0, || of_factor(0)),
+            back.grad_of(1, || of_factor(1)),
             back.grad_of(2, || grad.sum_dim([0, 2, 3], false)),
         ]
     }
 }
 
-/// One gradient of a convolution, from its input, its weight and the gradient of its result.
-struct ConvGrad(Conv, ConvolutionPass);
-
-impl Op for ConvGrad {
-    fn name(&self) -> &'static str {
-        "conv_backward"
+/// The shape of images that a convolution would turn into `input`.
+fn spread(name: &str, options: &ConvOptions, input: &[usize], channels: usize) -> Dims {
+    let ConvOptions { window, output_padding, .. } = options;
+    check_window(name, window);
+    if (0..2).any(|axis| output_padding[axis] >= window.stride[axis].max(window.dilation[axis])) {
+        fail!(InvalidInput, name, "needs an output padding below the stride or the dilation");
     }
+    let [Some(height @ 1..), Some(width @ 1..)] = [0, 1].map(|axis| {
+        let starts = input[2 + axis].checked_sub(1)?.checked_mul(window.stride[axis])?;
+        let reach = window.dilation[axis].checked_mul(window.size[axis] - 1)?;
+        starts
+            .checked_add(reach)?
+            .checked_add(output_padding[axis] + 1)?
+            .checked_sub(window.padding[axis].checked_mul(2)?)
+    }) else {
+        fail!(
+            InvalidShape,
+            name,
+            "has no result for {:?} with a padding of {:?}",
+            &input[2..],
+            window.padding
+        )
+    };
+    smallvec![input[0], channels, height, width]
+}
 
-    fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let mut tensors = [0, 1, 2].map(|index| call.input(index));
-        let written = usize::from(self.1 == ConvolutionPass::WeightGrad);
-        let out = call.empty(tensors[written].shape(), tensors[written].dtype());
-        if self.1 == ConvolutionPass::InputGrad {
-            call.fill(&out, 0.into());
+macro_rules! convolutions {
+    ($($(#[$doc:meta])* $name:ident: $dims:literal, $written:ident;)*) => {$(
+        $(#[$doc])*
+        /// Saves the input and the weight.
+        #[track_caller]
+        pub fn $name(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
+            self.convolve((stringify!($name), $dims, Part::$written), weight, bias, options)
         }
-        tensors[written] = &out;
-        self.0.launch(call, self.1, tensors);
-        out
-    }
+    )*};
 }
 
 impl Tensor {
-    /// Convolves `[batch, channels, height, width]` with `[filters, channels / groups, h, w]`.
-    /// Saves the input and the weight.
-    #[track_caller]
-    pub fn conv2d(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
-        self.convolve("conv2d", 2, weight, bias, options)
-    }
-
-    /// Convolves `[batch, channels, length]` with `[filters, channels / groups, width]`. Saves the
-    /// input and the weight.
-    #[track_caller]
-    pub fn conv1d(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
-        self.convolve(
-            "conv1d",
-            1,
-            weight,
-            bias,
-            ConvOptions { window: one_row(options.window), ..options },
-        )
+    convolutions! {
+        /// Convolves `[batch, channels, length]` with `[filters, channels / groups, width]`.
+        conv1d: 1, Output;
+        /// Convolves `[batch, channels, height, width]` with `[filters, channels / groups, h, w]`.
+        conv2d: 2, Output;
+        /// The transpose of [`Tensor::conv1d`], with a weight of `[channels, filters / groups, width]`.
+        conv_transpose1d: 1, Input;
+        /// The transpose of [`Tensor::conv2d`], with a weight of `[channels, filters / groups, h, w]`.
+        conv_transpose2d: 2, Input;
     }
 
     #[track_caller]
     fn convolve(
         &self,
-        name: &'static str,
-        dims: usize,
+        (name, dims, written): (&'static str, usize, Part),
         weight: &Self,
         bias: Option<&Self>,
         mut options: ConvOptions,
     ) -> Self {
-        if weight.dim() != dims + 2 {
+        let (shape, groups) = (weight.shape(), options.groups);
+        if shape.len() != dims + 2 {
+            fail!(InvalidShape, name, "needs a weight of {} dimensions, not {shape:?}", dims + 2);
+        }
+        if shape[0].checked_rem(groups) != Some(0) {
+            fail!(InvalidShape, name, "cannot split {} filters into {groups} groups", shape[0]);
+        }
+        let (given, channels, filters) = match written {
+            Part::Output => (Part::Input, shape[1].saturating_mul(groups), shape[0]),
+            _ => (Part::Output, shape[0], shape[1].saturating_mul(groups)),
+        };
+        if let Some(bias) = bias.filter(|bias| bias.shape() != [filters]) {
+            fail!(InvalidShape, name, "needs a bias of [{filters}], not {:?}", bias.shape());
+        }
+        if written == Part::Output && options.output_padding != [0; 2] {
             fail!(
-                InvalidShape,
+                InvalidInput,
                 name,
-                "needs a weight of {} dimensions, not {:?}",
-                dims + 2,
-                weight.shape()
+                "takes no output padding; only a transposed convolution does"
             );
         }
-        let weight = if dims == 1 { weight.unsqueeze(2) } else { weight.clone() };
-        options.window.size = [weight.shape()[2], weight.shape()[3]];
-        as_images(name, self, dims, |images| {
-            let inputs: Vec<_> = [images, &weight].into_iter().chain(bias).collect();
-            dispatch(Conv { name, options }, &inputs)
+        options.window.size = [shape[shape.len() - 2], shape[dims + 1]];
+        if dims == 1 {
+            (options.window, options.output_padding[0]) = (one_row(options.window), 0);
+        }
+        crate::context::note_caller();
+        let [input, weight] = [self, weight].map(|factor| factor.autocast(Precision::Half));
+        let bias = bias.map(|bias| bias.autocast(Precision::Half));
+        let weight = if dims == 1 { weight.unsqueeze(2) } else { weight };
+        as_images(name, &input, dims, |images| {
+            if images.shape()[1] != channels {
+                let (input, has) = (self.shape(), images.shape()[1]);
+                fail!(
+                    InvalidShape,
+                    name,
+                    "with a weight of {shape:?} needs {channels} input channels, and {input:?} has {has}"
+                );
+            }
+            let shape = match written {
+                Part::Output => slide(name, &options.window, images.shape(), filters),
+                _ => spread(name, &options, images.shape(), filters),
+            };
+            let inputs: Vec<_> = [images, &weight].into_iter().chain(&bias).collect();
+            dispatch(Conv { name, options, given: [given, Part::Weight], written, shape }, &inputs)
         })
     }
 }

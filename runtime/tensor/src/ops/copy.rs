@@ -22,13 +22,7 @@ impl Call<'_> {
 
     pub(super) fn fill(&self, out: &Tensor, value: Scalar) {
         let compute = if matches!(value, Scalar::Float(_)) { DType::F64 } else { DType::I64 };
-        let operands = &[kernels::Operand::Scalar(value)];
-        self.launch(Kernel::Map {
-            function: Function::Copy,
-            operands,
-            compute,
-            out: out.elements(),
-        });
+        self.map(Function::Copy, &[value.into()], compute, out);
     }
 }
 
@@ -181,6 +175,12 @@ impl Tensor {
             return self.clone();
         }
         dispatch(Transfer { from: self.device().clone(), to: device.clone() }, &[self])
+    }
+
+    /// Itself on [its device's host](Device::host).
+    #[track_caller]
+    pub fn cpu(&self) -> Self {
+        self.to(&self.device().host())
     }
 
     /// Overwrites it with a tensor, which is broadcast and converted, or with a number.

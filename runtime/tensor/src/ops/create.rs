@@ -182,6 +182,14 @@ impl Tensor {
         )
     }
 
+    /// The identity matrix of `f32`.
+    #[track_caller]
+    pub fn eye(size: usize) -> Self {
+        let matrix = Self::zeros([size, size]);
+        matrix.view([size * size]).slice(0, .., size + 1).fill_(1);
+        matrix
+    }
+
     /// Zeros of its shape and type, on its device.
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
@@ -221,6 +229,11 @@ impl Tensor {
     /// As much memory as it has, booked to an operation and not written.
     pub(crate) fn reserve_like(&self, name: &'static str) -> Self {
         self.like(name, Contents::Arbitrary)
+    }
+
+    /// The numbers from 0 up to, but without, `count`, on its device.
+    pub(crate) fn positions(&self, count: usize) -> Self {
+        self.device().scope(|| Self::arange(0, count))
     }
 
     /// Zeros of its type, on its device.

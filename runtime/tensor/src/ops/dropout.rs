@@ -1,6 +1,6 @@
 //! Dropout, as PyTorch's fused CUDA kernel does it.
 
-use oomph_kernels::{self as kernels, DType, Distribution, Function, Kernel};
+use oomph_kernels::{DType, Distribution, Function, Kernel};
 use smallvec::smallvec;
 
 use super::pointwise::{apply, layout_like};
@@ -32,21 +32,26 @@ impl Op for Dropout {
         let (distribution, state) =
             (Distribution::Bernoulli(self.kept_share), random::draw(mask.numel()));
         call.launch(Kernel::Random { distribution, state, out: mask.elements() });
-        let [values, kept] = [input, &mask].map(|tensor| kernels::Operand::View(tensor.elements()));
-        let operands = &[values, kept, kernels::Operand::Scalar(self.scale().into())];
-        call.launch(Kernel::Map {
-            function: Function::MulMul,
-            operands,
+        call.map(
+            Function::MulMul,
+            &[input.into(), (&mask).into(), self.scale().into()],
             compute,
-            out: out.elements(),
-        });
-        call.save_extra(mask.clone());
+            &out,
+        );
+        call.save_extra(mask);
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let operands = [grad.into(), back.extra().into(), self.scale().into()];
+        let operands = [grad.into(), back.extra(0).into(), self.scale().into()];
         smallvec![Some(apply("dropout_backward", Function::MulMul, &operands))]
+    }
+}
+
+#[track_caller]
+pub(super) fn check_share(operation: &str, what: &str, share: f64) {
+    if !(0.0..=1.0).contains(&share) {
+        fail!(InvalidInput, operation, "needs {what} from 0 to 1, not {share}");
     }
 }
 
@@ -55,9 +60,7 @@ impl Tensor {
     /// mask of one byte for each element.
     #[track_caller]
     pub fn dropout(&self, p: f64, training: bool) -> Self {
-        if !(0.0..=1.0).contains(&p) {
-            fail!(InvalidInput, "dropout", "needs a probability from 0 to 1, not {p}");
-        }
+        check_share("dropout", "a probability", p);
         if training && p > 0.0 {
             dispatch(Dropout { kept_share: 1.0 - p }, &[self])
         } else {

@@ -57,7 +57,7 @@ impl Op for Gather {
     }
 }
 
-/// The gradient of a [`Gather`] from a table of `shape`.
+/// Adds values where indices say, to a third input or else to zeros of `shape`.
 struct Scatter {
     name: &'static str,
     shape: Dims,
@@ -70,9 +70,13 @@ impl Op for Scatter {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let (values, index) = (call.input(0), call.input(1));
-        let out = call.empty(&self.shape, values.dtype());
-        call.fill(&out, 0.into());
+        let (values, index, start) = (call.input(0), call.input(1), call.inputs().get(2));
+        check_indices(self.name, index);
+        let out = call.empty(&self.shape, call.float_type([0].into_iter().chain(start.map(|_| 2))));
+        match start {
+            Some(start) => call.copy(start, &self.shape, out.elements()),
+            None => call.fill(&out, 0.into()),
+        }
         let table = out.elements_as(reachable(out.layout(), self.dim, index.shape()));
         call.launch(Kernel::ScatterAdd {
             dim: self.dim,
@@ -80,12 +84,23 @@ impl Op for Scatter {
             index: index.elements(),
             values: values.elements(),
         });
+        call.save(1);
         out
+    }
+
+    fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
+        let of_values =
+            || dispatch(Gather { name: self.name, dim: self.dim }, &[grad, &back.input(1)]);
+        smallvec![back.grad_of(0, of_values), None, back.grad_of(2, || grad.clone())]
     }
 }
 
 /// The rows of the first input that the second names. Both are seen as `[..ids, width]`.
-struct Embedding;
+#[derive(Clone, Copy)]
+struct Embedding {
+    /// The row that gets no gradient.
+    padding: Option<usize>,
+}
 
 impl Embedding {
     fn table(layout: &Layout, ids: &[usize]) -> Layout {
@@ -125,11 +140,14 @@ impl Op for Embedding {
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        smallvec![Some(dispatch(EmbeddingGrad(back.shape(0).into()), &[grad, &back.input(1)]))]
+        smallvec![Some(dispatch(
+            EmbeddingGrad(back.shape(0).into(), *self),
+            &[grad, &back.input(1)]
+        ))]
     }
 }
 
-struct EmbeddingGrad(Dims);
+struct EmbeddingGrad(Dims, Embedding);
 
 impl Op for EmbeddingGrad {
     fn name(&self) -> &'static str {
@@ -144,7 +162,20 @@ impl Op for EmbeddingGrad {
         let table = out.elements_as(Embedding::table(out.layout(), ids.shape()));
         let index = Embedding::index(ids, self.0[1]);
         call.launch(Kernel::ScatterAdd { dim: 0, table, index, values: grad.elements() });
+        if let Some(row) = self.1.padding {
+            call.fill(&out.select(0, row), 0.into());
+        }
+        call.save(1);
         out
+    }
+
+    fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
+        let ids = back.input(1);
+        let rows = dispatch(self.1, &[grad, &ids]);
+        smallvec![Some(match self.1.padding {
+            Some(row) => rows.masked_fill(&ids.eq(row).unsqueeze(-1), 0),
+            None => rows,
+        })]
     }
 }
 
@@ -152,6 +183,12 @@ impl Tensor {
     /// For each of these ids, that row of `weight`.
     #[track_caller]
     pub fn embedding(&self, weight: &Self) -> Self {
+        self.embedding_with(weight, None)
+    }
+
+    /// Like [`Tensor::embedding`], where the row `padding_idx` gets no gradient.
+    #[track_caller]
+    pub fn embedding_with(&self, weight: &Self, padding_idx: Option<usize>) -> Self {
         check_indices("embedding", self);
         if weight.dim() != 2 {
             fail!(
@@ -161,40 +198,102 @@ impl Tensor {
                 weight.shape()
             );
         }
-        if self.dim() == 0 {
-            return self.unsqueeze(0).embedding(weight).squeeze(0);
+        if let Some(row) = padding_idx.filter(|&row| row >= weight.shape()[0]) {
+            fail!(
+                InvalidIndex,
+                "embedding",
+                "found no row {row} for padding in {:?}",
+                weight.shape()
+            );
         }
-        dispatch(Embedding, &[weight, self])
+        if self.dim() == 0 {
+            return self.unsqueeze(0).embedding_with(weight, padding_idx).squeeze(0);
+        }
+        dispatch(Embedding { padding: padding_idx }, &[weight, self])
     }
 
     /// For each element of `index`, the element that it names along `dim`.
     #[track_caller]
     pub fn gather(&self, dim: isize, index: &Self) -> Self {
-        let dim = self.axis("gather", dim);
-        let fits = |other: usize| other == dim || index.shape()[other] <= self.shape()[other];
-        if index.dim() != self.dim() || !(0..self.dim()).all(fits) {
-            fail!(
-                InvalidShape,
-                "gather",
-                "cannot index {:?} with {:?} along dimension {dim}",
-                self.shape(),
-                index.shape()
-            );
-        }
-        dispatch(Gather { name: "gather", dim }, &[self, index])
+        dispatch(
+            Gather { name: "gather", dim: self.indexed_axis("gather", dim, index) },
+            &[self, index],
+        )
+    }
+
+    /// A copy with each of `values` added where the same element of `index` says along `dim`.
+    #[track_caller]
+    pub fn scatter_add(&self, dim: isize, index: &Self, values: &Self) -> Self {
+        self.add_at("scatter_add", self.indexed_axis("scatter_add", dim, index), index, values)
     }
 
     /// The entries of one dimension that a list of indices names.
     #[track_caller]
     pub fn index_select(&self, dim: isize, index: &Self) -> Self {
-        let dim = self.axis("index_select", dim);
-        if index.dim() != 1 {
+        let (dim, index) = self.spread_indices("index_select", dim, index);
+        dispatch(Gather { name: "index_select", dim }, &[self, &index])
+    }
+
+    /// A copy with the entries of `values` added to those that a list of indices names.
+    #[track_caller]
+    pub fn index_add(&self, dim: isize, index: &Self, values: &Self) -> Self {
+        let (dim, index) = self.spread_indices("index_add", dim, index);
+        self.add_at("index_add", dim, &index, values)
+    }
+
+    /// PyTorch's `x[ids]`: for each id, that entry of the first dimension.
+    #[track_caller]
+    pub fn index(&self, ids: &Self) -> Self {
+        let (dim, index) = self.spread_indices("index", 0, &ids.flatten(0));
+        dispatch(Gather { name: "index", dim }, &[self, &index])
+            .view([ids.shape(), &self.shape()[1..]].concat())
+    }
+
+    /// A copy with one dimension reversed.
+    #[track_caller]
+    pub fn flip(&self, dim: isize) -> Self {
+        let length = self.shape()[self.axis("flip", dim)];
+        crate::context::note_caller();
+        self.index_select(dim, &self.positions(length).neg_().add_(length as i64 - 1))
+    }
+
+    #[track_caller]
+    fn add_at(&self, name: &'static str, dim: usize, index: &Self, values: &Self) -> Self {
+        if values.shape() != index.shape() {
             fail!(
                 InvalidShape,
-                "index_select",
-                "needs indices of one dimension, not {:?}",
+                name,
+                "needs values of {:?}, not {:?}",
+                index.shape(),
+                values.shape()
+            );
+        }
+        dispatch(Scatter { name, shape: self.shape().into(), dim }, &[values, index, self])
+    }
+
+    /// Resolves `dim`, and checks that the indices stay within the other dimensions.
+    #[track_caller]
+    fn indexed_axis(&self, name: &str, dim: isize, index: &Self) -> usize {
+        let dim = self.axis(name, dim);
+        let fits = |other: usize| other == dim || index.shape()[other] <= self.shape()[other];
+        if index.dim() != self.dim() || !(0..self.dim()).all(fits) {
+            fail!(
+                InvalidShape,
+                name,
+                "cannot index {:?} with {:?} along dimension {dim}",
+                self.shape(),
                 index.shape()
             );
+        }
+        dim
+    }
+
+    /// Resolves `dim`, and repeats a list of indices over the other dimensions.
+    #[track_caller]
+    fn spread_indices(&self, name: &str, dim: isize, index: &Self) -> (usize, Self) {
+        let dim = self.axis(name, dim);
+        if index.dim() != 1 {
+            fail!(InvalidShape, name, "needs indices of one dimension, not {:?}", index.shape());
         }
         let mut layout = Layout {
             shape: self.shape().into(),
@@ -202,7 +301,7 @@ impl Tensor {
             ..*index.layout()
         };
         (layout.shape[dim], layout.strides[dim]) = (index.numel(), index.stride()[0]);
-        dispatch(Gather { name: "index_select", dim }, &[self, &index.alias(layout)])
+        (dim, index.alias(layout))
     }
 
     /// Zeros of `shape`, with each of these values added where `index` says along `dim`.

@@ -5,6 +5,7 @@ use smallvec::smallvec;
 
 use super::pointwise::broadcast;
 use crate::Tensor;
+use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
@@ -108,11 +109,13 @@ impl Tensor {
                 "cannot multiply {ours:?} by {theirs:?}: the inner sizes {columns} and {rows} differ"
             );
         }
-        match (self.dim(), other.dim()) {
-            (_, 1) => self.matmul(&other.unsqueeze(1)).squeeze(-1),
-            (1, _) => self.unsqueeze(0).matmul(other).squeeze(-2),
-            (_, 2) => self.rows_times("matmul", other, None),
-            _ => self.batches_times(other),
+        crate::context::note_caller();
+        let [left, right] = [self, other].map(|factor| factor.autocast(Precision::Half));
+        match (left.dim(), right.dim()) {
+            (_, 1) => left.matmul(&right.unsqueeze(1)).squeeze(-1),
+            (1, _) => left.unsqueeze(0).matmul(&right).squeeze(-2),
+            (_, 2) => left.rows_times("matmul", &right, None),
+            _ => left.batches_times(&right),
         }
     }
 
@@ -134,7 +137,13 @@ impl Tensor {
         if let Some(bias) = bias.filter(|bias| bias.shape() != [outputs]) {
             fail!(InvalidShape, "linear", "needs a bias of [{outputs}], not {:?}", bias.shape());
         }
-        self.rows_times("linear", &weight.t(), bias)
+        crate::context::note_caller();
+        let [input, weight] = [self, weight].map(|factor| factor.autocast(Precision::Half));
+        input.rows_times(
+            "linear",
+            &weight.t(),
+            bias.map(|bias| bias.autocast(Precision::Half)).as_ref(),
+        )
     }
 
     /// Folds all but the last dimension into the rows of one matrix.
@@ -154,7 +163,6 @@ impl Tensor {
 
     #[track_caller]
     fn batches_times(&self, other: &Self) -> Self {
-        crate::context::note_caller();
         let [ours, theirs] = [self, other].map(|factor| factor.shape().split_at(factor.dim() - 2));
         let Some(batch) = broadcast(&[ours.0, theirs.0]) else {
             fail!(

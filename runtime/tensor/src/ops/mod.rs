@@ -1,24 +1,42 @@
 //! The operations. Each file holds one family: its public methods, its forward and its gradient.
 
+mod activation;
 mod arithmetic;
+mod attention;
 mod cat;
+mod class_loss;
 mod conv;
 mod copy;
 mod create;
+mod derivatives;
 mod dropout;
+mod formula;
 mod index;
+mod loss;
+mod mask;
 mod matmul;
+mod normalize;
+mod norms;
 mod operators;
 mod pointwise;
 mod pool;
 mod reduce;
+mod resample;
 mod softmax;
+mod split;
+mod spread;
 mod update;
 mod view;
+mod window;
 
-pub use conv::{ConvOptions, Size2};
+pub use attention::AttentionOptions;
+pub use class_loss::CrossEntropyOptions;
+pub use conv::ConvOptions;
+pub use loss::Reduction;
 pub use pointwise::Operand;
 pub use pool::PoolOptions;
 pub use reduce::Axes;
+pub use resample::Interpolation;
 pub(crate) use update::FusedStep;
 pub use view::Size;
+pub use window::Size2;

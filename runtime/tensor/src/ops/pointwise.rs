@@ -1,9 +1,10 @@
-//! The machinery of element-wise operations: broadcasting, type promotion and gradients.
+//! The machinery of element-wise operations: broadcasting, type promotion and saving.
 
-use oomph_kernels::{self as kernels, DType, Dims, Function, Kernel, Layout, Scalar};
+use oomph_kernels::{self as kernels, Activation, DType, Dims, Function, Kernel, Layout, Scalar};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
+use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads, Slot};
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
@@ -43,16 +44,16 @@ impl<T: Into<Scalar>> From<T> for Operand {
 }
 
 #[derive(Clone, Copy)]
-enum Argument {
+pub(super) enum Argument {
     Input(usize),
     Scalar(Scalar),
 }
 
-struct Pointwise {
-    name: &'static str,
-    function: Function,
-    arguments: SmallVec<[Argument; 3]>,
-    effect: Effect,
+pub(super) struct Pointwise {
+    pub(super) name: &'static str,
+    pub(super) function: Function,
+    pub(super) arguments: SmallVec<[Argument; 3]>,
+    pub(super) effect: Effect,
 }
 
 /// Applies a function to operands, of which at least one is a tensor.
@@ -155,14 +156,24 @@ impl Pointwise {
         let dtype = tiers.into_iter().flatten().reduce(stronger).unwrap_or(DType::F32);
         use Function::*;
         match self.function {
-            Exp | Log | Sqrt | Tanh | Sigmoid | Div | Lerp | AddCDiv(_) if category(dtype) < 2 => {
+            Exp | Log | Sqrt | Tanh | Sigmoid | Div | Lerp | AddCDiv(_) | Reciprocal | Rsqrt
+            | Log1p | Sin | Cos | Erf
+                if category(dtype) < 2 =>
+            {
                 DType::F32
+            }
+            Activate(_) | Floor | Round if category(dtype) < 2 => {
+                fail!(
+                    InvalidDType,
+                    self.name,
+                    "needs floating-point values, not {dtype}. Convert them with `float()`"
+                )
             }
             Neg | Sub if dtype == DType::Bool => {
                 fail!(
                     InvalidDType,
                     self.name,
-                    "does not take bool values. To invert a mask, use `eq(false)`"
+                    "does not take bool values. To invert a mask, use `logical_not()`"
                 )
             }
             Pow if category(dtype) < 2
@@ -175,21 +186,6 @@ impl Pointwise {
                 )
             }
             _ => dtype,
-        }
-    }
-
-    /// The arguments, and whether the result, that one argument's gradient is computed from.
-    fn needed_for(&self, position: usize) -> (&'static [usize], bool) {
-        use Function::*;
-        match (self.function, position) {
-            (Exp | Sqrt | Tanh | Sigmoid | Relu, _) => (&[], true),
-            (Abs | Log | Where, _) | (Mul, 1) => (&[0], false),
-            (Mul | Div, 0) | (AddCMul(_), 2) => (&[1], false),
-            (Div, 1) | (Pow, 0) => (&[0, 1], false),
-            (Pow, 1) => (&[0], true),
-            (AddCMul(_) | AddCDiv(_), 1) => (&[2], false),
-            (AddCDiv(_), 2) => (&[1, 2], false),
-            _ => (&[], false),
         }
     }
 
@@ -213,54 +209,6 @@ impl Pointwise {
             }
         }
     }
-
-    fn gradient(&self, position: usize, grad: &Tensor, back: &Backward<'_>) -> Tensor {
-        use Function::*;
-        let argument = |position: usize| match self.arguments[position] {
-            Argument::Input(index) => Operand::from(back.input(index)),
-            Argument::Scalar(value) => value.into(),
-        };
-        let through = |name, function| apply(name, function, &[grad.into(), back.output().into()]);
-        match (self.function, position) {
-            (Add, _) | (Sub | AddCMul(_) | AddCDiv(_), 0) => grad.clone(),
-            (Neg | Sub, _) => grad.neg(),
-            (Abs, _) => grad.mul(back.input(0).sign()),
-            (Sign, _) => grad.zeros_like(),
-            (Exp, _) => grad.mul(back.output()),
-            (Log, _) => grad.div(argument(0)),
-            (Sqrt, _) => grad.div(back.output().mul(2)),
-            (Tanh, _) => through("tanh_backward", TanhGrad),
-            (Sigmoid, _) => through("sigmoid_backward", SigmoidGrad),
-            (Relu, _) => through("relu_backward", ReluGrad),
-            (Mul, _) => grad.mul(argument(1 - position)),
-            (Div, 0) => grad.div(argument(1)),
-            (Div, _) => {
-                grad.neg().mul(apply("div", Div, &[argument(0), argument(1)]) / argument(1))
-            }
-            (Pow, 0) => match argument(1).0 {
-                Value::Scalar(power) if power.to_f64() == 0.0 => grad.zeros_like(),
-                Value::Scalar(power) => {
-                    let slope = back.input(0).pow(power.to_f64() - 1.0) * power;
-                    grad.mul(slope)
-                }
-                Value::Tensor(power) => {
-                    let slope = back.input(0).pow(power.sub(1)) * &power;
-                    grad.mul(slope).masked_fill(&power.eq(0), 0)
-                }
-            },
-            (Pow, _) => grad
-                .mul(back.output().mul(back.input(0).log()))
-                .masked_fill(&back.input(0).eq(0), 0),
-            (Where, 1) => Tensor::where_(&back.input(0), grad, 0),
-            (Where, _) => Tensor::where_(&back.input(0), 0, grad),
-            (Lerp, 0) => grad.sub(grad.mul(argument(2))),
-            (Lerp, 1) => grad.mul(argument(2)),
-            (AddCMul(factor), _) => grad.mul(argument(3 - position)) * factor,
-            (AddCDiv(factor), 1) => grad.div(argument(2)) * factor,
-            (AddCDiv(factor), _) => grad.mul(argument(1)) / argument(2) / argument(2) * -factor,
-            _ => fail!(Autograd, self.name, "has no gradient"),
-        }
-    }
 }
 
 impl Op for Pointwise {
@@ -270,6 +218,16 @@ impl Op for Pointwise {
 
     fn effect(&self) -> Effect {
         self.effect
+    }
+
+    fn precision(&self) -> Precision {
+        use Function::*;
+        match self.function {
+            Exp | Log | Log1p | Reciprocal | Rsqrt | Pow | Activate(Activation::Softplus) => {
+                Precision::Single
+            }
+            _ => Precision::Any,
+        }
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
@@ -285,8 +243,8 @@ impl Op for Pointwise {
             )
         };
         let compute = self.compute_type(inputs);
-        use Function::{Eq, Ge, Gt, Le, Lt, Ne};
-        let dtype = if matches!(self.function, Eq | Ne | Lt | Le | Gt | Ge) {
+        use Function::*;
+        let dtype = if matches!(self.function, Eq | Ne | Lt | Le | Gt | Ge | And | Or | IsFinite) {
             DType::Bool
         } else {
             compute
@@ -306,22 +264,12 @@ impl Op for Pointwise {
             call.empty_as(layout_like(&shape, inputs), dtype)
         };
         self.save(call);
-        let sources: SmallVec<[_; 3]> =
-            inputs.iter().map(|input| apart_from(&out, input)).collect();
         let operand = |argument: &Argument| match *argument {
-            Argument::Scalar(value) => kernels::Operand::Scalar(value),
-            Argument::Input(index) => {
-                kernels::Operand::View(sources[index].broadcast_elements(&shape))
-            }
+            Argument::Scalar(value) => Operand::from(value),
+            Argument::Input(index) => apart_from(&out, inputs[index]).into(),
         };
         let operands: SmallVec<[_; 3]> = self.arguments.iter().map(operand).collect();
-        call.launch(Kernel::Map {
-            function: self.function,
-            operands: &operands,
-            compute,
-            out: out.elements(),
-        });
-        drop(operands);
+        call.map(self.function, &operands, compute, &out);
         out
     }
 
@@ -334,6 +282,30 @@ impl Op for Pointwise {
             }
         }
         grads
+    }
+}
+
+impl Call<'_> {
+    /// Computes into memory that the operation owns. The operands broadcast to it.
+    pub(super) fn map(
+        &self,
+        function: Function,
+        operands: &[Operand],
+        compute: DType,
+        out: &Tensor,
+    ) {
+        let operands: SmallVec<[_; 3]> =
+            operands.iter().map(|operand| operand.broadcast(out.shape())).collect();
+        self.launch(Kernel::Map { function, operands: &operands, compute, out: out.elements() });
+    }
+}
+
+impl Operand {
+    pub(super) fn broadcast(&self, shape: &[usize]) -> kernels::Operand<'_> {
+        match &self.0 {
+            Value::Tensor(tensor) => kernels::Operand::View(tensor.broadcast_elements(shape)),
+            Value::Scalar(value) => kernels::Operand::Scalar(*value),
+        }
     }
 }
 

@@ -3,10 +3,10 @@
 use oomph_kernels::{DType, Dims, Kernel, Layout, Reduction};
 use smallvec::smallvec;
 
-use crate::Tensor;
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch, dispatch_with_extra};
 use crate::error::fail;
+use crate::{Tensor, autocast};
 
 /// One dimension, such as `-1`, or several, such as `[2, 3]`.
 #[derive(Debug, Clone)]
@@ -37,18 +37,25 @@ struct Reduce {
     keepdim: bool,
     /// Whether the position of each extreme is a second result.
     with_indices: bool,
+    /// The narrowest type of the result, which autocast raises for a sum.
+    at_least: DType,
 }
 
 impl Reduce {
     fn new(name: &'static str, reduction: Reduction, dims: Dims, keepdim: bool) -> Self {
-        Self { name, reduction, dims, keepdim, with_indices: false }
+        let at_least = if autocast::is_on() { DType::F32 } else { DType::I64 };
+        Self { name, reduction, dims, keepdim, with_indices: false, at_least }
     }
 
     fn shape(&self, input: &[usize], keepdim: bool) -> Dims {
-        let size =
-            |(dim, &size)| if self.dims.contains(&dim) { keepdim.then_some(1) } else { Some(size) };
-        input.iter().enumerate().filter_map(size).collect()
+        reduced(input, &self.dims, keepdim)
     }
+}
+
+/// The shape that is left when `dims` are combined.
+pub(super) fn reduced(shape: &[usize], dims: &[usize], keepdim: bool) -> Dims {
+    let size = |(dim, &size)| if dims.contains(&dim) { keepdim.then_some(1) } else { Some(size) };
+    shape.iter().enumerate().filter_map(size).collect()
 }
 
 impl Op for Reduce {
@@ -60,6 +67,9 @@ impl Op for Reduce {
         let input = call.input(0);
         let dtype = match self.reduction {
             Reduction::Mean => call.float_type([0]),
+            Reduction::Sum if input.dtype().is_floating_point() => {
+                input.dtype().promote(self.at_least)
+            }
             Reduction::Sum => input.dtype().promote(DType::I64),
             _ if self.dims.iter().any(|&dim| input.shape()[dim] == 0) => {
                 fail!(InvalidShape, self.name, "has nothing to choose from in {:?}", input.shape())
@@ -93,7 +103,7 @@ impl Op for Reduce {
             Reduction::Sum => grad.expand(shape),
             Reduction::Mean => grad.expand(shape).div(count),
             _ if self.with_indices =>
-                grad.scatter_into(self.name, shape, self.dims[0], &back.extra().view(&kept)),
+                grad.scatter_into(self.name, shape, self.dims[0], &back.extra(0).view(&kept)),
             _ => {
                 let is_extreme = back.input(0).eq(back.output());
                 is_extreme.mul(grad.div(is_extreme.sum()))
@@ -169,6 +179,18 @@ impl Tensor {
         self.detach().extremes("argmin", Reduction::Min, dim, false).1
     }
 
+    /// Whether any element is not zero.
+    #[track_caller]
+    pub fn any(&self) -> Self {
+        self.to_dtype(DType::Bool).sum().ne(0)
+    }
+
+    /// Whether no element is zero.
+    #[track_caller]
+    pub fn all(&self) -> Self {
+        self.logical_not().sum().eq(0)
+    }
+
     /// Undoes a broadcast from `shape`, by summing.
     pub(crate) fn sum_to_shape(&self, shape: &[usize]) -> Self {
         if self.shape() == shape {
@@ -177,7 +199,8 @@ impl Tensor {
         let added = self.dim() - shape.len();
         let was_broadcast = |&dim: &usize| dim < added || shape[dim - added] != self.shape()[dim];
         let dims = (0..self.dim()).filter(was_broadcast).collect();
-        dispatch(Reduce::new("sum", Reduction::Sum, dims, true), &[self]).view(shape)
+        let sums = dispatch(Reduce::new("sum", Reduction::Sum, dims, true), &[self]);
+        if added == 0 { sums } else { sums.view(shape) }
     }
 
     #[track_caller]
@@ -198,9 +221,10 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn axes(&self, operation: &str, axes: Axes) -> Dims {
+    pub(super) fn axes(&self, operation: &str, axes: Axes) -> Dims {
         let mut dims = Dims::new();
-        for dim in axes.0 {
+        // As in PyTorch, a single number has a dimension 0 with nothing to combine.
+        for dim in axes.0.into_iter().filter(|dim| self.dim() > 0 || ![0, -1].contains(dim)) {
             let dim = self.axis(operation, dim);
             if dims.contains(&dim) {
                 fail!(InvalidIndex, operation, "was given dimension {dim} twice");

@@ -1,21 +1,19 @@
-//! Softmax, and the classification losses that are built on it.
+//! Softmax and its logarithm.
 
-use oomph_kernels::{DType, Dims, Kernel};
+use oomph_kernels::{DType, Kernel};
 use smallvec::smallvec;
 
-use super::index::check_indices;
 use crate::Tensor;
+use crate::autocast::{self, Precision};
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
-use crate::error::fail;
-
-/// The label that PyTorch's losses skip.
-const IGNORED_LABEL: i64 = -100;
 
 #[derive(Clone, Copy)]
 struct Softmax {
     log: bool,
     dim: usize,
+    /// The types of the scores and of the result.
+    dtypes: [DType; 2],
 }
 
 impl Softmax {
@@ -30,7 +28,7 @@ impl Op for Softmax {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let out = call.empty(call.input(0).shape(), call.float_type([0]));
+        let out = call.empty(call.input(0).shape(), call.float_type([0]).promote(self.dtypes[1]));
         call.launch(Kernel::Softmax {
             log: self.log,
             input: self.rows(call.input(0)),
@@ -53,63 +51,23 @@ impl Op for SoftmaxGrad {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let out = call.empty(call.input(1).shape(), call.input(1).dtype());
+        let out = call.empty(call.input(1).shape(), self.0.dtypes[0]);
         let [grad, result, rows] =
             [call.input(0), call.input(1), &out].map(|tensor| self.0.rows(tensor));
         call.launch(Kernel::SoftmaxGrad { log: self.0.log, grad, result, out: rows });
-        out
-    }
-}
-
-struct NllLoss;
-
-impl Op for NllLoss {
-    fn name(&self) -> &'static str {
-        "nll_loss"
-    }
-
-    fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let dtype = call.float_type([0]);
-        let (out, count) = (call.empty(&[], dtype), call.empty(&[], dtype.promote(DType::F32)));
-        call.launch(Kernel::NllLoss {
-            log_probs: call.input(0).elements(),
-            labels: call.input(1).elements(),
-            ignore: IGNORED_LABEL,
-            out: out.elements(),
-            count: count.elements(),
-        });
-        call.save(0);
-        call.save(1);
-        call.save_extra(count);
+        call.save_inputs();
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        smallvec![Some(dispatch(
-            NllLossGrad(back.shape(0).into()),
-            &[grad, &back.input(1), &back.extra()]
-        ))]
-    }
-}
-
-struct NllLossGrad(Dims);
-
-impl Op for NllLossGrad {
-    fn name(&self) -> &'static str {
-        "nll_loss_backward"
-    }
-
-    fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let out = call.empty(&self.0, call.input(0).dtype());
-        let [grad, labels, count] = [0, 1, 2].map(|index| call.input(index).elements());
-        call.launch(Kernel::NllLossGrad {
-            grad,
-            labels,
-            ignore: IGNORED_LABEL,
-            count,
-            out: out.elements(),
-        });
-        out
+        back.through(grad, |inputs| {
+            let (grad, result, dim) = (&inputs[0], &inputs[1], self.0.dim as isize);
+            let of_scores = match self.0.log {
+                true => grad - result.exp() * grad.sum_dim(dim, true),
+                false => result * (grad - (grad * result).sum_dim(dim, true)),
+            };
+            of_scores.to_dtype(self.0.dtypes[0])
+        })
     }
 }
 
@@ -117,42 +75,28 @@ impl Tensor {
     /// Turns scores along a dimension into shares that sum to 1. Saves its result.
     #[track_caller]
     pub fn softmax(&self, dim: isize) -> Self {
-        dispatch(Softmax { log: false, dim: self.axis("softmax", dim) }, &[self])
+        self.shares(false, dim, autocast::is_on())
     }
 
     /// The logarithm of [`Tensor::softmax`]. Saves its result.
     #[track_caller]
     pub fn log_softmax(&self, dim: isize) -> Self {
-        dispatch(Softmax { log: true, dim: self.axis("log_softmax", dim) }, &[self])
-    }
-
-    /// The mean of the negated log-probabilities `[rows, classes]` that the labels `[rows]` name.
-    /// A label of -100 is skipped. Saves both.
-    #[track_caller]
-    pub fn nll_loss(&self, labels: &Self) -> Self {
-        self.check_labels("nll_loss", labels);
-        dispatch(NllLoss, &[self, labels])
-    }
-
-    /// The mean cross-entropy of scores `[rows, classes]` against labels `[rows]`. A label of -100
-    /// is skipped. Saves the log-probabilities and the labels.
-    #[track_caller]
-    pub fn cross_entropy(&self, labels: &Self) -> Self {
-        self.check_labels("cross_entropy", labels);
-        self.log_softmax(1).nll_loss(labels)
+        self.shares(true, dim, autocast::is_on())
     }
 
     #[track_caller]
-    fn check_labels(&self, operation: &str, labels: &Self) {
-        if self.dim() != 2 || labels.shape() != &self.shape()[..1] {
-            fail!(
-                InvalidShape,
-                operation,
-                "needs scores of [rows, classes] and labels of [rows], not {:?} and {:?}",
-                self.shape(),
-                labels.shape()
-            );
+    pub(super) fn shares(&self, log: bool, dim: isize, widens: bool) -> Self {
+        if self.dim() == 0 {
+            return self.unsqueeze(0).shares(log, dim, widens).squeeze(0);
         }
-        check_indices(operation, labels);
+        let dim = self.axis(if log { "log_softmax" } else { "softmax" }, dim);
+        // PyTorch's kernel widens f16 as it reads, and takes a copy of bf16.
+        let scores = self.autocast(if widens && self.dtype() == DType::BF16 {
+            Precision::Single
+        } else {
+            Precision::Any
+        });
+        let result = if widens { scores.dtype().promote(DType::F32) } else { scores.dtype() };
+        dispatch(Softmax { log, dim, dtypes: [scores.dtype(), result] }, &[&scores])
     }
 }

@@ -11,6 +11,7 @@ pub(crate) struct FusedStep {
     pub(crate) rule: UpdateRule,
     pub(crate) step_size: f64,
     pub(crate) weight_decay: f64,
+    pub(crate) shrink: f64,
 }
 
 impl Op for FusedStep {
@@ -23,7 +24,7 @@ impl Op for FusedStep {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let Self { rule, step_size, weight_decay } = *self;
+        let Self { rule, step_size, weight_decay, shrink } = *self;
         check_target(self.name(), call.input(0), &[]);
         let [parameter, grad] = [0, 1].map(|index| call.input(index).elements());
         let state: Vec<_> = call.inputs()[2..].iter().map(|state| state.elements()).collect();
@@ -31,6 +32,7 @@ impl Op for FusedStep {
             rule,
             step_size,
             weight_decay,
+            shrink,
             parameter,
             grad,
             state: &state,

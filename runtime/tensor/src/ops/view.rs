@@ -1,6 +1,7 @@
 //! Operations that share their input's storage. None of them saves anything for backward.
 
 use std::fmt::Debug;
+use std::ops::{Bound, RangeBounds};
 
 use oomph_kernels::{Dims, Layout};
 use smallvec::smallvec;
@@ -20,11 +21,12 @@ fn wide(size: impl Size) -> i128 {
     size.try_into().unwrap_or(i128::MAX)
 }
 
+#[derive(Clone)]
 enum Rearrange {
     View(Dims),
     Expand(Dims),
     Permute(Dims),
-    Narrow { dim: usize, start: usize, length: usize },
+    Narrow { dim: usize, start: usize, length: usize, step: usize },
     Select { dim: usize, index: usize },
     Unsqueeze(usize),
     Squeeze(usize),
@@ -43,7 +45,11 @@ impl Rearrange {
                 fail!(InvalidShape, "expand", "cannot repeat {:?} to {shape:?}: only sizes of 1 can grow", input.shape)
             }),
             Self::Permute(ref order) => input.permuted(order),
-            Self::Narrow { dim, start, length } => input.narrowed(dim, start, length),
+            Self::Narrow { dim, start, length, step } => {
+                let mut layout = input.narrowed(dim, start, length);
+                layout.strides[dim] *= if length > 1 { step } else { 1 };
+                layout
+            }
             Self::Select { dim, index } => without(&input.narrowed(dim, index, 1), dim),
             Self::Unsqueeze(dim) => input.unsqueezed(dim),
             Self::Squeeze(dim) => without(input, dim),
@@ -86,7 +92,7 @@ impl Op for Rearrange {
             }
             Self::Narrow { .. } | Self::Select { .. } => {
                 let whole = grad.new_zeros_as(Layout::contiguous(back.shape(0)));
-                whole.alias(self.layout(whole.layout())).copy_(grad);
+                dispatch(self.clone(), &[&whole]).copy_(grad);
                 whole
             }
             Self::Unsqueeze(dim) => dispatch(Self::Squeeze(*dim), &[grad]),
@@ -114,6 +120,15 @@ impl Tensor {
         let start = if self.dim() == 0 { 0 } else { self.axis("flatten", start) };
         let (kept, merged) = self.shape().split_at(start);
         self.reshape_for("flatten", &[kept, &[merged.iter().product()]].concat())
+    }
+
+    /// Splits one dimension into several.
+    #[track_caller]
+    pub fn unflatten<S: Size>(&self, dim: isize, sizes: impl AsRef<[S]>) -> Self {
+        let dim = self.axis("unflatten", dim);
+        let mut shape = Vec::from_iter(self.shape().iter().map(|&size| wide(size)));
+        shape.splice(dim..=dim, sizes.as_ref().iter().map(|&size| wide(size)));
+        dispatch(Rearrange::View(self.resolve("unflatten", &shape)), &[self])
     }
 
     /// Repeats dimensions of size 1, and adds new ones in front, with no copy. -1 keeps a size.
@@ -180,7 +195,40 @@ impl Tensor {
                 self.shape()
             );
         }
-        dispatch(Rearrange::Narrow { dim, start, length }, &[self])
+        dispatch(Rearrange::Narrow { dim, start, length, step: 1 }, &[self])
+    }
+
+    /// Python's slice of one dimension: `slice(1, ..-1, 1)` is `x[:, :-1]`, and `slice(0, .., 2)`
+    /// is `x[::2]`. The view keeps all the storage alive.
+    #[track_caller]
+    pub fn slice(&self, dim: isize, range: impl RangeBounds<isize>, step: usize) -> Self {
+        let dim = self.axis("slice", dim);
+        if step == 0 {
+            fail!(InvalidInput, "slice", "needs a step of at least 1");
+        }
+        let size = self.shape()[dim] as isize;
+        let place = |at: isize, past: isize| {
+            if at < 0 { at + size } else { at }.saturating_add(past).clamp(0, size) as usize
+        };
+        let start = match range.start_bound() {
+            Bound::Included(&at) => place(at, 0),
+            Bound::Excluded(&at) => place(at, 1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&at) => place(at, 1),
+            Bound::Excluded(&at) => place(at, 0),
+            Bound::Unbounded => size as usize,
+        };
+        dispatch(
+            Rearrange::Narrow {
+                dim,
+                start,
+                length: end.saturating_sub(start).div_ceil(step),
+                step,
+            },
+            &[self],
+        )
     }
 
     /// One entry of a dimension, without that dimension. A negative index counts from the end.

@@ -4,15 +4,22 @@
 //! all parameters at once, where the single-tensor form makes them one at a time. The fused form
 //! makes none.
 
+mod adagrad;
 mod adam;
+mod common;
+mod nesterov;
+mod rmsprop;
+mod scaler;
 mod sgd;
 
-pub use adam::Adam;
-use oomph_memory::{Phase, Role};
+pub use adagrad::Adagrad;
+pub use adam::{Adam, AdamW};
+pub use nesterov::UnfusedNesterov;
+pub use rmsprop::RMSprop;
+pub use scaler::GradScaler;
 pub use sgd::SGD;
 
-use crate::error::fail;
-use crate::{Tensor, context, dispatch};
+use crate::Tensor;
 
 /// Something that updates parameters from their gradients.
 pub trait Optimizer {
@@ -43,66 +50,4 @@ pub trait Optimizer {
             }
         }
     }
-}
-
-#[track_caller]
-fn collect(optimizer: &str, parameters: impl IntoIterator<Item = Tensor>) -> Vec<Tensor> {
-    let parameters: Vec<_> = parameters.into_iter().collect();
-    if parameters.is_empty() {
-        fail!(InvalidInput, optimizer, "was given no parameters");
-    }
-    if let Some(computed) = parameters.iter().find_map(Tensor::grad_fn) {
-        fail!(
-            Autograd,
-            optimizer,
-            "cannot update the result of `{computed}`, which never gets a gradient. Call `requires_grad_(true)` last"
-        );
-    }
-    parameters
-}
-
-/// Returns a setting that lies from 0 up to, but without, `limit`.
-#[track_caller]
-fn checked(optimizer: &str, setting: &str, value: f64, limit: f64) -> f64 {
-    if !(0.0..limit).contains(&value) {
-        let below = if limit.is_finite() { format!(" and below {limit}") } else { String::new() };
-        fail!(InvalidInput, optimizer, "needs `{setting}` to be at least 0{below}, not {value}");
-    }
-    value
-}
-
-/// A parameter with a gradient.
-struct Update<'a> {
-    /// Its position among the optimizer's parameters.
-    index: usize,
-    parameter: &'a Tensor,
-    grad: Tensor,
-}
-
-/// Calls `update` with all parameters that have a gradient: at once for `foreach`, else singly.
-#[track_caller]
-fn run_step(parameters: &[Tensor], foreach: bool, mut update: impl FnMut(&mut [Update<'_>])) {
-    context::note_caller();
-    dispatch::check_interrupt();
-    let _phase = context::set(|context| &mut context.phase, Phase::Optimizer);
-    let _no_grad = context::set(|context| &mut context.no_grad, true);
-    let updates = parameters.iter().enumerate();
-    let mut updates = updates.filter_map(|(index, parameter)| {
-        Some(Update { index, parameter, grad: parameter.grad()? })
-    });
-    let group_size = if foreach { usize::MAX } else { 1 };
-    let groups = std::iter::repeat_with(|| updates.by_ref().take(group_size).collect::<Vec<_>>());
-    groups.take_while(|group| !group.is_empty()).for_each(|mut group| update(&mut group));
-}
-
-/// Adds the weight decay to a copy of each gradient.
-fn decay(group: &mut [Update<'_>], weight_decay: f64) {
-    for update in group.iter_mut().filter(|_| weight_decay != 0.0) {
-        update.grad = update.grad.add_scaled(update.parameter, weight_decay);
-    }
-}
-
-fn as_state(tensor: Tensor) -> Tensor {
-    tensor.set_role(Role::OptimizerState);
-    tensor
 }

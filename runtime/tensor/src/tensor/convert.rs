@@ -106,18 +106,36 @@ impl Op for Upload {
     }
 }
 
-#[track_caller]
-fn upload<T: Element>(
-    name: &'static str,
-    values: impl Iterator<Item = T>,
-    shape: &[usize],
-) -> Tensor {
-    let mut bytes = Vec::with_capacity(values.size_hint().0 * T::DTYPE.size());
-    values.for_each(|value| value.append_to(&mut bytes));
-    dispatch(Upload { name, layout: Layout::contiguous(shape), dtype: T::DTYPE, bytes }, &[])
-}
-
 impl Tensor {
+    /// A simulated device has no use for the values, so they are not even made.
+    #[track_caller]
+    pub(crate) fn upload<T: Element>(
+        name: &'static str,
+        values: impl Iterator<Item = T>,
+        shape: &[usize],
+    ) -> Self {
+        let mut bytes = Vec::new();
+        if !crate::Device::current().is_simulated() {
+            let size =
+                shape.iter().fold(T::DTYPE.size(), |size, &length| size.saturating_mul(length));
+            if bytes.try_reserve_exact(size).is_err() {
+                fail!(OutOfMemory, name, "found no room on the host for {} {shape:?}", T::DTYPE);
+            }
+            values.for_each(|value| value.append_to(&mut bytes));
+        }
+        Self::from_bytes(name, bytes, shape, T::DTYPE)
+    }
+
+    #[track_caller]
+    pub(crate) fn from_bytes(
+        name: &'static str,
+        bytes: Vec<u8>,
+        shape: &[usize],
+        dtype: DType,
+    ) -> Self {
+        dispatch(Upload { name, layout: Layout::contiguous(shape), dtype, bytes }, &[])
+    }
+
     /// A tensor of these values, in row-major order. Rust takes `1.0` as `f64`; write `1f32`.
     #[track_caller]
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl AsRef<[usize]>) -> Self {
@@ -127,13 +145,13 @@ impl Tensor {
         if shape.iter().product::<usize>() != count {
             fail!(InvalidShape, "from_vec", "cannot fill {shape:?} with {count} values");
         }
-        upload("from_vec", values.into_iter(), shape)
+        Self::upload("from_vec", values.into_iter(), shape)
     }
 
     /// A tensor of one dimension.
     #[track_caller]
     pub fn from_slice<T: Element>(values: &[T]) -> Self {
-        upload("from_slice", values.iter().copied(), &[values.len()])
+        Self::upload("from_slice", values.iter().copied(), &[values.len()])
     }
 
     /// A copy of an array.
@@ -141,7 +159,7 @@ impl Tensor {
     pub fn from_ndarray<T: Element, S: Data<Elem = T>, D: Dimension>(
         array: &ArrayBase<S, D>,
     ) -> Self {
-        upload("from_ndarray", array.iter().copied(), array.shape())
+        Self::upload("from_ndarray", array.iter().copied(), array.shape())
     }
 
     /// Its values in row-major order, converted to `T`.

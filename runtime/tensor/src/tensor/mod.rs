@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use oomph_kernels::{Buffer, DType, Layout, MAX_RANK, View};
-use oomph_memory::{Origin, Role};
+use oomph_memory::{Origin, Role, Site};
 
-use crate::Device;
-use crate::autograd::History;
+use crate::autograd::{History, describe};
 use crate::error::fail;
+use crate::{Device, context};
 pub use convert::Element;
 
 /// An array on a device. A clone is another handle to the same tensor, as a second name is in
@@ -32,7 +32,12 @@ struct Storage {
     device: Device,
     /// Counts changes in place, so that backward notices if a saved value is gone.
     version: AtomicU64,
+    /// The operation and the line of the latest.
+    last_change: Mutex<Option<(&'static str, Option<Site>)>>,
+    serial: u64,
 }
+
+static STORAGES: AtomicU64 = AtomicU64::new(0);
 
 /// A failure unwinds through locks without leaving their contents half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -117,7 +122,14 @@ impl Tensor {
         check_shape(origin.operation, &layout.shape, dtype);
         (origin.shape, origin.dtype) = (layout.shape.to_vec(), dtype.name());
         let buffer = device.allocate(layout.span() * dtype.size(), origin);
-        let storage = Arc::new(Storage { buffer, device: device.clone(), version: 0.into() });
+        let serial = STORAGES.fetch_add(1, Ordering::Relaxed);
+        let storage = Arc::new(Storage {
+            buffer,
+            device: device.clone(),
+            version: 0.into(),
+            last_change: Mutex::default(),
+            serial,
+        });
         Self(Arc::new(Shared { storage, layout, dtype, is_view: false, history: Mutex::default() }))
     }
 
@@ -156,13 +168,26 @@ impl Tensor {
         self.0.storage.version.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn count_change(&self) {
+    pub(crate) fn count_change(&self, operation: &'static str) {
         self.0.storage.version.fetch_add(1, Ordering::Relaxed);
+        *lock(&self.0.storage.last_change) =
+            Some((operation, context::read(|context| context.site.clone())));
+    }
+
+    pub(crate) fn last_change(&self) -> Option<String> {
+        lock(&self.0.storage.last_change)
+            .as_ref()
+            .map(|(operation, site)| describe(operation, site.as_ref()))
     }
 
     /// The same for all clones of a tensor, while one of them lives.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
+    }
+
+    /// A number that no other storage ever has.
+    pub(crate) fn storage_serial(&self) -> u64 {
+        self.0.storage.serial
     }
 
     pub(crate) fn is_view(&self) -> bool {

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use oomph::prelude::*;
 
-use crate::reference::{TextCnn, measure};
+use crate::pytorch::training::measure;
 use crate::{assert_close, simulated, with_device};
 
 const FLOATS: [(DType, f64); 4] =
@@ -80,9 +80,34 @@ fn convolutions_products_and_indexing_agree_with_the_cpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn norms_resampling_and_attention_agree_with_the_cpu() {
+    agrees_with_cpu([&[3, 2, 70, 50]], |[x]| x.batch_norm(None, None, None, true, 0.1, 1e-5));
+    agrees_with_cpu([&[70, 33], &[33], &[33]], |[x, w, b]| {
+        x.layer_norm([33], Some(w), Some(b), 1e-5)
+    });
+    agrees_with_cpu([&[2, 5, 7, 6], &[6]], |[x, w]| {
+        x.permute([0, 3, 1, 2]).group_norm(3, Some(w), None, 1e-5)
+    });
+    agrees_with_cpu([&[40, 900]], |[x]| x.var_dim(0, 1, false) * x.norm() / 50);
+    for mode in
+        [Interpolation::Nearest, Interpolation::Bilinear, Interpolation::BilinearAlignCorners]
+    {
+        agrees_with_cpu([&[2, 1, 7, 41]], |[x]| x.interpolate([39, 6], mode));
+    }
+    agrees_with_cpu([&[1, 2, 3, 40]], |[x]| x.adaptive_avg_pool2d([17, 3]));
+    agrees_with_cpu([&[2, 3, 4, 5], &[3, 2, 4, 4]], |[x, w]| {
+        x.conv_transpose2d(w, None, ConvOptions::default().stride(2))
+    });
+    agrees_with_cpu([&[1, 2, 3, 70], &[1, 2, 4, 70], &[1, 2, 4, 260]], |[q, k, v]| {
+        q.scaled_dot_product_attention(k, v, AttentionOptions::default().dropout(0.1))
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn every_back_end_draws_the_same_numbers_and_trains_the_same() {
     let train = || {
-        let model = TextCnn::new(false);
+        let model = models::TextCnn::new(302, 16);
         let mut optimizer = optim::SGD::new(model.parameters(), 0.01).momentum(0.9).fused(true);
         let (ids, labels) = (Tensor::randint(0, 302, [6, 2]), Tensor::randint(0, 16, [2]));
         let step = |_| {

@@ -5,12 +5,15 @@
 
 mod autograd;
 mod cuda;
+mod data;
 mod errors;
 mod gradients;
 mod memory;
 mod modules;
-mod reference;
+mod pytorch;
+mod remedies;
 mod values;
+mod weights;
 
 use oomph::prelude::*;
 
@@ -55,4 +58,20 @@ fn assert_close(actual: &Tensor, expected: &[f64], tolerance: f64) {
     for (index, (a, e)) in actual.iter().zip(expected).enumerate() {
         assert!((a - e).abs() <= tolerance * e.abs().max(1.0), "element {index} is {a}, not {e}");
     }
+}
+
+/// The message of a failure of this kind.
+#[track_caller]
+fn failure<T>(kind: ErrorKind, body: impl FnOnce() -> T) -> String {
+    let error = catch(body).err().expect("it should have failed");
+    assert_eq!(error.kind(), kind, "{error}");
+    error.to_string()
+}
+
+/// The most requested bytes that `body` adds to those before it.
+fn added_peak<T>(body: impl FnOnce() -> T) -> u64 {
+    reset_peak();
+    let before = memory_stats().requested_bytes.all.current;
+    body();
+    memory_stats().requested_bytes.all.peak - before
 }

@@ -3,7 +3,6 @@
 use oomph::prelude::*;
 use oomph::{Phase, Site};
 
-use crate::reference::TextCnn;
 use crate::{simulated, with_values};
 
 fn line_of(site: Option<&Site>) -> u32 {
@@ -38,7 +37,7 @@ fn the_summary_splits_memory_by_role() {
 #[test]
 fn running_out_names_the_request_and_frees_the_temporaries() {
     simulated("v100-32", || {
-        let (model, ids) = (TextCnn::new(false), Tensor::randint(0, 302, [2_000_000, 4]));
+        let (model, ids) = (models::TextCnn::new(302, 16), Tensor::randint(0, 302, [2_000_000, 4]));
         let before = memory_allocated();
         let (error, line) = (catch(|| model.forward(&ids).sum().backward()).unwrap_err(), line!());
         let report = error.out_of_memory().unwrap();

@@ -2,7 +2,6 @@
 
 use oomph::prelude::*;
 
-use crate::reference::TextCnn;
 use crate::{assert_close, floats, with_values};
 
 #[derive(Module)]
@@ -28,7 +27,7 @@ fn parameters_have_pytorchs_names_and_count_once() {
         };
         let names: Vec<_> = model.named_parameters().into_iter().map(|named| named.0).collect();
         assert_eq!(names, ["shared.weight", "shared.bias", "blocks.0.1"]);
-        assert_eq!(TextCnn::new(false).num_parameters(), 365_716);
+        assert_eq!(models::TextCnn::new(302, 16).num_parameters(), 365_716);
     });
 }
 

@@ -1,6 +1,19 @@
 //! The few general computations from which all operations are built.
 
-use crate::{Buffer, DType, Scalar, View};
+mod attention;
+mod function;
+mod normalization;
+mod resampling;
+mod update;
+mod window;
+
+use crate::{Buffer, DType, Layout, Scalar, View};
+pub use attention::{Attention, AttentionPass};
+pub use function::{Activation, Function, Loss};
+pub use normalization::{Formula, Normalization};
+pub use resampling::{Resampling, Sampling};
+pub use update::{Update, UpdateRule};
+pub use window::{Convolution, ConvolutionPass, Window};
 
 /// One computation. The runtime has checked shapes and types, and has allocated every result.
 pub enum Kernel<'a> {
@@ -70,6 +83,12 @@ pub enum Kernel<'a> {
         /// The gradient of the values.
         out: View<'a>,
     },
+    /// Images at another size, or the gradient of that.
+    Resample(Resampling<'a>),
+    /// One step of a normalisation or of its gradient.
+    Normalize(Normalization<'a>),
+    /// One pass of attention, which never writes out its scores.
+    Attend(Attention<'a>),
     /// `out[.., j, ..] = table[.., index[.., j, ..], ..]`.
     Gather {
         /// The dimension that is indexed.
@@ -114,9 +133,9 @@ pub enum Kernel<'a> {
     },
     /// The mean of `-log_probs[row, labels[row]]` over the rows that are not ignored.
     NllLoss {
-        /// `[rows, classes]`.
+        /// `[..rows, classes]`.
         log_probs: View<'a>,
-        /// `[rows]`.
+        /// `[..rows]`.
         labels: View<'a>,
         /// The label of rows that do not count.
         ignore: i64,
@@ -129,13 +148,13 @@ pub enum Kernel<'a> {
     NllLossGrad {
         /// The gradient of the loss.
         grad: View<'a>,
-        /// `[rows]`.
+        /// `[..rows]`.
         labels: View<'a>,
         /// The label of rows that do not count.
         ignore: i64,
         /// The number of rows that counted.
         count: View<'a>,
-        /// `[rows, classes]`.
+        /// `[..rows, classes]`.
         out: View<'a>,
     },
     /// Fills `out` from a counter-based generator, so that every back end draws the same numbers.
@@ -168,51 +187,6 @@ impl Kernel<'_> {
     }
 }
 
-/// `parameter -= step_size * direction`, where the rule turns the gradient into a direction.
-pub struct Update<'a> {
-    /// How the direction and the new state come about.
-    pub rule: UpdateRule,
-    /// The learning rate, with any correction.
-    pub step_size: f64,
-    /// This multiple of the parameter is first added to the gradient.
-    pub weight_decay: f64,
-    /// What is updated.
-    pub parameter: View<'a>,
-    /// Its gradient, which stays as it is.
-    pub grad: View<'a>,
-    /// As many tensors of its shape as the rule keeps.
-    pub state: &'a [View<'a>],
-}
-
-impl<'a> Update<'a> {
-    pub(crate) fn views(&self) -> [Option<&View<'a>>; 4] {
-        [Some(&self.parameter), Some(&self.grad), self.state.first(), self.state.get(1)]
-    }
-}
-
-/// The part of an [`Update`] in which optimizers differ.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum UpdateRule {
-    /// The gradient itself, with no state.
-    Descent,
-    /// A velocity.
-    Momentum {
-        /// How much of it carries over.
-        momentum: f64,
-        /// Whether the step looks ahead.
-        nesterov: bool,
-    },
-    /// The means of the gradient and of its square.
-    Adam {
-        /// How slowly each moves.
-        betas: [f64; 2],
-        /// What is added to the denominator.
-        eps: f64,
-        /// What the root of the second is divided by, since it started from zero.
-        correction: f64,
-    },
-}
-
 /// An argument of [`Kernel::Map`].
 #[derive(Clone)]
 pub enum Operand<'a> {
@@ -222,67 +196,17 @@ pub enum Operand<'a> {
     Scalar(Scalar),
 }
 
-/// A function of up to three numbers `a`, `b` and `c`. Comparisons give 1 or 0.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Function {
-    /// `a`.
-    Copy,
-    /// `-a`.
-    Neg,
-    /// `|a|`.
-    Abs,
-    /// -1, 0 or 1.
-    Sign,
-    /// `e^a`.
-    Exp,
-    /// The natural logarithm.
-    Log,
-    /// The square root.
-    Sqrt,
-    /// The hyperbolic tangent.
-    Tanh,
-    /// `1 / (1 + e^-a)`.
-    Sigmoid,
-    /// `max(a, 0)`.
-    Relu,
-    /// `a + b`.
-    Add,
-    /// `a - b`.
-    Sub,
-    /// `a * b`.
-    Mul,
-    /// `a / b`.
-    Div,
-    /// `a^b`.
-    Pow,
-    /// `a == b`.
-    Eq,
-    /// `a != b`.
-    Ne,
-    /// `a < b`.
-    Lt,
-    /// `a <= b`.
-    Le,
-    /// `a > b`.
-    Gt,
-    /// `a >= b`.
-    Ge,
-    /// `b` where `a` is not zero, and else `c`.
-    Where,
-    /// `a + c * (b - a)`.
-    Lerp,
-    /// `a * b * c`.
-    MulMul,
-    /// `a + factor * b * c`.
-    AddCMul(f64),
-    /// `a + factor * b / c`.
-    AddCDiv(f64),
-    /// The gradient `a` through a relu whose result was `b`.
-    ReluGrad,
-    /// The gradient `a` through a tanh whose result was `b`.
-    TanhGrad,
-    /// The gradient `a` through a sigmoid whose result was `b`.
-    SigmoidGrad,
+impl Operand<'_> {
+    /// The layouts of those that are views, and as the last that of the result.
+    pub(crate) fn layouts<'a, const N: usize>(
+        operands: &'a [Operand<'_>],
+        out: Option<&'a View<'_>>,
+    ) -> [Option<&'a Layout>; N] {
+        std::array::from_fn(|position| match operands.get(position) {
+            Some(Operand::View(view)) => Some(&view.layout),
+            _ => out.filter(|_| position == N - 1).map(|out| &out.layout),
+        })
+    }
 }
 
 /// A way to combine many numbers into one. A NaN wins a maximum and a minimum.
@@ -312,57 +236,16 @@ pub enum Distribution {
 }
 
 impl Distribution {
+    /// One output of SplitMix64, whose outputs can be computed in any order.
+    pub fn bits(state: u64, position: u64) -> u64 {
+        let mut bits = Self::advance(state, position + 1);
+        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ (bits >> 31)
+    }
+
     /// The generator's state after `count` elements were drawn.
     pub fn advance(state: u64, count: u64) -> u64 {
         state.wrapping_add(count.wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
-}
-
-/// A window that slides over height and width.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Window {
-    /// The number of taps.
-    pub size: [usize; 2],
-    /// The distance between windows.
-    pub stride: [usize; 2],
-    /// What is added on each side.
-    pub padding: [usize; 2],
-    /// The distance between taps.
-    pub dilation: [usize; 2],
-}
-
-impl Window {
-    /// How many windows fit along an axis of `length`, or `None` if not even one does.
-    pub fn count(&self, axis: usize, length: usize) -> Option<usize> {
-        let reach = self.dilation[axis].checked_mul(self.size[axis].checked_sub(1)?)?;
-        let padded = self.padding[axis].checked_mul(2)?.checked_add(length)?;
-        Some(padded.checked_sub(reach)?.checked_sub(1)?.checked_div(self.stride[axis])? + 1)
-    }
-}
-
-/// The three tensors of a convolution, of which a pass writes one from the other two.
-pub struct Convolution<'a> {
-    /// Which one is written.
-    pub pass: ConvolutionPass,
-    /// How the filters slide.
-    pub window: Window,
-    /// Into how many independent groups the channels fall.
-    pub groups: usize,
-    /// `[n, channels, h, w]`, or its gradient.
-    pub input: View<'a>,
-    /// `[filters, channels / groups, kh, kw]`, or its gradient.
-    pub weight: View<'a>,
-    /// `[n, filters, oh, ow]`, or its gradient.
-    pub output: View<'a>,
-}
-
-/// Which tensor of a [`Convolution`] is written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ConvolutionPass {
-    /// The output.
-    Forward,
-    /// The input's gradient, which has to start as zeros.
-    InputGrad,
-    /// The weight's gradient.
-    WeightGrad,
 }

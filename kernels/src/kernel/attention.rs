@@ -1,0 +1,46 @@
+//! Attention that recomputes its scores wherever it needs them.
+
+use crate::View;
+
+/// The tensors of `softmax(scale * query × keyᵀ + bias) × value`, each `[batch, heads, rows, width]`.
+pub struct Attention<'a> {
+    /// What is written.
+    pub pass: AttentionPass,
+    /// A row for each query.
+    pub query: View<'a>,
+    /// A row for each key.
+    pub key: View<'a>,
+    /// A row for each key.
+    pub value: View<'a>,
+    /// Queries by keys.
+    pub bias: Option<View<'a>>,
+    /// The logarithm of each query's sum of exponentials, with a width of 1.
+    pub log_sums: View<'a>,
+    /// The result and its gradient, which only the gradients read.
+    pub result_and_grad: Option<[View<'a>; 2]>,
+    /// What the pass writes.
+    pub out: View<'a>,
+    /// The factor of the scores.
+    pub scale: f64,
+    /// Whether a query sees only the keys up to its own position.
+    pub causal: bool,
+    /// The share of weights that dropout keeps.
+    pub kept_share: f64,
+    /// The generator's state, from which there is one draw for each weight.
+    pub state: u64,
+}
+
+/// What an [`Attention`] writes. Each pass needs those before the gradients.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AttentionPass {
+    /// `log_sums`.
+    LogSums,
+    /// The result.
+    Result,
+    /// The queries' gradient.
+    QueryGrad,
+    /// The keys' gradient.
+    KeyGrad,
+    /// The values' gradient.
+    ValueGrad,
+}

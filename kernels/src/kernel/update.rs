@@ -1,0 +1,60 @@
+//! An optimizer's whole step for one parameter.
+
+use crate::View;
+
+/// `parameter -= step_size * direction`, where the rule turns the gradient into a direction.
+pub struct Update<'a> {
+    /// How the direction and the new state come about.
+    pub rule: UpdateRule,
+    /// The learning rate, with any correction.
+    pub step_size: f64,
+    /// This multiple of the parameter is first added to the gradient.
+    pub weight_decay: f64,
+    /// The parameter is first multiplied by this, as AdamW does.
+    pub shrink: f64,
+    /// What is updated.
+    pub parameter: View<'a>,
+    /// Its gradient, which stays as it is.
+    pub grad: View<'a>,
+    /// As many tensors of its shape as the rule keeps.
+    pub state: &'a [View<'a>],
+}
+
+impl<'a> Update<'a> {
+    pub(crate) fn views(&self) -> [Option<&View<'a>>; 4] {
+        [Some(&self.parameter), Some(&self.grad), self.state.first(), self.state.get(1)]
+    }
+}
+
+/// The part of an [`Update`] in which optimizers differ.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum UpdateRule {
+    /// The gradient itself, with no state.
+    Descent,
+    /// A velocity.
+    Momentum {
+        /// How much of it carries over.
+        momentum: f64,
+        /// Whether the step looks ahead.
+        nesterov: bool,
+    },
+    /// The means of the gradient and of its square.
+    Adam {
+        /// How slowly each moves.
+        betas: [f64; 2],
+        /// What is added to the denominator.
+        eps: f64,
+        /// What the root of the second is divided by, since it started from zero.
+        correction: f64,
+    },
+    /// The gradient over the root of its past squares, as in Adagrad and RMSprop. The state is
+    /// those squares and, with a momentum, a velocity.
+    RootOfSquares {
+        /// The factors of the squares so far and of the new one.
+        shares: [f64; 2],
+        /// What is added to the root.
+        eps: f64,
+        /// How much of the velocity carries over.
+        momentum: f64,
+    },
+}

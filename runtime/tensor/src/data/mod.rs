@@ -1,0 +1,21 @@
+//! Data sets, and batches of them. Samples stay on the host until their batch is made.
+//!
+//! ```
+//! use oomph::prelude::*;
+//!
+//! let texts: Vec<(Vec<i64>, i64)> = vec![(vec![4, 7], 0), (vec![5; 9], 1), (vec![3], 0), (vec![2; 8], 1)];
+//! let lengths = Vec::from_iter(texts.iter().map(|text| text.0.len()));
+//! let loader = data::DataLoader::new(texts, 2).bucket_by(lengths);
+//! let shapes = Vec::from_iter(loader.iter().map(|(ids, _labels)| ids.shape().to_vec()));
+//! assert_eq!(shapes, [[2, 2], [2, 9]]);
+//! ```
+
+mod collate;
+mod folder;
+mod image;
+mod loader;
+
+pub use collate::{Collate, pad_sequences};
+pub use folder::ImageFolder;
+pub use image::Image;
+pub use loader::{Batches, DataLoader, Dataset};

@@ -1,0 +1,181 @@
+//! What all optimizers share: their settings, and the walk over parameters that have a gradient.
+
+use oomph_kernels::UpdateRule;
+use oomph_memory::{Phase, Role};
+
+use crate::error::fail;
+use crate::ops::FusedStep;
+use crate::{Tensor, context, dispatch};
+
+#[derive(Debug)]
+pub(super) struct Common {
+    pub(super) name: &'static str,
+    pub(super) parameters: Vec<Tensor>,
+    pub(super) lr: f64,
+    pub(super) weight_decay: f64,
+    pub(super) foreach: bool,
+    pub(super) fused: bool,
+}
+
+/// A parameter with a gradient.
+pub(super) struct Update<'a> {
+    /// Its position among the optimizer's parameters.
+    pub(super) index: usize,
+    pub(super) parameter: &'a Tensor,
+    pub(super) grad: Tensor,
+}
+
+impl Common {
+    #[track_caller]
+    pub(super) fn new(
+        name: &'static str,
+        parameters: impl IntoIterator<Item = Tensor>,
+        lr: f64,
+    ) -> Self {
+        context::note_caller();
+        let parameters: Vec<_> = parameters.into_iter().collect();
+        if parameters.is_empty() {
+            fail!(InvalidInput, name, "was given no parameters");
+        }
+        if let Some(computed) = parameters.iter().find_map(Tensor::grad_fn) {
+            fail!(
+                Autograd,
+                name,
+                "cannot update the result of `{computed}`, which never gets a gradient. Call `requires_grad_(true)` last"
+            );
+        }
+        let common = Self { name, parameters, lr, weight_decay: 0.0, foreach: true, fused: false };
+        common.at_least_zero("lr", lr);
+        common
+    }
+
+    /// Returns a setting that lies from 0 up to, but without, `limit`.
+    #[track_caller]
+    pub(super) fn below(&self, limit: f64, setting: &str, value: f64) -> f64 {
+        if !(0.0..limit).contains(&value) {
+            let below =
+                if limit.is_finite() { format!(" and below {limit}") } else { String::new() };
+            fail!(
+                InvalidInput,
+                self.name,
+                "needs `{setting}` to be at least 0{below}, not {value}"
+            );
+        }
+        value
+    }
+
+    #[track_caller]
+    pub(super) fn at_least_zero(&self, setting: &str, value: f64) -> f64 {
+        self.below(f64::INFINITY, setting, value)
+    }
+
+    /// Calls `update` with the parameters that have a gradient, so many at a time.
+    #[track_caller]
+    pub(super) fn in_groups_of(&self, size: usize, mut update: impl FnMut(&mut [Update<'_>])) {
+        context::note_caller();
+        dispatch::check_interrupt();
+        let _phase = context::set(|context| &mut context.phase, Phase::Optimizer);
+        let _plain = context::plain();
+        let updates = self.parameters.iter().enumerate();
+        let mut updates = updates.filter_map(|(index, parameter)| {
+            Some(Update { index, parameter, grad: parameter.grad()? })
+        });
+        let groups = std::iter::repeat_with(|| updates.by_ref().take(size).collect::<Vec<_>>());
+        groups.take_while(|group| !group.is_empty()).for_each(|mut group| update(&mut group));
+    }
+
+    /// Calls `update` with all of them at once, or in the single-tensor form with each.
+    #[track_caller]
+    pub(super) fn in_groups(&self, update: impl FnMut(&mut [Update<'_>])) {
+        self.in_groups_of(if self.is_single_tensor() { 1 } else { usize::MAX }, update);
+    }
+
+    pub(super) fn is_single_tensor(&self) -> bool {
+        !self.foreach && !self.fused
+    }
+
+    /// Makes any state that is missing. PyTorch does that before it updates anything.
+    #[track_caller]
+    pub(super) fn make_state<S>(
+        &self,
+        state: &mut [Option<S>],
+        make: impl Fn(&dyn Fn() -> Tensor) -> S,
+    ) {
+        self.in_groups_of(1, |group| {
+            let Update { index, parameter, .. } = group[0];
+            state[index].get_or_insert_with(|| make(&|| as_state(parameter.zeros_like())));
+        });
+    }
+
+    /// Adds the weight decay to a copy of each gradient, unless the fused kernel will add it.
+    pub(super) fn decay(&self, group: &mut [Update<'_>]) {
+        for update in group.iter_mut().filter(|_| self.weight_decay != 0.0 && !self.fused) {
+            update.grad = update.grad.add_scaled(update.parameter, self.weight_decay);
+        }
+    }
+
+    /// The memory of so many temporaries of PyTorch's foreach form. The fused kernel does the work.
+    pub(super) fn foreach_temporaries(&self, group: &[Update<'_>], count: usize) -> Vec<Tensor> {
+        let all = std::iter::repeat_n(group, if self.foreach && !self.fused { count } else { 0 });
+        all.flatten().map(|update| update.parameter.reserve_like("foreach")).collect()
+    }
+
+    /// The fused kernel, for gradients that [`Self::decay`] has seen.
+    pub(super) fn kernel(&self, rule: UpdateRule) -> FusedStep {
+        FusedStep {
+            rule,
+            step_size: self.lr,
+            weight_decay: if self.fused { self.weight_decay } else { 0.0 },
+            shrink: 1.0,
+        }
+    }
+}
+
+pub(super) fn as_state(tensor: Tensor) -> Tensor {
+    tensor.set_role(Role::OptimizerState);
+    tensor
+}
+
+/// Setters of numbers that cannot be negative, for a type that has a `common`.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident $(in $part:ident)?;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name(mut self, $name: f64) -> Self {
+            self$(.$part)?.$name = self.common.at_least_zero(stringify!($name), $name);
+            self
+        }
+    )*};
+}
+
+/// The setters that choose among PyTorch's three forms.
+macro_rules! forms {
+    () => {
+        /// Chooses between the foreach form and the single-tensor form.
+        pub fn foreach(mut self, foreach: bool) -> Self {
+            self.common.foreach = foreach;
+            self
+        }
+
+        /// Chooses the fused form, which needs no temporary, over both others.
+        pub fn fused(mut self, fused: bool) -> Self {
+            self.common.fused = fused;
+            self
+        }
+    };
+}
+
+/// All of [`Optimizer`](super::Optimizer) but its step.
+macro_rules! accessors {
+    () => {
+        fn params(&self) -> &[Tensor] {
+            &self.common.parameters
+        }
+
+        fn set_lr(&mut self, lr: f64) {
+            self.common.lr = self.common.at_least_zero("lr", lr);
+        }
+    };
+}
+
+pub(super) use {accessors, forms, settings};

@@ -1,0 +1,235 @@
+//! Each remedy saves memory, and keeps the gradients.
+
+use oomph::prelude::*;
+
+use crate::{added_peak, assert_close, failure, simulated, tensor_bytes, with_values};
+
+fn block(width: usize) -> nn::Sequential {
+    nn::sequential![
+        nn::Linear::new(width, width),
+        nn::BatchNorm1d::new(width),
+        nn::ReLUInPlace,
+        nn::Dropout::new(0.3),
+        nn::GELU
+    ]
+}
+
+/// Every gradient and every running statistic after two passes, and the next random number.
+fn after_two_passes(run: impl Fn(&nn::Sequential, &Tensor) -> Tensor) -> Vec<f64> {
+    with_values(|| {
+        let blocks = [block(6), block(6)];
+        let x = Tensor::randn([5, 6]);
+        for _ in 0..2 {
+            let loss = blocks.iter().fold(x.clone(), |x, block| run(block, &x)).square().sum();
+            loss.backward_with(None, true);
+            loss.backward();
+        }
+        let grads = blocks.parameters().into_iter().map(|parameter| parameter.grad().unwrap());
+        grads
+            .chain(blocks.state_dict().into_values())
+            .chain([Tensor::rand([1])])
+            .flat_map(|tensor| tensor.to_vec())
+            .collect()
+    })
+}
+
+#[test]
+fn checkpoints_and_the_host_change_no_result() {
+    let plain = after_two_passes(|block, x| block.forward(x));
+    assert_eq!(after_two_passes(|block, x| checkpoint(|| block.forward(x))), plain);
+    assert_eq!(after_two_passes(|block, x| checkpoint(|| checkpoint(|| block.forward(x)))), plain);
+    assert_eq!(after_two_passes(|block, x| save_on_cpu(|| block.forward(x))), plain);
+    let mixed = |block: &nn::Sequential, x: &Tensor| autocast(DType::BF16, || block.forward(x));
+    assert_eq!(
+        after_two_passes(|block, x| checkpoint(|| mixed(block, x))),
+        after_two_passes(mixed)
+    );
+}
+
+#[test]
+fn a_checkpoint_keeps_only_its_input_and_recomputes_one_region_at_a_time() {
+    simulated("t4 workspace=0", || {
+        let (blocks, x) = ([(); 8].map(|()| block(16)), Tensor::randn([10_000, 16]));
+        let (before, activation) = (tensor_bytes(), x.nbytes() as u64);
+        let run = || blocks.iter().fold(x.clone(), |x, block| checkpoint(|| block.forward(&x)));
+        let output = run();
+        assert_eq!(tensor_bytes() - before, 8 * activation);
+        drop(output);
+        assert_eq!(tensor_bytes(), before);
+        let plain = added_peak(|| {
+            blocks.iter().fold(x.clone(), |x, block| block.forward(&x)).sum().backward()
+        });
+        let checkpointed = added_peak(|| run().sum().backward());
+        assert!(
+            plain > 34 * activation && checkpointed < 13 * activation,
+            "{plain} and {checkpointed}"
+        );
+        assert_no_leak(3, || run().sum().backward());
+    });
+}
+
+#[test]
+fn a_checkpoint_notices_that_its_input_was_changed() {
+    with_values(|| {
+        let x = Tensor::randn([3]).requires_grad_(true).copy();
+        let loss = checkpoint(|| (&x * 2).tanh().sum());
+        x.zero_();
+        let message = failure(ErrorKind::Autograd, || loss.backward());
+        assert!(
+            message.contains("the checkpoint around `mul`") && message.contains("by `fill_` at"),
+            "{message}"
+        );
+    });
+}
+
+#[test]
+fn a_penalty_on_a_gradient_passes_through_a_checkpoint() {
+    let grad_of_penalty = |is_checkpointed: bool| {
+        with_values(|| {
+            let (model, x) = (block(4), Tensor::randn([3, 4]).requires_grad_(true));
+            let output =
+                if is_checkpointed { checkpoint(|| model.forward(&x)) } else { model.forward(&x) };
+            let grads = autograd::grad(&output.sum(), &[&x], true);
+            assert!(x.grad().is_none() && model.parameters()[0].grad().is_none());
+            grads[0].square().sum().backward();
+            model.parameters()[0].grad().unwrap().to_vec::<f32>()
+        })
+    };
+    assert_eq!(grad_of_penalty(true), grad_of_penalty(false));
+}
+
+#[test]
+fn saved_tensors_can_wait_on_the_host_of_a_simulated_card() {
+    simulated("t4", || {
+        let x = Tensor::randn([1 << 20]).requires_grad_(true);
+        let loss = save_on_cpu(|| x.tanh().exp().sum());
+        assert_eq!((tensor_bytes(), host_memory().tensor_bytes), (4 * MIB + 4, 8 * MIB));
+        loss.backward();
+        assert_eq!(host_memory().tensor_bytes, 0);
+        assert_eq!(x.cpu().cpu().device().to_string(), "sim host");
+    });
+}
+
+#[test]
+fn autocast_casts_a_weight_once_and_gives_gradients_in_full_precision() {
+    with_values(|| {
+        let (layer, x) = (nn::Linear::new(64, 64).without_bias(), Tensor::randn([1, 64]));
+        let twice = || layer.forward(&layer.forward(&x));
+        twice().sum().backward();
+        let expected = layer.weight.grad().unwrap().to_vec();
+        for (dtype, tolerance) in [(DType::F16, 4e-3), (DType::BF16, 3e-2)] {
+            layer.weight.set_grad(None);
+            let before = tensor_bytes();
+            let output = autocast(dtype, twice);
+            assert_eq!((output.dtype(), tensor_bytes() - before), (dtype, 2 * (64 * 64 + 3 * 64)));
+            output.sum().backward();
+            assert_close(&layer.weight.grad().unwrap(), &expected, tolerance);
+            assert_eq!(autocast(dtype, || autocast(DType::F32, twice)).dtype(), DType::F32);
+        }
+        let [old, new] =
+            autocast(DType::F16, || no_grad(|| [twice(), (layer.weight.zero_(), twice()).1]));
+        assert_eq!([old, new].map(|output| output.any().item()), [1.0, 0.0]);
+    });
+}
+
+#[test]
+fn accumulating_halves_gives_the_gradient_of_the_whole() {
+    with_values(|| {
+        let (model, x, labels) =
+            (nn::Linear::new(4, 3), Tensor::randn([8, 4]), Tensor::randint(0, 3, [8]));
+        let whole =
+            autograd::grad(&model.forward(&x).cross_entropy(&labels), &[&model.weight], false);
+        for (x, labels) in x.chunk(2, 0).iter().zip(labels.chunk(2, 0)) {
+            (model.forward(x).cross_entropy(&labels) / 2).backward();
+        }
+        assert_close(&model.weight.grad().unwrap(), &whole[0].to_vec(), 1e-6);
+    });
+}
+
+#[test]
+fn a_frozen_body_keeps_no_activations_and_gets_no_state() {
+    simulated("t4", || {
+        let model = models::ResNet::resnet18(10);
+        model.requires_grad_(false);
+        model.fc.requires_grad_(true);
+        let mut optimizer = optim::Adam::new(model.parameters(), 1e-3);
+        let loss = model.forward(&Tensor::randn([8, 3, 224, 224])).sum();
+        assert_eq!(memory_summary().bytes_of(Role::Activation), 8 * 512 * 4 + 512);
+        loss.backward();
+        optimizer.step();
+        assert_eq!(memory_summary().bytes_of(Role::OptimizerState), 2 * (10 * 512 * 4 + 512));
+    });
+}
+
+#[test]
+fn attention_agrees_with_its_written_out_form_over_several_tiles() {
+    for causal in [false, true] {
+        let [efficient, written_out] = [false, true].map(|written_out| {
+            with_values(|| {
+                let [query, key, value] = [[130, 3], [260, 3], [260, 2]].map(|[rows, width]| {
+                    Tensor::randn([1, 1, rows, width]).double().requires_grad_(true)
+                });
+                let options = AttentionOptions::default()
+                    .causal(causal)
+                    .dropout(0.2)
+                    .written_out(written_out);
+                let output = query.scaled_dot_product_attention(&key, &value, options);
+                output.sin().sum().backward();
+                Tensor::cat(
+                    &[query.grad().unwrap(), key.grad().unwrap(), value.grad().unwrap(), output]
+                        .map(|part| part.flatten(0)),
+                    0,
+                )
+            })
+        });
+        assert_close(&efficient, &written_out.to_vec(), 1e-10);
+    }
+    with_values(|| {
+        let x = Tensor::randn([1, 1, 2, 3]).requires_grad_(true);
+        let output = x.scaled_dot_product_attention(
+            &x,
+            &x,
+            AttentionOptions::default().mask(&Tensor::full([], false)),
+        );
+        output.sum().backward();
+        assert_close(&Tensor::cat(&[output, x.grad().unwrap()], 0), &[0.0; 12], 0.0);
+    });
+}
+
+#[test]
+fn each_form_of_an_optimizer_has_its_own_temporaries() {
+    let temporaries = |make: &dyn Fn(Vec<Tensor>) -> Box<dyn Optimizer>| {
+        simulated("t4", || {
+            let parameters =
+                [(); 16].map(|()| Tensor::zeros([MIB as usize / 4]).requires_grad_(true));
+            parameters
+                .iter()
+                .for_each(|parameter| parameter.set_grad(Some(parameter.zeros_like())));
+            let mut optimizer = make(parameters.into());
+            optimizer.step();
+            added_peak(|| optimizer.step()) / MIB
+        })
+    };
+    let forms = [(false, false), (true, false), (true, true)];
+    macro_rules! in_each_form {
+        ($kind:ident) => {
+            forms.map(|(foreach, fused)| {
+                temporaries(&|all| {
+                    Box::new(optim::$kind::new(all, 0.1).foreach(foreach).fused(fused))
+                })
+            })
+        };
+    }
+    assert_eq!(
+        [in_each_form!(AdamW), in_each_form!(Adagrad), in_each_form!(RMSprop)],
+        [[3, 16, 0], [2, 32, 0], [2, 16, 0]]
+    );
+    for in_flight in [1, 5, 16] {
+        let unfused = |all| {
+            let mut optimizer = optim::UnfusedNesterov::new(all, 0.1);
+            optimizer.set_in_flight(in_flight);
+            Box::new(optimizer) as _
+        };
+        assert_eq!(temporaries(&unfused), 2 * in_flight as u64);
+    }
+}
