@@ -49,6 +49,26 @@ def test_a_leak_is_traced_to_its_line(kernel):
     assert "1 &lt; 2" in html
 
 
+def test_host_memory_is_in_the_summary_the_leak_check_and_the_mark(kernel):
+    before = kernel.json(":memory_summary --json")
+    kernel.run("let mut photos: Vec<Vec<u8>> = Vec::new();\n:mark")
+    report = kernel.json(":leak_check --steps 6 --json { photos.push(vec![1; 40 << 20]) }")
+    assert (report["leaking"], report["device_bytes_per_step"]) == (True, 0)
+    assert report["host_bytes_per_step"] // MIB == 40
+    after = kernel.json(":memory_summary --json")
+    for figure in ["host_heap_bytes", "host_resident_bytes"]:
+        assert abs(after[figure] - before[figure] - 240 * MIB) < 8 * MIB
+    assert "Host memory in use has grown by 240." in kernel.run(":leak_check").shown()
+    kernel.run(":del photos")
+
+
+def test_a_progress_bar_redraws_one_line_in_jupyter(kernel):
+    pause = "std::thread::sleep(std::time::Duration::from_millis(300))"
+    text = kernel.run(f'for _ in progress(0..3).with_message("a\\nb") {{ {pause} }}').stream("stderr")
+    drawn = re.findall(r"\r[^\r]* (\d)/3 [^\r]* a b", text)
+    assert {"1", "2"} < set(drawn) and drawn[-1] == "3" and text.count("\n") == 1
+
+
 def test_commands_without_code_compile_nothing(kernel):
     folder = kernel.run("let unused = 1;\n:last_compile_dir").shown().strip().strip('"')
     source = ROOT / folder / "src/lib.rs"

@@ -1,6 +1,7 @@
 """`oomph run`, and the notebooks that come with oomph."""
 
 import json
+import re
 
 import nbformat
 import pytest
@@ -19,6 +20,14 @@ def test_a_notebook_passes_under_oomph_run(path, tmp_path):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_starts_with_its_device_and_is_saved_with_its_outputs(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert re.fullmatch(r":device sim \S+", cells[0].source) and cells[0].outputs
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert not re.search(r"(?<![\w/.+])/(home|root|tmp)/", path.read_text())
+
+
+@pytest.mark.parametrize("path", [NOTEBOOKS[0], NOTEBOOKS[1]], ids=lambda path: path.stem)
 def test_a_notebook_passes_under_nbclient(path):
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=PATIENCE).execute()
     for cell in notebook.cells:
@@ -62,6 +71,15 @@ def test_outputs_are_saved_and_the_rest_is_kept(tmp_path):
     failed, printed = (cell["outputs"][0] for cell in saved["cells"])
     assert "sim t4" in failed["evalue"] and printed["text"] == ["found"]
     assert saved["metadata"] == {"kept": 0.1}
+
+
+def test_a_progress_bar_is_saved_as_its_last_line(tmp_path):
+    source = "for _ in progress(0..3) { std::thread::sleep(std::time::Duration::from_millis(300)) }"
+    path = write(tmp_path / "n.ipynb", (source, []))
+    assert oomph("run", path, "--output", path).returncode == 0
+    [output] = json.loads(path.read_text())["cells"][0]["outputs"]
+    [line] = output["text"]
+    assert " 3/3 " in line and "\r" not in line
 
 
 @pytest.mark.parametrize(

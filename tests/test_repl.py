@@ -66,6 +66,17 @@ def test_a_conversation_in_a_terminal():
     assert again.leave() == 0
 
 
+def test_a_progress_bar_moves_in_place_in_a_terminal():
+    terminal = Terminal()
+    terminal.type("", "[1]>")
+    pause = "std::thread::sleep(std::time::Duration::from_millis(500))"
+    terminal.type(f'for _ in progress(0..3).with_message("ep") {{ {pause} }}\r', "left] ep")
+    assert "3/3" not in terminal.text()
+    terminal.type("", "left] ep\n[2]>")
+    assert terminal.text().count("/3 [") == 1 and "3/3" in terminal.text()
+    assert terminal.leave() == 0
+
+
 def test_a_script_goes_on_after_a_failure_and_then_exits_with_1():
     script = "\ufefflet a =\r\n  Tensor::ones([2])\r\n  .exp();\r\n\r\na.view([3])\r\na.numel()"
     done = oomph(script=script)

@@ -9,7 +9,7 @@ use crate::engine::{Failure, Frontend, Output, Stream};
 
 /// Says why the first start is slow.
 pub const BUILDING: &str =
-    "Building the tensor runtime for cells. This happens once, and takes about a minute.";
+    "Building the tensor runtime for cells. This happens once, and takes a minute or two.";
 
 /// Prints a line. A reader that has gone away, as `head` does, is no error.
 pub fn print_line(text: &str) {

@@ -32,6 +32,12 @@ opt-level = 1
 matrixmultiply.opt-level = 3
 oomph-kernels.opt-level = 3
 zune-jpeg.opt-level = 3
+# These are large, and next to none of their code runs.
+cudarc.opt-level = 0
+moxcms.opt-level = 0
+pxfm.opt-level = 0
+rustix.opt-level = 0
+zerocopy.opt-level = 0
 "#
 );
 

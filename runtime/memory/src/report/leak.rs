@@ -8,8 +8,8 @@ use crate::snapshot::DeviceState;
 use crate::units::{KIB, format_size};
 use crate::{HostMemory, Role, Site};
 
-/// Less growth in a step than this is bookkeeping, such as a list of losses.
-const LEAST_HOST_LEAK: u64 = 16 * KIB;
+/// The C library's own caches count as heap in use, and can grow by nearly this much.
+const HEAP_NOISE: i64 = 256 * KIB as i64;
 
 /// Watches a device over repeated steps.
 ///
@@ -52,13 +52,12 @@ impl LeakWatch {
         (done == self.steps).then(|| self.report(state, 2 * third as u64))
     }
 
-    /// How much a figure of the host grew in a step of the second third, and in one of the last.
+    /// How much a figure of the host grew in the second third, and in the last.
     fn host_growth(&self, figure: impl Fn(&HostMemory) -> u64) -> [i64; 2] {
         let third = self.steps / 3;
         [2 * third, third].map(|from_end| {
             let steps = self.host[self.steps - from_end..][..third].iter();
-            steps.map(|[before, after]| figure(after) as i64 - figure(before) as i64).sum::<i64>()
-                / third as i64
+            steps.map(|[before, after]| figure(after) as i64 - figure(before) as i64).sum()
         })
     }
 
@@ -84,15 +83,13 @@ impl LeakWatch {
         growth.sort_by_key(|line| std::cmp::Reverse(line.bytes));
         let in_use = self.host_growth(HostMemory::in_use);
         let resident = self.host_growth(|host| host.resident_bytes.unwrap_or(0));
-        let is_steady =
-            |thirds: [i64; 2]| thirds.iter().all(|&bytes| bytes >= LEAST_HOST_LEAK as i64);
-        let mean = |thirds: [i64; 2]| (thirds[0] + thirds[1]).max(0) as u64 / 2;
+        let is_steady = |thirds: [i64; 2]| thirds.iter().all(|&bytes| bytes >= HEAP_NOISE);
+        let in_both = in_use[0] + in_use[1];
         // A vector takes its heap in rare leaps, and then fills it page by page.
-        let host_leaks =
-            is_steady(in_use) || (mean(in_use) >= LEAST_HOST_LEAK && is_steady(resident));
+        let host_leaks = is_steady(in_use) || (in_both >= 2 * HEAP_NOISE && is_steady(resident));
         LeakReport {
             leaking: !growth.is_empty() || host_leaks,
-            host_bytes_per_step: if host_leaks { mean(in_use) } else { 0 },
+            host_bytes_per_step: if host_leaks { in_both as u64 / measured_steps } else { 0 },
             host_by_step: [self.host[0][0]]
                 .into_iter()
                 .chain(self.host.iter().map(|around| around[1]))

@@ -131,6 +131,7 @@ impl Tensor {
     pub fn set_grad(&self, grad: Option<Self>) {
         if let Some(grad) = &grad {
             self.check_gradient("set_grad", grad);
+            grad.set_role(Role::Gradient);
         }
         let _old = std::mem::replace(&mut self.history().grad, grad.map(|grad| grad.detach()));
     }

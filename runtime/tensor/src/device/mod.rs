@@ -50,6 +50,14 @@ impl Device {
         Self::open(name.parse()?)
     }
 
+    /// A new, empty device of the same name and allocator options, for a trial run.
+    #[track_caller]
+    pub fn fresh(&self) -> Self {
+        let device = Self::open(self.0.spec.clone()).unwrap_or_else(|error| error.raise());
+        device.memory().configure(self.allocator());
+        device
+    }
+
     fn open(spec: Spec) -> Result<Self, Error> {
         let (name, config) = (spec.to_string(), AllocatorConfig::from_env()?);
         let (memory, gpu) = match (spec.kind, spec.card.as_ref()) {

@@ -72,7 +72,7 @@ impl Pointwise {
             (Mul, _) => grad.mul(argument(1 - position)),
             (Div, 0) => grad.div(argument(1)),
             (Div, _) => {
-                grad.neg().mul(apply("div", Div, &[argument(0), argument(1)]) / argument(1))
+                grad.neg().mul(apply("div", Div, &[argument(0), argument(1)]).div(argument(1)))
             }
             (Pow, 0) => match argument(1).0 {
                 Value::Scalar(power) if power.to_f64() == 0.0 => grad.zeros_like(),
@@ -93,10 +93,11 @@ impl Pointwise {
                 Tensor::where_(&apply("eq", Eq, &pair), &grad.div(2), grad)
                     .masked_fill_(&apply("lt", loses, &pair), 0)
             }
-            (Clamp, _) => {
-                let within = back.input(0).ge(argument(1)).mul_(back.input(0).le(argument(2)));
-                Tensor::where_(&within, grad, 0)
-            }
+            (Clamp, _) => Tensor::where_(
+                &back.input(0).ge(argument(1)).mul_(&back.input(0).le(argument(2))),
+                grad,
+                0,
+            ),
             (Where, 1) => Tensor::where_(&back.input(0), grad, 0),
             (Where, _) => Tensor::where_(&back.input(0), 0, grad),
             (Lerp, 0) => grad.sub(grad.mul(argument(2))),

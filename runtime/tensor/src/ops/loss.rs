@@ -74,8 +74,8 @@ impl Op for Distance {
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let (x, target) = (back.input(0), back.input(1));
         let factor = if self.reduction == Reduction::Mean { 1.0 / x.numel() as f64 } else { 1.0 };
-        let _temporary = self.second_temporary(&x);
         let slope = |of: &Tensor, other: &Tensor| {
+            let _temporary = self.second_temporary(of);
             apply(
                 "loss_backward",
                 Function::LossGrad(self.kind, factor),
