@@ -29,9 +29,11 @@ fn gelu_tanh(x: f64) -> f64 {
 
 pub(super) fn activate(kind: Activation, x: f64) -> f64 {
     match kind {
-        Activation::LeakyRelu(_) | Activation::Elu(_) if x > 0.0 => x,
+        Activation::LeakyRelu(_) | Activation::Elu(_) | Activation::EluFromResult(_) if x > 0.0 => {
+            x
+        }
         Activation::LeakyRelu(slope) => x * slope,
-        Activation::Elu(alpha) => alpha * x.exp_m1(),
+        Activation::Elu(alpha) | Activation::EluFromResult(alpha) => alpha * x.exp_m1(),
         Activation::Hardtanh(low, high) => clamp(x, low, high),
         Activation::Gelu => x * share_below(x),
         Activation::GeluTanh => 0.5 * x * (1.0 + gelu_tanh(x)),
@@ -45,9 +47,12 @@ pub(super) fn activate(kind: Activation, x: f64) -> f64 {
 
 pub(super) fn slope(kind: Activation, x: f64) -> f64 {
     match kind {
-        Activation::LeakyRelu(_) | Activation::Elu(_) if x > 0.0 => 1.0,
+        Activation::LeakyRelu(_) | Activation::Elu(_) | Activation::EluFromResult(_) if x > 0.0 => {
+            1.0
+        }
         Activation::LeakyRelu(slope) => slope,
         Activation::Elu(alpha) => alpha * x.exp(),
+        Activation::EluFromResult(alpha) => x + alpha,
         Activation::Hardtanh(low, high) => f64::from(!(x <= low || x >= high)),
         Activation::Gelu => share_below(x) + x * 0.5 * GELU_SCALE * (-0.5 * x * x).exp(),
         Activation::GeluTanh => {

@@ -78,6 +78,7 @@ fn activation_code(activation: Activation) -> (u64, [f64; 2]) {
         Activation::LeakyRelu(slope) => (0, [slope, 0.0]),
         Activation::Hardtanh(low, high) => (1, [low, high]),
         Activation::Elu(alpha) => (2, [alpha, 0.0]),
+        Activation::EluFromResult(alpha) => (2, [alpha, 1.0]),
         Activation::Gelu => (3, [0.0; 2]),
         Activation::GeluTanh => (4, [0.0; 2]),
         Activation::Silu => (5, [0.0; 2]),

@@ -108,6 +108,8 @@ pub enum Activation {
     Hardtanh(f64, f64),
     /// `x` above 0, and else this multiple of `e^x - 1`.
     Elu(f64),
+    /// The same, with a slope that is computed from its result rather than from `x`.
+    EluFromResult(f64),
     /// `x` times the share of a normal distribution that lies below it.
     Gelu,
     /// The approximation of that with a hyperbolic tangent.

@@ -38,6 +38,11 @@ pub(crate) trait Op: Send + Sync + 'static {
         fail!(Autograd, self.name(), "has no gradient")
     }
 
+    /// A node that its backward runs, and whose saved tensors go with its own.
+    fn inner(&self) -> Option<&Node> {
+        None
+    }
+
     /// Like [`Op::backward`], for an operation with several results, of which some got no gradient.
     fn backward_of_all(&self, grads: &[Option<Tensor>], back: &Backward<'_>) -> Grads {
         self.backward(grads[0].as_ref().expect("a node runs only with a gradient"), back)
@@ -222,7 +227,8 @@ fn run(op: Arc<dyn Op>, inputs: &[&Tensor]) -> Outcome {
     let random_state = random::state();
     let mut outcome = execute(&*op, inputs, &needs, false);
     if let Some(tape) = modes.tape.filter(|_| effect != Effect::View) {
-        tape.record(&op, inputs, &needs, random_state, &mut outcome);
+        tape.record(&op, inputs, &needs, random_state, &outcome);
+        outcome.saved.iter_mut().for_each(|saved| tape.defer(saved));
     }
     if modes.save_on_cpu {
         outcome.saved.iter_mut().for_each(Saved::move_to_host);

@@ -48,7 +48,11 @@ fn growth_on_the_host_is_measured_and_told_from_a_full_cache() {
 
         let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
             let report = leak_check(3, || std::thread::sleep(std::time::Duration::from_millis(50)));
             is_done.store(true, Ordering::Relaxed);
             assert!(

@@ -47,7 +47,8 @@ template <typename T> INLINE T activate(u64 kind, bool slope, T x, T first, T se
     switch (kind) {
         case LEAKY_RELU: return (x > 0 ? 1 : first) * (slope ? 1 : x);
         case HARDTANH: return slope ? !(x <= first || x >= second) : clamp(x, first, second);
-        case ELU: return x > 0 ? (slope ? 1 : x) : first * (slope ? exp(x) : expm1(x));
+        // The second parameter says that a slope is given the result rather than x.
+        case ELU: return x > 0 ? (slope ? 1 : x) : !slope ? first * expm1(x) : second ? x + first : first * exp(x);
         case GELU: {
             T below = (1 + erf(x * (T)0.7071067811865476)) / 2;
             return slope ? below + x * SCALE / 2 * exp(-x * x / 2) : x * below;

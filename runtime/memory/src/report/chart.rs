@@ -95,7 +95,7 @@ impl Chart {
         };
         let mut strokes = Vec::new();
         for bytes in (0..=ticks).map(|count| count.saturating_mul(tick)) {
-            text(left - 6.0, y(bytes as f64) + 4.0, "end", &format_size(bytes).replace(".00", ""));
+            text(left - 6.0, y(bytes as f64) + 4.0, "end", &label(bytes));
             strokes.push((
                 GREY,
                 r#"opacity="0.25""#,
@@ -138,6 +138,11 @@ impl Chart {
         }
         svg + "</svg>"
     }
+}
+
+/// A round size. PyTorch's wording, which the reports follow, would say 1024 MiB for 1 GiB.
+fn label(bytes: u64) -> String {
+    format_size(bytes.saturating_add(u64::from(bytes >= 1024))).replace(".00", "")
 }
 
 impl Report for Chart {

@@ -10,7 +10,7 @@ use oomph_kernels::Layout;
 use oomph_memory::Site;
 
 use super::describe;
-use super::saved::{Kept, check_unchanged};
+use super::saved::{Kept, Saved, Slot};
 use crate::dispatch::{Effect, Op, Outcome, check_interrupt, execute};
 use crate::tensor::lock;
 use crate::{Device, Tensor, context, random};
@@ -18,7 +18,7 @@ use crate::{Device, Tensor, context, random};
 /// Runs `body` and keeps only its inputs for backward, which computes the rest again when it gets
 /// there. That draws the same random numbers, and leaves running statistics alone.
 ///
-/// A checkpoint within another is part of the outer one.
+/// Checkpoints can be nested, and under [`save_on_cpu`](crate::save_on_cpu) their inputs wait on the host.
 ///
 /// ```
 /// use oomph::prelude::*;
@@ -28,16 +28,19 @@ use crate::{Device, Tensor, context, random};
 /// checkpoint(|| block.forward(&x)).sum().backward();
 /// ```
 pub fn checkpoint<T>(body: impl FnOnce() -> T) -> T {
-    if context::read(|context| context.modes.no_grad || context.modes.tape.is_some()) {
-        return body();
-    }
-    let _mode = context::set(|context| &mut context.modes.tape, Some(Arc::default()));
+    let outer = context::read(|context| context.modes.tape.clone());
+    let tape = context::is_grad_enabled()
+        .then(|| Arc::new(Tape { recording: Mutex::default(), outer: outer.clone() }));
+    let _mode = context::set(|context| &mut context.modes.tape, tape.or(outer));
     body()
 }
 
 /// The operations of one checkpoint. It lives until the last node that needs it has run.
-#[derive(Default)]
-pub(crate) struct Tape(Mutex<Recording>);
+pub(crate) struct Tape {
+    recording: Mutex<Recording>,
+    /// The checkpoint around it, which computes its inputs again.
+    outer: Option<Arc<Tape>>,
+}
 
 #[derive(Default)]
 struct Recording {
@@ -61,8 +64,8 @@ struct Step {
 
 enum Source {
     Made(u64, Layout),
-    /// A tensor from before the checkpoint, and its version.
-    Outside(Tensor, u64),
+    /// A tensor from before the checkpoint.
+    Outside(Saved),
 }
 
 /// A saved tensor that was let go.
@@ -89,66 +92,87 @@ impl Deferred {
 }
 
 impl Tape {
-    /// Takes note of an operation that has just run, and lets go of what it saved from this tape.
+    /// Takes note of an operation that has just run.
     pub(crate) fn record(
-        self: &Arc<Self>,
+        &self,
         op: &Arc<dyn Op>,
         inputs: &[&Tensor],
         needs: &[bool],
         random_state: u64,
-        outcome: &mut Outcome,
+        outcome: &Outcome,
     ) {
-        let Recording { steps, made, deferred } = &mut *lock(&self.0);
+        self.outer.iter().for_each(|outer| outer.record(op, inputs, needs, random_state, outcome));
+        let is_made =
+            |tensor: &Tensor| lock(&self.recording).made.contains(&tensor.storage_serial());
         let changed = (op.effect() == Effect::InPlace).then(|| inputs[0].storage_serial());
         // A change of something outside, such as a counter, has happened once and for all.
-        if changed.is_none_or(|storage| made.contains(&storage)) {
-            let source = |input: &&Tensor| match made.contains(&input.storage_serial()) {
-                true => Source::Made(input.storage_serial(), input.layout().clone()),
-                false => Source::Outside(input.detach(), input.version()),
-            };
-            let is_written = |storage: &u64| {
-                changed == Some(*storage)
-                    || inputs.iter().all(|input| input.storage_serial() != *storage)
-            };
-            let (module, site) =
-                context::read(|context| (context.module.clone(), context.site.clone()));
-            let step = Step {
-                op: op.clone(),
-                inputs: inputs.iter().map(source).collect(),
-                needs: needs.into(),
-                writes: outcome
-                    .tensors()
-                    .map(|tensor| Some(tensor.storage_serial()).filter(is_written))
-                    .collect(),
-                random_state,
-                device: outcome.out.device().clone(),
-                module,
-                site,
-            };
-            made.extend(step.writes.iter().flatten());
-            steps.push(Arc::new(step));
+        if changed.is_some() && !is_made(inputs[0]) {
+            return;
         }
-        for saved in &mut outcome.saved {
-            if let Some(values) =
-                saved.in_place().filter(|values| made.contains(&values.storage_serial()))
-            {
-                let (storage, layout) = (values.storage_serial(), values.layout().clone());
-                let stand_in = Arc::new(Deferred {
-                    tape: self.clone(),
-                    storage,
-                    layout,
-                    recomputed: Mutex::default(),
-                });
-                deferred.push(Arc::downgrade(&stand_in));
-                saved.kept = Kept::Recomputed(stand_in);
+        let source = |(index, input): (usize, &&Tensor)| {
+            if is_made(input) {
+                return Source::Made(input.storage_serial(), input.layout().clone());
             }
+            let mut saved = Saved::new(Slot::Input(index), input);
+            self.outer.iter().for_each(|outer| outer.defer(&mut saved));
+            // Weights and constants stay on the device anyway.
+            if context::read(|context| context.modes.save_on_cpu)
+                && needs.get(index) == Some(&true)
+                && !input.is_of_parameter()
+            {
+                saved.move_to_host();
+            }
+            Source::Outside(saved)
+        };
+        let is_written = |storage: &u64| {
+            changed == Some(*storage)
+                || inputs.iter().all(|input| input.storage_serial() != *storage)
+        };
+        let (module, site) =
+            context::read(|context| (context.module.clone(), context.site.clone()));
+        let step = Step {
+            op: op.clone(),
+            inputs: inputs.iter().enumerate().map(source).collect(),
+            needs: needs.into(),
+            writes: outcome
+                .tensors()
+                .map(|tensor| Some(tensor.storage_serial()).filter(is_written))
+                .collect(),
+            random_state,
+            device: outcome.out.device().clone(),
+            module,
+            site,
+        };
+        let recording = &mut *lock(&self.recording);
+        recording.made.extend(step.writes.iter().flatten());
+        recording.steps.push(Arc::new(step));
+    }
+
+    /// Lets go of a saved tensor, if this tape or one around it can compute it again.
+    pub(crate) fn defer(self: &Arc<Self>, saved: &mut Saved) {
+        let Some((storage, layout)) =
+            saved.in_place().map(|values| (values.storage_serial(), values.layout().clone()))
+        else {
+            return;
+        };
+        let recording = &mut *lock(&self.recording);
+        if !recording.made.contains(&storage) {
+            return self.outer.iter().for_each(|outer| outer.defer(saved));
         }
+        let stand_in = Arc::new(Deferred {
+            tape: self.clone(),
+            storage,
+            layout,
+            recomputed: Mutex::default(),
+        });
+        recording.deferred.push(Arc::downgrade(&stand_in));
+        saved.kept = Kept::Recomputed(stand_in);
     }
 
     /// Computes every deferred tensor that is still needed, by only the steps that lead to one.
     fn replay(&self) {
         let (steps, mut wanted) = {
-            let recording = lock(&self.0);
+            let recording = lock(&self.recording);
             (
                 recording.steps.clone(),
                 Vec::from_iter(recording.deferred.iter().filter_map(Weak::upgrade)),
@@ -186,16 +210,9 @@ impl Step {
         check_interrupt();
         let input = |source: &Source| match source {
             Source::Made(storage, layout) => storages[storage].alias(layout.clone()),
-            Source::Outside(tensor, version) => {
-                let owner = || {
-                    format!(
-                        "the checkpoint around {}",
-                        describe(self.op.name(), self.site.as_ref())
-                    )
-                };
-                check_unchanged(tensor, *version, owner);
-                tensor.clone()
-            }
+            Source::Outside(saved) => saved.clone().values(|| {
+                format!("the checkpoint around {}", describe(self.op.name(), self.site.as_ref()))
+            }),
         };
         let inputs: Vec<_> = self.inputs.iter().map(input).collect();
         let _module = context::set(|context| &mut context.module, self.module.clone());

@@ -51,6 +51,7 @@ impl Edge {
 }
 
 /// What a node remembers of an input, which is not its values.
+#[derive(Clone)]
 struct Input {
     edge: Option<Edge>,
     shape: Dims,
@@ -91,6 +92,13 @@ impl Node {
         })
     }
 
+    /// A node of another operation with the same inputs, but for the first.
+    pub(super) fn with_first_input(&self, op: Arc<dyn Op>, first: &Tensor) -> Arc<Self> {
+        let mut node = Self::new(op, [(first, first.edge())], Vec::new());
+        Arc::get_mut(&mut node).expect("it is new").inputs.extend_from_slice(&self.inputs[1..]);
+        node
+    }
+
     pub(super) fn name(&self) -> &'static str {
         self.op.name()
     }
@@ -105,20 +113,12 @@ impl Node {
         of_results: &[Option<Tensor>],
         is_wanted: &dyn Fn(&Edge) -> bool,
     ) -> Grads {
-        let _module = context::set(|context| &mut context.module, self.module.clone());
-        let mut grads = self.op.backward_of_all(of_results, &Backward { node: self, is_wanted });
-        for (grad, input) in grads.iter_mut().zip(&self.inputs) {
-            *grad = grad.take().filter(|_| input.edge.as_ref().is_some_and(is_wanted));
-            if let Some(grad) = grad {
-                *grad = grad.sum_to_shape(&input.shape);
-                *grad = grad.to_dtype(input.dtype);
-            }
-        }
-        grads
+        Backward { node: self, result: Edge::Node(self.clone(), 0), is_wanted }.run(of_results)
     }
 
     /// Lets go of what it saved, or if the graph is retained only of what can be computed again.
     pub(super) fn release(&self, retain_graph: bool) {
+        self.op.inner().iter().for_each(|inner| inner.release(retain_graph));
         if retain_graph {
             lock(&self.saved).iter().flatten().for_each(Saved::forget_recomputed);
         } else {
@@ -148,11 +148,26 @@ impl Drop for Node {
 
 /// What an operation's backward may know.
 pub(crate) struct Backward<'a> {
-    node: &'a Arc<Node>,
+    node: &'a Node,
+    /// The place of its result in the graph.
+    result: Edge,
     is_wanted: &'a dyn Fn(&Edge) -> bool,
 }
 
 impl Backward<'_> {
+    fn run(&self, of_results: &[Option<Tensor>]) -> Grads {
+        let _module = context::set(|context| &mut context.module, self.node.module.clone());
+        let mut grads = self.node.op.backward_of_all(of_results, self);
+        for (grad, input) in grads.iter_mut().zip(&self.node.inputs) {
+            *grad = grad.take().filter(|_| input.edge.as_ref().is_some_and(self.is_wanted));
+            if let Some(grad) = grad {
+                *grad = grad.sum_to_shape(&input.shape);
+                *grad = grad.to_dtype(input.dtype);
+            }
+        }
+        grads
+    }
+
     pub(crate) fn input_count(&self) -> usize {
         self.node.inputs.len()
     }
@@ -164,6 +179,25 @@ impl Backward<'_> {
             .get(index)
             .and_then(|input| input.edge.as_ref())
             .is_some_and(self.is_wanted)
+    }
+
+    /// Runs a node whose first input stands for this one's, and whose others are the same. Its
+    /// result is what `part` takes from this one's.
+    pub(super) fn run_inner(
+        &self,
+        inner: &Node,
+        part: Arc<dyn Op>,
+        whole: &Tensor,
+        grad: Tensor,
+    ) -> Grads {
+        let is_first = |edge: &Edge| {
+            inner.inputs[0].edge.as_ref().is_some_and(|first| std::ptr::eq(first, edge))
+        };
+        let is_wanted =
+            &|edge: &Edge| if is_first(edge) { self.needs(0) } else { (self.is_wanted)(edge) };
+        let result =
+            Edge::Node(Node::new(part, [(whole, Some(self.result.clone()))], Vec::new()), 0);
+        Backward { node: inner, result, is_wanted }.run(&[Some(grad)])
     }
 
     /// Computes an input's gradient only if it is needed.
@@ -188,7 +222,7 @@ impl Backward<'_> {
     }
 
     pub(crate) fn output(&self) -> Tensor {
-        self.saved(Slot::Output, || Some(Edge::Node(self.node.clone(), 0)))
+        self.saved(Slot::Output, || Some(self.result.clone()))
     }
 
     pub(crate) fn extra(&self, index: usize) -> Tensor {

@@ -53,6 +53,17 @@ impl Tensor {
         self.history().base = Some((base, rewrites));
     }
 
+    /// Makes a view of a temporary count as a tensor of its own, as PyTorch's `_unsafe_view` does.
+    pub(crate) fn without_base(self) -> Self {
+        let _base = self.history().base.take();
+        self
+    }
+
+    /// Whether it is a parameter, or a view of one.
+    pub(crate) fn is_of_parameter(&self) -> bool {
+        self.base().as_ref().unwrap_or(self).history().is_parameter
+    }
+
     fn base(&self) -> Option<Self> {
         let history = self.history();
         history.base.as_ref().filter(|_| !history.requires_grad).map(|base| base.0.clone())
@@ -73,9 +84,8 @@ impl Tensor {
         let (target, node) = match self.base() {
             None => (self.clone(), node),
             Some(base) => {
-                let inputs = [(&base, base.edge()), (self, Some(Edge::Node(node, 0)))];
-                let node =
-                    Node::new(Arc::new(WritePart(Part::new(&base, self))), inputs, Vec::new());
+                let op = Arc::new(WritePart(Part::new(&base, self), node.clone()));
+                let node = node.with_first_input(op, &base);
                 (base, node)
             }
         };
@@ -131,8 +141,8 @@ impl Op for ReadPart {
     }
 }
 
-/// The base after one of its views, the second input, got new values.
-struct WritePart(Part);
+/// The base after a node changed one of its views. It runs that node itself, as PyTorch's does.
+struct WritePart(Part, Arc<Node>);
 
 impl Op for WritePart {
     fn name(&self) -> &'static str {
@@ -144,11 +154,21 @@ impl Op for WritePart {
         call.input(0).clone()
     }
 
-    fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        let whole = grad.new_zeros_as(self.0.whole.clone()).copy_(grad);
+    fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
+        let whole = grad.copy_as(self.name(), Some(self.0.whole.clone()), grad.dtype());
         let part = dispatch(ReadPart(self.0.clone()), &[&whole]);
-        let of_view = part.copy();
-        part.zero_();
-        smallvec![Some(whole), Some(of_view)]
+        let of_part =
+            part.copy_as(self.name(), Some(Layout::contiguous(part.shape())), part.dtype());
+        let mut grads =
+            back.run_inner(&self.1, Arc::new(ReadPart(self.0.clone())), &whole, of_part);
+        grads[0] = grads[0].take().map(|of_view| {
+            part.copy_(of_view);
+            whole
+        });
+        grads
+    }
+
+    fn inner(&self) -> Option<&Node> {
+        Some(&self.1)
     }
 }

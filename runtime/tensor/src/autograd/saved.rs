@@ -60,7 +60,10 @@ impl Saved {
     pub(super) fn values(self, owner: impl FnOnce() -> String) -> Tensor {
         let values = match self.kept {
             Kept::InPlace(values) => values,
-            Kept::OnHost(copy, device) => return copy.to(&device),
+            Kept::OnHost(copy, device) => {
+                let _plain = context::plain();
+                return copy.to(&device);
+            }
             Kept::Recomputed(deferred) => deferred.values(),
         };
         check_unchanged(&values, self.version, owner);
@@ -68,7 +71,7 @@ impl Saved {
     }
 }
 
-pub(super) fn check_unchanged(values: &Tensor, version: u64, owner: impl FnOnce() -> String) {
+fn check_unchanged(values: &Tensor, version: u64, owner: impl FnOnce() -> String) {
     if values.version() != version {
         fail!(
             Autograd,

@@ -133,6 +133,13 @@ impl GroupNorm {
     /// A layer with parameters and an `eps` of 1e-5.
     #[track_caller]
     pub fn new(groups: usize, channels: usize) -> Self {
+        if channels.checked_rem(groups) != Some(0) {
+            fail!(
+                InvalidShape,
+                "GroupNorm::new",
+                "cannot split {channels} channels into {groups} groups"
+            );
+        }
         Self { weight: None, bias: None, groups, channels, eps: EPS }.affine(true)
     }
 }

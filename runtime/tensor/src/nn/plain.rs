@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Forward, Mode, Module, Visitor};
+use crate::ops::check_share;
 use crate::{Interpolation, PoolOptions, Size2, Tensor, context};
 
 macro_rules! functions {
@@ -91,7 +92,9 @@ pub struct Dropout {
 
 impl Dropout {
     /// A layer that zeroes each element with probability `p`.
+    #[track_caller]
     pub fn new(p: f64) -> Self {
+        check_share("Dropout::new", "a probability", p);
         Self { p, mode: Mode::default() }
     }
 

@@ -25,6 +25,9 @@ const DTYPES: [(Dtype, DType); 7] = [
     (Dtype::F64, DType::F64),
 ];
 
+/// These are read as `i64`.
+const NARROW_INTEGERS: [Dtype; 3] = [Dtype::I8, Dtype::I16, Dtype::I32];
+
 /// An open file whose header agrees with its size. Errors are the end of a sentence.
 pub(super) struct Reader {
     file: File,
@@ -99,6 +102,7 @@ impl Reader {
         let info = self.info(name);
         match DTYPES.iter().find(|known| known.0 == info.dtype) {
             Some(known) => Ok((known.1, &info.shape)),
+            None if NARROW_INTEGERS.contains(&info.dtype) => Ok((DType::I64, &info.shape)),
             None => Err(format!("`{name}` has the type {}, which oomph lacks", info.dtype)),
         }
     }
@@ -112,6 +116,14 @@ impl Reader {
         self.file
             .read_exact_at(&mut bytes, self.start + from as u64)
             .map_err(|error| format!("`{name}`: {error}"))?;
+        if NARROW_INTEGERS.contains(&self.info(name).dtype) {
+            let widened = |bytes: &[u8]| {
+                let mut wide = [if bytes[bytes.len() - 1] > 127 { 255 } else { 0 }; 8];
+                wide[..bytes.len()].copy_from_slice(bytes);
+                wide
+            };
+            bytes = bytes.chunks(self.info(name).dtype.bitsize() / 8).flat_map(widened).collect();
+        }
         Ok(Tensor::from_bytes("load", bytes, shape, dtype))
     }
 }

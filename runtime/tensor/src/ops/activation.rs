@@ -30,7 +30,7 @@ impl Tensor {
         hardtanh, hardtanh_(min, max) = Activation::Hardtanh(min, max);
         /// `x` between 0 and 6. Saves its input.
         relu6, relu6_() = Activation::Hardtanh(0.0, 6.0);
-        /// `x` above 0, and else `alpha * (e^x - 1)`. Saves its input.
+        /// `x` above 0, and else `alpha * (e^x - 1)`. Saves its input, or in place its result.
         elu, elu_(alpha) = Activation::Elu(alpha);
         /// The Gaussian error linear unit. Saves its input.
         gelu, gelu_() = Activation::Gelu;

@@ -140,7 +140,7 @@ impl Tensor {
             Some(Layout::contiguous(&tiled)),
             self.dtype(),
         );
-        copy.view(merged)
+        copy.view(merged).without_base()
     }
 
     /// Joins tensors along one of their dimensions.

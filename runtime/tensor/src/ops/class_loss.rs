@@ -54,6 +54,25 @@ impl CrossEntropyOptions {
         (labels.masked_fill(&is_ignored, 0), is_ignored)
     }
 
+    /// The loss against a share for each class rather than a label.
+    fn soft_loss(self, log_probs: &Tensor, shares: &Tensor) -> Tensor {
+        let (classes, mut shares) = (log_probs.size(1), shares.clone());
+        if self.label_smoothing > 0.0 {
+            shares = shares * (1.0 - self.label_smoothing) + self.label_smoothing / classes as f64;
+        }
+        let terms = self.weighted(log_probs * shares);
+        match self.reduction {
+            Reduction::None => -terms.sum_dim(1, false),
+            Reduction::Sum => -terms.sum(),
+            Reduction::Mean => -terms.sum() / (terms.numel() / classes.max(1)),
+        }
+    }
+
+    fn weighted(&self, scores: Tensor) -> Tensor {
+        let along_classes = [&[scores.size(1)][..], &vec![1; scores.dim() - 2]].concat();
+        self.weight.as_ref().map_or(scores.clone(), |weight| scores * weight.view(along_classes))
+    }
+
     fn loss(self, log_probs: &Tensor, labels: &Tensor) -> Tensor {
         let log_probs = log_probs.autocast(Precision::Single);
         if self.reduction == Reduction::Mean && self.label_smoothing == 0.0 && self.weight.is_none()
@@ -64,12 +83,9 @@ impl CrossEntropyOptions {
         let mut losses = -log_probs.gather(1, &labels.unsqueeze(1)).squeeze(1);
         let weights =
             self.weight.as_ref().map_or_else(|| losses.ones_like(), |weight| weight.index(&labels));
-        losses = losses * &weights;
+        losses = losses.mul(&weights);
         if self.label_smoothing > 0.0 {
-            let along_classes = [&[classes][..], &vec![1; labels.dim() - 1]].concat();
-            let weighted = self
-                .weight
-                .map_or(log_probs.clone(), |weight| &log_probs * weight.view(along_classes));
+            let weighted = self.weighted(log_probs);
             losses = losses * (1.0 - self.label_smoothing)
                 - weighted.sum_dim(1, false) * (self.label_smoothing / classes as f64);
         }
@@ -152,7 +168,8 @@ impl Tensor {
     }
 
     /// The mean cross-entropy of scores `[rows, classes, ..]` against labels `[rows, ..]`. A label
-    /// of -100 is skipped. Saves the log-probabilities and the labels.
+    /// of -100 is skipped. The labels can also be probabilities of the scores' shape. Saves the
+    /// log-probabilities and the labels.
     #[track_caller]
     pub fn cross_entropy(&self, labels: &Self) -> Self {
         self.cross_entropy_with(labels, CrossEntropyOptions::default())
@@ -161,7 +178,11 @@ impl Tensor {
     /// [`Tensor::cross_entropy`] with options.
     #[track_caller]
     pub fn cross_entropy_with(&self, labels: &Self, options: CrossEntropyOptions) -> Self {
-        self.check_labels("cross_entropy", labels);
+        let is_soft =
+            labels.dtype().is_floating_point() && labels.shape() == self.shape() && self.dim() > 1;
+        if !is_soft {
+            self.check_labels("cross_entropy", labels);
+        }
         check_share("cross_entropy", "a label smoothing", options.label_smoothing);
         if let Some(weight) =
             options.weight.as_ref().filter(|weight| weight.shape() != &self.shape()[1..2])
@@ -175,7 +196,12 @@ impl Tensor {
             );
         }
         // Under autocast, PyTorch widens only after the softmax.
-        options.loss(&self.shares(true, 1, false), labels)
+        let log_probs = self.shares(true, 1, false);
+        if is_soft {
+            options.soft_loss(&log_probs, labels)
+        } else {
+            options.loss(&log_probs, labels)
+        }
     }
 
     #[track_caller]

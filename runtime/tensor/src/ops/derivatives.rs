@@ -12,10 +12,13 @@ use crate::dispatch::Effect;
 use crate::error::fail;
 
 impl Pointwise {
-    /// A leaky ReLU in place keeps every sign, so its result will do for its gradient.
+    /// These keep every sign, so in place their result will do for their gradient.
     fn result_has_the_slopes(&self) -> bool {
         self.effect == Effect::InPlace
-            && matches!(self.function, Function::Activate(Activation::LeakyRelu(0.0..)))
+            && matches!(
+                self.function,
+                Function::Activate(Activation::LeakyRelu(0.0..) | Activation::Elu(0.0..))
+            )
     }
 
     /// The arguments, and whether the result, that one argument's gradient is computed from.
@@ -60,13 +63,19 @@ impl Pointwise {
             (Rsqrt, _) => grad.mul(-0.5).mul(back.output().pow(3)),
             (Reciprocal, _) => grad.neg().mul(back.output().mul(back.output())),
             (Sin, _) => grad.mul(back.input(0).cos()),
-            (Cos, _) => grad.mul(&back.input(0).sin().neg()),
+            (Cos, _) => grad.mul(back.input(0).sin().neg()),
             (Erf, _) => back.input(0).square().neg().exp().mul(FRAC_2_SQRT_PI).mul(grad),
             (Tanh, _) => through("tanh_backward", TanhGrad),
             (Sigmoid, _) => through("sigmoid_backward", SigmoidGrad),
             (Relu, _) => through("relu_backward", ReluGrad),
             (Activate(kind), _) => {
-                let at = if self.result_has_the_slopes() { back.output() } else { back.input(0) };
+                let (kind, at) = match (kind, self.result_has_the_slopes()) {
+                    (Activation::Elu(alpha), true) => {
+                        (Activation::EluFromResult(alpha), back.output())
+                    }
+                    (_, true) => (kind, back.output()),
+                    (_, false) => (kind, back.input(0)),
+                };
                 apply("activation_backward", ActivateGrad(kind), &[grad.into(), at.into()])
             }
             (Mul, _) => grad.mul(argument(1 - position)),
@@ -77,7 +86,7 @@ impl Pointwise {
             (Pow, 0) => match argument(1).0 {
                 Value::Scalar(power) if power.to_f64() == 0.0 => grad.zeros_like(),
                 Value::Scalar(power) => {
-                    grad.mul(&back.input(0).pow(power.to_f64() - 1.0).mul(power))
+                    grad.mul(back.input(0).pow(power.to_f64() - 1.0).mul(power))
                 }
                 Value::Tensor(power) => {
                     let slope = back.input(0).pow(power.sub(1)) * &power;
@@ -90,11 +99,11 @@ impl Pointwise {
             (Maximum | Minimum, _) => {
                 let pair = [argument(position), argument(1 - position)];
                 let loses = if self.function == Maximum { Lt } else { Gt };
-                Tensor::where_(&apply("eq", Eq, &pair), &grad.div(2), grad)
+                Tensor::where_(&apply("eq", Eq, &pair), grad.div(2), grad)
                     .masked_fill_(&apply("lt", loses, &pair), 0)
             }
             (Clamp, _) => Tensor::where_(
-                &back.input(0).ge(argument(1)).mul_(&back.input(0).le(argument(2))),
+                &back.input(0).ge(argument(1)).mul_(back.input(0).le(argument(2))),
                 grad,
                 0,
             ),
@@ -141,6 +150,7 @@ fn curvature(kind: Activation, x: &Tensor) -> Tensor {
     const CUBIC: f64 = 0.044715;
     match kind {
         Activation::Elu(alpha) => Tensor::where_(&x.gt(0), 0, x.clamp_max(0).exp() * alpha),
+        Activation::EluFromResult(_) => x.le(0).to_dtype(x.dtype()),
         Activation::Gelu => (x * x * -0.5).exp() * (2.0 - x * x) * (SCALE / 2.0),
         Activation::GeluTanh => {
             let (bent, inner) =

@@ -49,7 +49,7 @@ impl Op for Dropout {
 }
 
 #[track_caller]
-pub(super) fn check_share(operation: &str, what: &str, share: f64) {
+pub(crate) fn check_share(operation: &str, what: &str, share: f64) {
     if !(0.0..=1.0).contains(&share) {
         fail!(InvalidInput, operation, "needs {what} from 0 to 1, not {share}");
     }

@@ -1,4 +1,5 @@
-//! Operations that follow a tensor of indices. Each saves the indices for backward.
+//! Operations that follow a tensor of indices. Each saves the indices for backward,
+//! and `gather` and `index_add` their values too.
 
 use oomph_kernels::{DType, Dims, Kernel, Layout};
 use smallvec::smallvec;
@@ -48,6 +49,10 @@ impl Op for Gather {
             index: index.elements(),
             out: out.elements(),
         });
+        // PyTorch's `gather` keeps its table, though it needs only the shape.
+        if self.name == "gather" {
+            call.save(0);
+        }
         call.save(1);
         out
     }
@@ -84,6 +89,10 @@ impl Op for Scatter {
             index: index.elements(),
             values: values.elements(),
         });
+        // PyTorch's `index_add` likewise keeps its values.
+        if self.name == "index_add" && start.is_some() && call.needs(0) {
+            call.save(0);
+        }
         call.save(1);
         out
     }
@@ -92,6 +101,25 @@ impl Op for Scatter {
         let of_values =
             || dispatch(Gather { name: self.name, dim: self.dim }, &[grad, &back.input(1)]);
         smallvec![back.grad_of(0, of_values), None, back.grad_of(2, || grad.clone())]
+    }
+}
+
+struct Flip(usize);
+
+impl Op for Flip {
+    fn name(&self) -> &'static str {
+        "flip"
+    }
+
+    fn forward(&self, call: &mut Call<'_>) -> Tensor {
+        let (input, length) = (call.input(0), call.input(0).shape()[self.0]);
+        let backwards = input.positions(length).neg_().add_(length as i64 - 1);
+        let (dim, index) = input.spread_indices(self.name(), self.0 as isize, &backwards);
+        dispatch(Gather { name: self.name(), dim }, &[input, &index])
+    }
+
+    fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
+        smallvec![Some(dispatch(Self(self.0), &[grad]))]
     }
 }
 
@@ -247,14 +275,13 @@ impl Tensor {
         let (dim, index) = self.spread_indices("index", 0, &ids.flatten(0));
         dispatch(Gather { name: "index", dim }, &[self, &index])
             .view([ids.shape(), &self.shape()[1..]].concat())
+            .without_base()
     }
 
     /// A copy with one dimension reversed.
     #[track_caller]
     pub fn flip(&self, dim: isize) -> Self {
-        let length = self.shape()[self.axis("flip", dim)];
-        crate::context::note_caller();
-        self.index_select(dim, &self.positions(length).neg_().add_(length as i64 - 1))
+        if self.dim() == 0 { self.copy() } else { dispatch(Flip(self.axis("flip", dim)), &[self]) }
     }
 
     #[track_caller]

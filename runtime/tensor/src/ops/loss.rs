@@ -62,8 +62,8 @@ impl Op for Distance {
         call.map(Function::Loss(self.kind), &[x.into(), target.into()], dtype, &losses);
         call.save_inputs();
         let out = self.reduction.apply(losses.clone());
-        // PyTorch writes these two over their first term, so the number pins the memory of all.
-        if matches!(self.kind, Loss::Squared | Loss::SmoothL1(_)) && out.numel() < losses.numel() {
+        // PyTorch writes the others over their first term, so the number pins the memory of all.
+        if self.kind != Loss::BinaryWithLogits && out.numel() < losses.numel() {
             let first = losses.alias(Layout::default());
             call.copy(&out, &[], first.elements());
             return first;
@@ -117,7 +117,7 @@ impl Tensor {
         /// The mean absolute difference, rounded off within `beta` of 0. Its memory is that of
         /// [`Tensor::mse_loss`].
         smooth_l1_loss, smooth_l1_loss_with(beta) = Some(Loss::SmoothL1(beta));
-        /// The mean cross-entropy of probabilities. Saves both tensors.
+        /// The mean cross-entropy of probabilities. Its memory is that of [`Tensor::mse_loss`].
         binary_cross_entropy, binary_cross_entropy_with() = Some(Loss::Binary);
         /// The mean cross-entropy of the sigmoid of these logits. Saves both tensors.
         binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_with() = Some(Loss::BinaryWithLogits);

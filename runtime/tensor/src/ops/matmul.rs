@@ -158,7 +158,12 @@ impl Tensor {
         };
         let inputs: Vec<_> = [rows, matrix].into_iter().chain(bias).collect();
         let out = product(name, &inputs);
-        if folds { out.view([leading, &matrix.shape()[1..]].concat()) } else { out }
+        if !folds {
+            return out;
+        }
+        let out = out.view([leading, &matrix.shape()[1..]].concat());
+        // Only this case is a view in PyTorch, which matters to a later change in place.
+        if bias.is_some() && self.is_contiguous() { out } else { out.without_base() }
     }
 
     #[track_caller]
@@ -177,6 +182,8 @@ impl Tensor {
             let expanded = factor.expand([&batch, matrix].concat());
             expanded.reshape_for("matmul", &[batch.iter().product(), matrix[0], matrix[1]])
         });
-        product("matmul", &[&left, &right]).view([&batch[..], &[ours.1[0], theirs.1[1]]].concat())
+        product("matmul", &[&left, &right])
+            .view([&batch[..], &[ours.1[0], theirs.1[1]]].concat())
+            .without_base()
     }
 }

@@ -32,6 +32,7 @@ mod window;
 pub use attention::AttentionOptions;
 pub use class_loss::CrossEntropyOptions;
 pub use conv::ConvOptions;
+pub(crate) use dropout::check_share;
 pub use loss::Reduction;
 pub use pointwise::Operand;
 pub use pool::PoolOptions;

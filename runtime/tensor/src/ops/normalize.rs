@@ -1,18 +1,16 @@
 //! The one operation behind batch, instance, layer, group and RMS norm.
-//!
-//! It sees its input as `[samples, groups, channels of a group, positions]`. Each group has its
-//! statistics, for each sample or for all, and each channel has a weight and a bias.
+//! It reads tensors of any strides, so it copies none.
 
-use oomph_kernels::{DType, Formula, Function};
+use std::ops::Range;
+
+use oomph_kernels::{DType, Dims, Formula, Function};
 
 use super::formula::{Terms, count, means};
+use super::reduce::{Axes, reduced};
 use crate::Tensor;
 use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
-
-/// The dimensions that a weight's gradient is summed over.
-const SHARING_A_WEIGHT: &[usize] = &[0, 3];
 
 /// Where the mean and the variance come from.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,10 +25,15 @@ pub(super) enum Statistics {
 }
 
 /// Its inputs are `x`, then the weight, the bias, and the running mean and variance, as far as it has them.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Norm {
     pub(super) name: &'static str,
-    pub(super) form: [usize; 4],
+    /// The shape of `x`, in which groups of channels have a dimension of their own.
+    pub(super) form: Dims,
+    /// The dimensions of that which share a mean.
+    pub(super) dims: Dims,
+    /// Those along which the weights differ.
+    pub(super) channels: Range<usize>,
     pub(super) statistics: Statistics,
     pub(super) eps: f64,
     pub(super) has_weight: bool,
@@ -38,12 +41,9 @@ pub(super) struct Norm {
 }
 
 impl Norm {
-    /// The dimensions that share a mean.
-    fn dims(&self) -> &'static [usize] {
-        match self.statistics {
-            Statistics::OfSample | Statistics::RootMeanSquare => &[2, 3],
-            Statistics::OfBatch(_) | Statistics::Running => &[0, 2, 3],
-        }
+    /// The dimensions that a weight's gradient is summed over.
+    fn sharing_a_weight(&self) -> Dims {
+        (0..self.form.len()).filter(|dim| !self.channels.contains(dim)).collect()
     }
 
     fn is_centered(&self) -> bool {
@@ -55,7 +55,7 @@ impl Norm {
     }
 
     fn per_channel(&self, tensor: &Tensor) -> Tensor {
-        tensor.reshape_for(self.name, &[1, self.form[1], self.form[2], 1])
+        tensor.reshape_for(self.name, &reduced(&self.form, &self.sharing_a_weight(), true))
     }
 
     /// The mean, and the reciprocal of the standard deviation.
@@ -65,7 +65,7 @@ impl Norm {
         x: &Tensor,
         running: &[&Tensor],
     ) -> (Option<Tensor>, Tensor) {
-        let (dims, dtype) = (self.dims(), x.dtype().promote(DType::F32));
+        let (dims, dtype) = (&self.dims[..], x.dtype().promote(DType::F32));
         let (count, running) = (
             count(&self.form, dims),
             Vec::from_iter(running.iter().map(|known| self.per_channel(known))),
@@ -108,7 +108,10 @@ impl Op for Norm {
     }
 
     fn precision(&self) -> Precision {
-        if self.dims().contains(&0) { Precision::Any } else { Precision::Single }
+        match self.statistics {
+            Statistics::OfSample | Statistics::RootMeanSquare => Precision::Single,
+            Statistics::OfBatch(_) | Statistics::Running => Precision::Any,
+        }
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
@@ -147,7 +150,7 @@ impl Op for Norm {
             back.grad_of(index, || {
                 dispatch(
                     NormGrad {
-                        norm: *self,
+                        norm: self.clone(),
                         part,
                         shape: back.shape(index).into(),
                         dtype: back.dtype(index),
@@ -183,8 +186,7 @@ impl NormGrad {
     /// The same in plain operations, in which the statistics depend on `x`.
     fn written_out(&self, inputs: &[Tensor]) -> Tensor {
         let norm = &self.norm;
-        let dims = Vec::from_iter(norm.dims().iter().map(|&dim| dim as isize));
-        let mean = |of: &Tensor| of.mean_dim(&dims[..], true);
+        let mean = |of: &Tensor| of.mean_dim(Axes::of(&norm.dims), true);
         let center = |of: Tensor| if norm.is_centered() { &of - mean(&of) } else { of };
         let [grad, x] = [0, 1].map(|at| norm.in_form(&inputs[at]).to_dtype(inputs[2].dtype()));
         let (deviations, scale) = if norm.statistics == Statistics::Running {
@@ -202,8 +204,8 @@ impl NormGrad {
                 let slope = mean(&(&weighted * &normalized));
                 (center(weighted) - normalized * slope) * scale
             }
-            Part::Weight => (&grad * normalized).sum_dim([0, 3], false),
-            Part::Bias => grad.sum_dim([0, 3], false),
+            Part::Weight => (&grad * normalized).sum_dim(Axes::of(&norm.sharing_a_weight()), false),
+            Part::Bias => grad.sum_dim(Axes::of(&norm.sharing_a_weight()), false),
         };
         result.reshape(&self.shape).to_dtype(self.dtype)
     }
@@ -223,11 +225,11 @@ impl Op for NormGrad {
             Part::Input => {
                 let weight = self.weight(call.inputs().last().copied());
                 let (terms, count) =
-                    (Terms { weight: weight.as_ref(), ..terms }, count(&norm.form, norm.dims()));
+                    (Terms { weight: weight.as_ref(), ..terms }, count(&norm.form, &norm.dims));
                 let moves = norm.statistics != Statistics::Running;
                 let offset = (moves && norm.is_centered())
-                    .then(|| terms.sums(call, Formula::Weighted(count), norm.dims()));
-                let slope = moves.then(|| terms.sums(call, Formula::Projected(count), norm.dims()));
+                    .then(|| terms.sums(call, Formula::Weighted(count), &norm.dims));
+                let slope = moves.then(|| terms.sums(call, Formula::Projected(count), &norm.dims));
                 Terms { offset: offset.as_ref(), slope: slope.as_ref(), ..terms }.write(
                     call,
                     Formula::InputGrad,
@@ -235,8 +237,10 @@ impl Op for NormGrad {
                     &out,
                 );
             }
-            Part::Weight => terms.write(call, Formula::Projected(1), SHARING_A_WEIGHT, &out),
-            Part::Bias => terms.write(call, Formula::Weighted(1), SHARING_A_WEIGHT, &out),
+            Part::Weight => {
+                terms.write(call, Formula::Projected(1), &norm.sharing_a_weight(), &out)
+            }
+            Part::Bias => terms.write(call, Formula::Weighted(1), &norm.sharing_a_weight(), &out),
         }
         call.save_inputs();
         out

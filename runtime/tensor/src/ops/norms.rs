@@ -1,5 +1,9 @@
 //! The normalisations. Each saves its input, its weight and two small tensors of statistics.
 
+use std::ops::Range;
+
+use oomph_kernels::Dims;
+
 use super::normalize::{Norm, Statistics};
 use crate::Tensor;
 use crate::dispatch::dispatch;
@@ -7,6 +11,9 @@ use crate::error::fail;
 
 /// A weight and a bias, either of which may be absent.
 type Affine<'a> = [Option<&'a Tensor>; 2];
+
+/// The `form`, `dims` and `channels` of a [`Norm`].
+type Form = (Dims, Dims, Range<usize>);
 
 #[track_caller]
 fn check_shapes<'a>(
@@ -56,7 +63,8 @@ impl Tensor {
             fail!(InvalidInput, name, "needs running statistics unless it is training");
         }
         let statistics = if training { Statistics::OfBatch(momentum) } else { Statistics::Running };
-        self.normalize(name, [batch, channels, 1, positions], statistics, affine, &running, eps)
+        let form = (self.shape().into(), (0..self.dim()).filter(|&dim| dim != 1).collect(), 1..2);
+        self.normalize(name, form, statistics, affine, &running, eps)
     }
 
     /// Normalises each channel of each sample of `[batch, channels, ..]`. Saves its input, a copy of
@@ -64,7 +72,7 @@ impl Tensor {
     #[track_caller]
     pub fn instance_norm(&self, weight: Option<&Self>, bias: Option<&Self>, eps: f64) -> Self {
         let name = "instance_norm";
-        let [batch, channels, positions] = self.channels(name, [weight, bias]);
+        let [batch, _, positions] = self.channels(name, [weight, bias]);
         if positions == 1 {
             fail!(
                 InvalidShape,
@@ -75,9 +83,10 @@ impl Tensor {
         }
         crate::context::note_caller();
         let repeated = [weight, bias].map(|tensor| tensor.map(|tensor| tensor.repeat([batch])));
-        let (form, affine) =
-            ([1, batch * channels, 1, positions], repeated.each_ref().map(Option::as_ref));
-        self.contiguous_for(name).normalize(name, form, Statistics::OfBatch(0.0), affine, &[], eps)
+        let form = (self.shape().into(), (2..self.dim()).collect(), 0..2);
+        let (input, affine) = (self.contiguous_for(name), repeated.each_ref().map(Option::as_ref));
+        // PyTorch's result is a view, which matters to a later change in place.
+        input.normalize(name, form, Statistics::OfBatch(0.0), affine, &[], eps).view(self.shape())
     }
 
     /// Normalises each group of channels of each sample of `[batch, channels, ..]`. Saves its input,
@@ -91,11 +100,12 @@ impl Tensor {
         eps: f64,
     ) -> Self {
         let (name, affine) = ("group_norm", [weight, bias]);
-        let [batch, channels, positions] = self.channels(name, affine);
+        let [batch, channels, _] = self.channels(name, affine);
         if channels.checked_rem(groups) != Some(0) {
             fail!(InvalidShape, name, "cannot split {channels} channels into {groups} groups");
         }
-        let form = [batch, groups, channels / groups, positions];
+        let shape = [&[batch, groups, channels / groups], &self.shape()[2..]].concat();
+        let form = (shape.into(), (2..=self.dim()).collect(), 1..3);
         self.contiguous_for(name).normalize(name, form, Statistics::OfSample, affine, &[], eps)
     }
 
@@ -137,19 +147,19 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn rows(&self, name: &str, row: &[usize], affine: Affine<'_>) -> [usize; 4] {
+    fn rows(&self, name: &str, row: &[usize], affine: Affine<'_>) -> Form {
         let Some(leading) = self.shape().strip_suffix(row) else {
             fail!(InvalidShape, name, "needs an input that ends in {row:?}, not {:?}", self.shape())
         };
         check_shapes(name, self, row, affine.into_iter().flatten());
-        [leading.iter().product(), 1, row.iter().product(), 1]
+        (self.shape().into(), (leading.len()..self.dim()).collect(), leading.len()..self.dim())
     }
 
     #[track_caller]
     fn normalize(
         &self,
         name: &'static str,
-        form: [usize; 4],
+        (form, dims, channels): Form,
         statistics: Statistics,
         affine: Affine<'_>,
         running: &[&Self],
@@ -159,7 +169,7 @@ impl Tensor {
         let inputs =
             [self].into_iter().chain(affine.into_iter().flatten()).chain(running.iter().copied());
         dispatch(
-            Norm { name, form, statistics, eps, has_weight, has_bias },
+            Norm { name, form, dims, channels, statistics, eps, has_weight, has_bias },
             &Vec::from_iter(inputs),
         )
     }

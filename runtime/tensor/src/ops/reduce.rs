@@ -12,6 +12,12 @@ use crate::{Tensor, autocast};
 #[derive(Debug, Clone)]
 pub struct Axes(Vec<isize>);
 
+impl Axes {
+    pub(super) fn of(dims: &[usize]) -> Self {
+        Self(dims.iter().map(|&dim| dim as isize).collect())
+    }
+}
+
 impl From<isize> for Axes {
     fn from(dim: isize) -> Self {
         Self(vec![dim])

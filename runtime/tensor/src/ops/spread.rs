@@ -52,9 +52,8 @@ impl Op for Spread {
         let grad = grad.reshape(&kept);
         smallvec![Some(match self.correction {
             Some(correction) => {
-                let dims = Vec::from_iter(self.dims.iter().map(|&dim| dim as isize));
                 let divisor = count(x.shape(), &self.dims).saturating_sub(correction);
-                grad * (2.0 / divisor as f64) * (&x - x.mean_dim(&dims[..], true))
+                grad * (2.0 / divisor as f64) * (&x - x.mean_dim(Axes::of(&self.dims), true))
             }
             None => {
                 let norm = back.output().view(&kept);

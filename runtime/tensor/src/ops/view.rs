@@ -274,7 +274,8 @@ impl Tensor {
     pub(super) fn reshape_for(&self, name: &'static str, shape: &[usize]) -> Self {
         let viewable = self.layout().viewed_as(shape).is_some();
         let source = if viewable { self.clone() } else { self.contiguous_for(name) };
-        dispatch(Rearrange::View(shape.into()), &[&source])
+        let view = dispatch(Rearrange::View(shape.into()), &[&source]);
+        if viewable { view } else { view.without_base() }
     }
 
     /// Works out a size of -1, and checks that the number of elements stays the same.

@@ -42,10 +42,8 @@ impl Optimizer for Adagrad {
         // In PyTorch's loop, one parameter's denominator lives until the next one's exists.
         let mut denominator = None;
         common.in_groups(|group| {
-            common.decay(group);
-            // The roots, and the scaled gradients unless the decay has copied them already.
-            let _temporaries =
-                common.foreach_temporaries(group, 1 + usize::from(common.weight_decay == 0.0));
+            // The roots and the scaled gradients.
+            let _temporaries = common.prepare(group, 2);
             for Update { index, parameter, grad } in group {
                 let squares = &self.squares[*index];
                 if common.is_single_tensor() {

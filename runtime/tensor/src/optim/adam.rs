@@ -36,8 +36,8 @@ impl Rule {
         // In PyTorch's loop, one parameter's denominator lives until the next one's exists.
         let mut denominator = None;
         common.in_groups(|group| {
-            common.decay(group);
-            let _roots = common.foreach_temporaries(group, 1);
+            // Any decayed gradients are gone before the roots exist.
+            let _roots = common.prepare(group, 1);
             for Update { index, parameter, grad } in group {
                 let Moments { steps, mean, mean_square } =
                     self.moments[*index].as_mut().expect("the state was made");

@@ -107,27 +107,25 @@ impl Common {
         });
     }
 
-    /// Adds the weight decay to a copy of each gradient, unless the fused kernel will add it.
+    /// Adds the weight decay to a copy of each gradient. The fused kernel needs no such copy.
     pub(super) fn decay(&self, group: &mut [Update<'_>]) {
-        for update in group.iter_mut().filter(|_| self.weight_decay != 0.0 && !self.fused) {
+        for update in group.iter_mut().filter(|_| self.weight_decay != 0.0) {
             update.grad = update.grad.add_scaled(update.parameter, self.weight_decay);
         }
     }
 
-    /// The memory of so many temporaries of PyTorch's foreach form. The fused kernel does the work.
-    pub(super) fn foreach_temporaries(&self, group: &[Update<'_>], count: usize) -> Vec<Tensor> {
-        let all = std::iter::repeat_n(group, if self.foreach && !self.fused { count } else { 0 });
+    /// Readies a group for an optimizer whose foreach form computes with the fused kernel, and
+    /// returns the memory of the `count` temporaries for each parameter that PyTorch's has at once.
+    pub(super) fn prepare(&self, group: &mut [Update<'_>], count: usize) -> Vec<Tensor> {
+        if self.is_single_tensor() {
+            self.decay(group);
+        }
+        let all = std::iter::repeat_n(&*group, if self.foreach && !self.fused { count } else { 0 });
         all.flatten().map(|update| update.parameter.reserve_like("foreach")).collect()
     }
 
-    /// The fused kernel, for gradients that [`Self::decay`] has seen.
     pub(super) fn kernel(&self, rule: UpdateRule) -> FusedStep {
-        FusedStep {
-            rule,
-            step_size: self.lr,
-            weight_decay: if self.fused { self.weight_decay } else { 0.0 },
-            shrink: 1.0,
-        }
+        FusedStep { rule, step_size: self.lr, weight_decay: self.weight_decay, shrink: 1.0 }
     }
 }
 
@@ -170,6 +168,10 @@ macro_rules! accessors {
     () => {
         fn params(&self) -> &[Tensor] {
             &self.common.parameters
+        }
+
+        fn lr(&self) -> f64 {
+            self.common.lr
         }
 
         fn set_lr(&mut self, lr: f64) {

@@ -30,6 +30,9 @@ pub trait Optimizer {
     #[track_caller]
     fn step(&mut self);
 
+    /// The learning rate.
+    fn lr(&self) -> f64;
+
     /// Sets the learning rate.
     #[track_caller]
     fn set_lr(&mut self, lr: f64);

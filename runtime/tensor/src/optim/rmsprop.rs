@@ -60,8 +60,8 @@ impl Optimizer for RMSprop {
         // In PyTorch's loop, one parameter's denominator lives until the next one's exists.
         let mut denominator = None;
         common.in_groups(|group| {
-            common.decay(group);
-            let _roots = common.foreach_temporaries(group, 1);
+            // The roots, and any decayed gradients.
+            let _temporaries = common.prepare(group, 1 + usize::from(common.weight_decay != 0.0));
             for Update { index, parameter, grad } in group {
                 let mean_square = self.mean_squares[*index].as_ref().expect("the state was made");
                 let velocity = self.velocities[*index].as_ref().filter(|_| momentum != 0.0);

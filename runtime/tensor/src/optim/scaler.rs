@@ -1,6 +1,6 @@
 //! Loss scaling, which keeps small gradients from vanishing in `f16`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Optimizer;
 use crate::error::fail;
@@ -27,11 +27,19 @@ pub struct GradScaler {
     good_steps: usize,
     /// Whether the gradients were finite, for each optimizer unscaled since the last update.
     finite: HashMap<Vec<usize>, bool>,
+    /// Those of them that have stepped, whose next gradients would not be scaled back.
+    stepped: HashSet<Vec<usize>>,
 }
 
 impl Default for GradScaler {
     fn default() -> Self {
-        Self { scale: 65536.0, growth_interval: 2000, good_steps: 0, finite: HashMap::new() }
+        Self {
+            scale: 65536.0,
+            growth_interval: 2000,
+            good_steps: 0,
+            finite: HashMap::new(),
+            stepped: HashSet::new(),
+        }
     }
 }
 
@@ -75,6 +83,13 @@ impl GradScaler {
     pub fn unscale_(&mut self, optimizer: &(impl Optimizer + ?Sized)) {
         context::note_caller();
         let _plain = context::plain();
+        if self.stepped.contains(&identity(optimizer)) {
+            fail!(
+                InvalidInput,
+                "GradScaler",
+                "has stepped this optimizer already. Call `update()` at the end of each iteration"
+            );
+        }
         let factor = 1.0 / self.scale;
         self.finite.entry(identity(optimizer)).or_insert_with(|| {
             let grads = Vec::from_iter(optimizer.params().iter().filter_map(Tensor::grad));
@@ -95,11 +110,13 @@ impl GradScaler {
         if is_finite {
             optimizer.step();
         }
+        self.stepped.insert(identity(optimizer));
         is_finite
     }
 
     /// Adapts the scale. Call it once in each iteration, after all steps.
     pub fn update(&mut self) {
+        self.stepped.clear();
         self.good_steps += 1;
         if self.finite.drain().any(|(_, is_finite)| !is_finite) {
             (self.scale, self.good_steps) = (self.scale / 2.0, 0);

@@ -72,6 +72,10 @@ impl Optimizer for SGD {
         }
         self.common.in_groups(|group| {
             self.common.decay(group);
+            // PyTorch's foreach form keeps its list of gradients until all velocities exist.
+            let _decayed = Vec::from_iter(
+                group.iter().filter(|_| self.common.foreach).map(|update| update.grad.clone()),
+            );
             for update in group.iter_mut().filter(|_| self.momentum != 0.0) {
                 let velocity = match &mut self.velocities[update.index] {
                     Some(velocity) => velocity.mul_(self.momentum).add_(&update.grad),

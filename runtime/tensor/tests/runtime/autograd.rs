@@ -95,3 +95,31 @@ fn a_long_graph_is_walked_and_freed_without_recursion() {
         assert_eq!(memory_allocated(), 0);
     });
 }
+
+#[test]
+fn a_change_in_place_costs_what_it_does_in_pytorch_where_that_has_a_view() {
+    // In tensors of the hidden size. A linear layer's result is a view only if it has a bias.
+    let backward_peak = |has_bias: bool| {
+        crate::simulated("t4 workspace=0", || {
+            let layer = if has_bias {
+                nn::Linear::new(1, 64)
+            } else {
+                nn::Linear::new(1, 64).without_bias()
+            };
+            let loss = nn::Linear::new(64, 1)
+                .forward(&layer.forward(&Tensor::randn([4, 1024, 1])).relu_())
+                .sum();
+            crate::added_peak(|| loss.backward()) / MIB
+        })
+    };
+    assert_eq!([true, false].map(backward_peak), [4, 2]);
+}
+
+#[test]
+fn a_long_chain_of_changes_through_views_is_freed_without_recursion() {
+    crate::simulated("t4", || {
+        let (weight, whole) = (Tensor::ones([1]).requires_grad_(true), Tensor::zeros([2]));
+        (0..50_000).for_each(|_| _ = whole.narrow(0, 0, 1).add_(&weight));
+        assert_eq!(whole.grad_fn(), Some("copy_slices"));
+    });
+}

@@ -39,6 +39,12 @@ fn checkpoints_and_the_host_change_no_result() {
     assert_eq!(after_two_passes(|block, x| checkpoint(|| block.forward(x))), plain);
     assert_eq!(after_two_passes(|block, x| checkpoint(|| checkpoint(|| block.forward(x)))), plain);
     assert_eq!(after_two_passes(|block, x| save_on_cpu(|| block.forward(x))), plain);
+    let in_parts = |block: &nn::Sequential, x: &Tensor| {
+        let inner = checkpoint(|| x * 1.0);
+        checkpoint(|| block.forward(&inner)) * 1.0
+    };
+    assert_eq!(after_two_passes(|block, x| checkpoint(|| in_parts(block, x))), plain);
+    assert_eq!(after_two_passes(|block, x| save_on_cpu(|| in_parts(block, x))), plain);
     let mixed = |block: &nn::Sequential, x: &Tensor| autocast(DType::BF16, || block.forward(x));
     assert_eq!(
         after_two_passes(|block, x| checkpoint(|| mixed(block, x))),
@@ -65,6 +71,13 @@ fn a_checkpoint_keeps_only_its_input_and_recomputes_one_region_at_a_time() {
             "{plain} and {checkpointed}"
         );
         assert_no_leak(3, || run().sum().backward());
+        blocks.parameters().iter().for_each(|parameter| parameter.set_grad(None));
+        for outer in [&(|| checkpoint(run)) as &dyn Fn() -> Tensor, &|| save_on_cpu(run)] {
+            let loss = outer().sum();
+            assert_eq!(tensor_bytes() - before, 4);
+            drop(loss);
+        }
+        assert!(added_peak(|| checkpoint(run).sum().backward()) < 13 * activation);
     });
 }
 
@@ -224,6 +237,15 @@ fn each_form_of_an_optimizer_has_its_own_temporaries() {
         [in_each_form!(AdamW), in_each_form!(Adagrad), in_each_form!(RMSprop)],
         [[3, 16, 0], [2, 32, 0], [2, 16, 0]]
     );
+    macro_rules! with_decay {
+        ($kind:ident) => {
+            temporaries(&|all| Box::new(optim::$kind::new(all, 0.1).weight_decay(0.1)))
+        };
+    }
+    assert_eq!(
+        [with_decay!(SGD), with_decay!(Adam), with_decay!(Adagrad), with_decay!(RMSprop)],
+        [16, 16, 32, 32]
+    );
     for in_flight in [1, 5, 16] {
         let unfused = |all| {
             let mut optimizer = optim::UnfusedNesterov::new(all, 0.1);
@@ -232,4 +254,20 @@ fn each_form_of_an_optimizer_has_its_own_temporaries() {
         };
         assert_eq!(temporaries(&unfused), 2 * in_flight as u64);
     }
+}
+
+#[test]
+fn a_scaler_refuses_a_second_step_before_its_update() {
+    with_values(|| {
+        let weight = Tensor::ones([1]).requires_grad_(true);
+        let (mut optimizer, mut scaler) =
+            (optim::SGD::new([weight.clone()], 0.25), optim::GradScaler::new());
+        scaler.scale(&weight.sum()).backward();
+        scaler.step(&mut optimizer);
+        scaler.scale(&weight.sum()).backward();
+        assert!(
+            failure(ErrorKind::InvalidInput, || scaler.step(&mut optimizer)).contains("`update()`")
+        );
+        assert_eq!(weight.item(), 0.75);
+    });
 }

@@ -106,7 +106,7 @@ fn a_damaged_file_is_refused_with_its_cause() {
             (&whole[..whole.len() - 1], "cut short, within `1.weight`"),
             (&[&whole[..], b"\r\n"].concat(), "2 bytes after its last tensor"),
             (&edited("[2,3]", "[9,3]"), "its header is damaged"),
-            (&edited("F32", "I32"), "`0.bias` has the type I32"),
+            (&edited("F32", "U32"), "`0.bias` has the type U32"),
             (b"PK\x03\x04\0\0\x08\x08\0\0", "checkpoint of `torch.save`"),
             (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
             (b"<!doctype html>", "a web page"),
@@ -129,6 +129,10 @@ fn a_damaged_file_is_refused_with_its_cause() {
                 catch(|| nn::load(&file)).err().is_none_or(|error| error.kind() == ErrorKind::File)
             );
         }
+        let header = br#"{"ids":{"dtype":"I16","shape":[2],"data_offsets":[0,4]}}"#;
+        fs::write(&file, [&header.len().to_le_bytes()[..], header, b"\xfe\xff\x01\x01"].concat())
+            .unwrap();
+        assert_eq!(nn::load(&file)["ids"].to_vec::<i64>(), [-2, 257]);
         assert!(
             failure(ErrorKind::File, || nn::load("absent.safetensors")).contains("No such file")
         );

@@ -2,7 +2,9 @@
 
 use oomph::prelude::*;
 
-use super::rows;
+use super::operations::CASES;
+use super::values::inputs;
+use super::{computed_by_pytorch, rows, under};
 use crate::{simulated, tensor_bytes};
 
 fn compute(case: &str, arguments: &[Tensor]) -> Tensor {
@@ -113,4 +115,49 @@ fn each_operation_saves_the_tensors_that_pytorch_saves() {
             );
         });
     }
+}
+
+/// Equality, or one of the differences that `docs/agreement.md` lists.
+fn is_known(case: &str, dtype: DType, has_same_type: bool, gap: u64) -> bool {
+    match case {
+        // PyTorch 2.11 made this table, and 2.13 computes it in f32 under autocast, as we do.
+        "rms_norm" if dtype != DType::F32 => true,
+        // cuDNN keeps no copy of the two statistics of each of 4 channels.
+        "batch_norm_eval" if dtype == DType::F32 => has_same_type && gap == 2 * 4 * 4,
+        // PyTorch pads each row of a mask from 5 keys to 8.
+        "attention_masked" => has_same_type && [3 * 2, 3 * 4].contains(&gap),
+        "attention_biased" => has_same_type && [9 * 2, 9 * 4].contains(&gap),
+        "cross_entropy_options" | "cross_entropy_unreduced" => has_same_type,
+        _ => has_same_type && gap == 0,
+    }
+}
+
+#[test]
+fn each_case_keeps_what_it_keeps_on_a_gpu_also_under_autocast() {
+    use DType::{BF16, F16, F32};
+    let mut differences = Vec::new();
+    simulated("t4", || {
+        let all = computed_by_pytorch();
+        assert!(rows(include_str!("kept_on_cuda.txt")).count() >= 139);
+        for row in rows(include_str!("kept_on_cuda.txt")) {
+            let (name, function) = CASES.iter().find(|case| case.0 == row[0]).unwrap();
+            let modes =
+                [(F32, F32), (F32, F16), (F16, F16), (BF16, BF16)].into_iter().zip(&row[1..]);
+            for ((dtype, mixed), expected) in modes.filter(|mode| *mode.1 != "-") {
+                let leaves = inputs(&under(&all, &format!("operation/{name}/")), dtype);
+                let before = tensor_bytes();
+                let result =
+                    autocast(mixed, || function(&Vec::from_iter(leaves.iter().map(Tensor::copy))));
+                let kept = format!("{}:{}", result.dtype(), tensor_bytes() - before);
+                let (has, wanted) =
+                    (kept.split_once(':').unwrap(), expected.split_once(':').unwrap());
+                let gap = has.1.parse::<u64>().unwrap().abs_diff(wanted.1.parse().unwrap());
+                if !is_known(name, dtype, has.0 == wanted.0, gap) {
+                    differences
+                        .push(format!("{name} of {dtype} under {mixed}: {kept} for {expected}"));
+                }
+            }
+        }
+    });
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }

@@ -157,4 +157,8 @@ cases! {
     bce: |x, y| x.sigmoid().binary_cross_entropy(&y.sigmoid());
     bce_with_logits: |x, y| x.binary_cross_entropy_with_logits(y);
     bce_with_logits_unreduced: |x, y| x.binary_cross_entropy_with_logits_with(y, Reduction::None);
+    elu_: |x| x.copy().elu_(0.7);
+    change_through_view: |x, y| { let whole = x.copy(); whole.select(1, 1).mul_(y).tanh_(); &whole * &whole };
+    layer_norm_transposed: |x, y| x.transpose(1, 2).layer_norm([4], Some(y), None, 1e-5).transpose(1, 2);
+    cross_entropy_soft: |x, y| x.cross_entropy_with(&y.softmax(1), CrossEntropyOptions::default().label_smoothing(0.1));
 }
