@@ -257,7 +257,13 @@ CASES: dict[str, tuple[list[tuple[int, ...]], Callable[..., Tensor]]] = {
         lambda x, y: F.binary_cross_entropy_with_logits(x, y, reduction="none"),
     ),
     "elu_": ([(3, 5)], lambda x: F.elu_(x.clone(), 0.7)),
-    "change_through_view": ([(3, 5), (3,)], lambda x, y: (lambda w: (w[:, 1].mul_(y).tanh_(), w * w)[1])(x.clone())),
+    "change_through_view": (
+        [(3, 5), (3,)],
+        lambda x, y: (lambda w: (w[:, 1].mul_(y).tanh_(), w * w)[1])(x.clone()),
+    ),
     "layer_norm_transposed": ([(2, 4, 3), (4,)], lambda x, y: F.layer_norm(x.mT, (4,), y).mT),
-    "cross_entropy_soft": ([(3, 5), (3, 5)], lambda x, y: F.cross_entropy(x, y.softmax(1), label_smoothing=0.1)),
+    "cross_entropy_soft": (
+        [(3, 5), (3, 5)],
+        lambda x, y: F.cross_entropy(x, y.softmax(1), label_smoothing=0.1),
+    ),
 }

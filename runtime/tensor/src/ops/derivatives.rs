@@ -102,11 +102,10 @@ impl Pointwise {
                 Tensor::where_(&apply("eq", Eq, &pair), grad.div(2), grad)
                     .masked_fill_(&apply("lt", loses, &pair), 0)
             }
-            (Clamp, _) => Tensor::where_(
-                &back.input(0).ge(argument(1)).mul_(back.input(0).le(argument(2))),
-                grad,
-                0,
-            ),
+            (Clamp, _) => {
+                let (above, below) = (back.input(0).ge(argument(1)), back.input(0).le(argument(2)));
+                Tensor::where_(&above.mul_(&below), grad, 0)
+            }
             (Where, 1) => Tensor::where_(&back.input(0), grad, 0),
             (Where, _) => Tensor::where_(&back.input(0), 0, grad),
             (Lerp, 0) => grad.sub(grad.mul(argument(2))),
