@@ -10,6 +10,10 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 EXPECTED = ROOT / "runtime/tensor/tests/runtime/pytorch/values.safetensors"
 
 
+def literal(path):
+    return json.dumps(str(path), ensure_ascii=False)
+
+
 def test_resnet18_gives_pytorchs_logits():
     try:
         weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
@@ -17,11 +21,11 @@ def test_resnet18_gives_pytorchs_logits():
         pytest.skip(f"the weights cannot be downloaded: {error}")
     script = f"""
         let model = models::ResNet::resnet18(1000);
-        model.load_weights({json.dumps(weights, ensure_ascii=False)});
+        model.load_weights({literal(weights)});
         model.eval();
         let waves = (Tensor::arange(0, 2 * 3 * 224 * 224).double() / 100).pow(1.2).sin();
         let logits = no_grad(|| model.forward(&waves.float().view([2, 3, 224, 224])));
-        let expected = nn::load({json.dumps(str(EXPECTED), ensure_ascii=False)})["resnet18"].clone();
+        let expected = nn::load({literal(EXPECTED)})["resnet18"].clone();
         println!("{{}} {{}}", (logits - &expected).abs().max().item(), expected.std().item());
     """
     done = oomph("--device", "cpu", script=script)

@@ -127,7 +127,10 @@ fn is_known(case: &str, dtype: DType, has_same_type: bool, gap: u64) -> bool {
         // PyTorch pads each row of a mask from 5 keys to 8.
         "attention_masked" => has_same_type && [3 * 2, 3 * 4].contains(&gap),
         "attention_biased" => has_same_type && [9 * 2, 9 * 4].contains(&gap),
-        "cross_entropy_options" | "cross_entropy_unreduced" => has_same_type,
+        // Up to a label, a weight and a flag for each of 3 rows.
+        "cross_entropy_options" | "cross_entropy_unreduced" => {
+            has_same_type && gap <= 3 * (8 + 4 + 1)
+        }
         _ => has_same_type && gap == 0,
     }
 }
@@ -138,7 +141,8 @@ fn each_case_keeps_what_it_keeps_on_a_gpu_also_under_autocast() {
     let mut differences = Vec::new();
     simulated("t4", || {
         let all = computed_by_pytorch();
-        assert!(rows(include_str!("kept_on_cuda.txt")).count() >= 139);
+        // A case that is added later needs a GPU to get its row.
+        assert!(rows(include_str!("kept_on_cuda.txt")).count() >= 143);
         for row in rows(include_str!("kept_on_cuda.txt")) {
             let (name, function) = CASES.iter().find(|case| case.0 == row[0]).unwrap();
             let modes =
