@@ -96,7 +96,7 @@ def test_completion_and_inspection_know_variables_and_count_characters(kernel):
     kernel.run("let weights = Tensor::ones([2]);")
     code = '"é😀"; weights.cross_e'
     reply = kernel.finish(kernel.client.complete(code)).reply
-    assert reply["matches"] == ["cross_entropy"]
+    assert reply["matches"] == ["cross_entropy", "cross_entropy_with"]
     assert code[reply["cursor_start"] : reply["cursor_end"]] == "cross_e"
     for code, cursor, expected in [
         ("weights", 2, "oomph::Tensor"),
