@@ -119,7 +119,7 @@ impl Device {
     }
 
     pub(crate) fn is_host(&self) -> bool {
-        self.0.spec.kind == Kind::Cpu || self.0.spec == Spec::simulated_host()
+        self.0.spec.is_host()
     }
 
     /// The device on which this thread makes new tensors.

@@ -7,6 +7,8 @@ use oomph_memory::units::{format_size, parse_size};
 use oomph_memory::{Card, InvalidInput, nearest};
 
 const FORMS: &str = "Write `cuda`, `cuda:1`, `cuda gtx1080`, `cpu`, `cpu 2GiB` or `sim v100-32`.";
+/// The card of a simulated host. No name that a user can write gives it.
+const HOST: &str = "host";
 const SETTINGS: [&str; 3] = ["capacity", "context", "workspace"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,8 +96,12 @@ impl Spec {
     /// A terabyte that no name selects.
     pub(super) fn simulated_host() -> Self {
         let mut card: Card = "1024GiB".parse().expect("it is a size");
-        (card.name, card.context) = ("host".into(), 0);
+        (card.name, card.context) = (HOST.into(), 0);
         Self { kind: Kind::Sim, card: Some(card), workspace: Some(0), settings: Vec::new() }
+    }
+
+    pub(super) fn is_host(&self) -> bool {
+        self.kind == Kind::Cpu || self.card.as_ref().is_some_and(|card| card.name == HOST)
     }
 
     fn apply(&mut self, setting: &str) -> Result<(), InvalidInput> {
