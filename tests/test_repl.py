@@ -40,6 +40,16 @@ class Terminal:
         return self.child.wait()
 
 
+def test_a_long_cell_shows_a_gauge_and_takes_it_away():
+    terminal = Terminal("--card", "t4")
+    terminal.type("", "[1]>")
+    terminal.type("let big = Tensor::zeros([1 << 30]); loop { big.exp(); }\r", "on sim t4")
+    assert "peak 8.00 GiB" in terminal.text()
+    terminal.type("\x03", "[2]>")
+    assert "peak" not in terminal.text()
+    assert terminal.leave() == 0
+
+
 def test_a_conversation_in_a_terminal():
     terminal = Terminal("--card", "t4")
     terminal.type("", "[1]>")

@@ -51,6 +51,9 @@ impl Drop for BuildProgress {
 pub struct Printer {
     building: Option<BuildProgress>,
     is_mid_line: bool,
+    /// Whether standard error is in the middle of a line, as under a progress bar.
+    has_bar: bool,
+    has_gauge: bool,
 }
 
 impl Printer {
@@ -62,7 +65,25 @@ impl Printer {
         }
     }
 
+    /// Draws the gauge on a line that nothing else is using.
+    fn draw_gauge(&mut self, text: &str) {
+        let can_draw = std::io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        if can_draw && !self.is_mid_line && !self.has_bar {
+            // Wrapping is off meanwhile, since a second line could not be erased.
+            eprint!("\r\x1b[?7l{text}\x1b[?7h");
+            self.has_gauge = true;
+        }
+    }
+
+    fn erase_gauge(&mut self) {
+        if std::mem::take(&mut self.has_gauge) {
+            eprint!("\r\x1b[K");
+        }
+    }
+
     fn start_line(&mut self) {
+        self.erase_gauge();
         self.building = None;
         if std::mem::take(&mut self.is_mid_line) {
             print_line("");
@@ -72,10 +93,14 @@ impl Printer {
 
 impl Frontend for Printer {
     fn show(&mut self, output: Output) {
+        self.erase_gauge();
         match output {
+            Output::Gauge(forms) => {
+                forms.iter().for_each(|forms| self.draw_gauge(&forms["text/plain"]))
+            }
             Output::Building(package) => BuildProgress::update(&mut self.building, package),
             Output::Text(Stream::Stderr, text) => {
-                self.building = None;
+                (self.building, self.has_bar) = (None, !text.ends_with('\n'));
                 eprint!("{text}");
             }
             Output::Text(Stream::Stdout, text) => {

@@ -1,11 +1,13 @@
 //! A device's memory, the buffers that it hands out, and typed views of them.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use oomph_memory::report::OutOfMemory;
-use oomph_memory::snapshot::TraceEntry;
+use oomph_memory::snapshot::{Block, TraceEntry};
 use oomph_memory::units::format_size;
-use oomph_memory::{AllocatorConfig, Capped, Card, Ledger, Origin, Role};
+use oomph_memory::{AllocatorConfig, Capped, Card, HighWater, Ledger, Mark, Origin, Role, Usage};
 
 use crate::cuda::{self, GpuInfo};
 use crate::walk::Walk;
@@ -16,6 +18,8 @@ pub struct DeviceMemory {
     // The ledger comes first, so that its segments go back while the back end still exists.
     ledger: Mutex<Ledger>,
     backend: Box<dyn Backend>,
+    /// The ledger's number of allocations, to be read without its lock.
+    time: AtomicU64,
 }
 
 impl DeviceMemory {
@@ -62,7 +66,7 @@ impl DeviceMemory {
             None => (source.memory().capacity, 0),
         };
         let ledger = Ledger::new(name, Capped::new(source, capacity, context), config);
-        Arc::new(Self { ledger: Mutex::new(ledger), backend })
+        Arc::new(Self { ledger: Mutex::new(ledger), backend, time: AtomicU64::new(0) })
     }
 
     /// The back end that computes in this memory.
@@ -76,8 +80,11 @@ impl DeviceMemory {
         bytes: usize,
         origin: Origin,
     ) -> Result<Buffer, Box<OutOfMemory>> {
-        let address = self.ledger().allocate(bytes as u64, origin)?;
-        Ok(Buffer { memory: self.clone(), address, bytes })
+        let mut ledger = self.ledger();
+        let address = ledger.allocate(bytes as u64, origin)?;
+        self.time.store(ledger.allocations(), Relaxed);
+        let (last_use, awaits_backward) = Default::default();
+        Ok(Buffer { memory: self.clone(), address, bytes, last_use, awaits_backward })
     }
 
     /// Looks at the ledger.
@@ -93,6 +100,16 @@ impl DeviceMemory {
     /// Lowers every peak to its current value.
     pub fn reset_peaks(&self) {
         self.ledger().reset_peaks();
+    }
+
+    /// Notes in the history that something has just happened.
+    pub fn mark(&self, mark: Mark) {
+        self.ledger().mark(mark);
+    }
+
+    /// The most bytes since the last call.
+    pub fn take_high_water(&self) -> HighWater {
+        self.ledger().take_high_water()
     }
 
     /// Changes the allocator's options.
@@ -116,9 +133,32 @@ pub struct Buffer {
     memory: Arc<DeviceMemory>,
     address: u64,
     bytes: usize,
+    /// The device's time when it was last read or written, or 0.
+    last_use: AtomicU64,
+    awaits_backward: AtomicBool,
 }
 
 impl Buffer {
+    /// What the ledger knows about it. An empty buffer has no block.
+    pub fn block(&self) -> Option<Block> {
+        self.memory.ledger().block(self.address).cloned()
+    }
+
+    /// Notes that its values are needed now.
+    pub fn note_use(&self) {
+        self.last_use.store(self.memory.time.load(Relaxed), Relaxed);
+    }
+
+    /// Notes that the user's code is not to blame for how long it lived.
+    pub fn forget_use(&self) {
+        self.last_use.store(0, Relaxed);
+    }
+
+    /// Notes that a graph has saved it, or that backward has come for it.
+    pub fn set_awaits_backward(&self, awaits: bool) {
+        self.awaits_backward.store(awaits, Relaxed);
+    }
+
     /// The bytes that were asked for.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -143,7 +183,9 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.memory.ledger().free(self.address);
+        let last = Some(*self.last_use.get_mut()).filter(|&time| time > 0);
+        let usage = Usage { last, awaited_backward: *self.awaits_backward.get_mut() };
+        self.memory.ledger().free(self.address, usage);
     }
 }
 
@@ -161,6 +203,7 @@ impl<'a> View<'a> {
         let (span, length) = (layout.span(), buffer.bytes / dtype.size());
         let fits = span == 0 || layout.offset.saturating_add(span) <= length;
         assert!(fits && layout.shape.len() == layout.strides.len(), "a view leaves its buffer");
+        buffer.note_use();
         Self { buffer, dtype, layout }
     }
 

@@ -1,63 +1,17 @@
 //! Reads a command, and runs it wherever it belongs: here, in the cell process or in evcxr.
 
-use std::ops::Range;
-
 use oomph::cell::protocol::Command;
-use oomph::report::{Document, LeakWatch, Report, Table};
+use oomph::report::{Document, Report, Table};
 use oomph_memory::nearest;
 
+use super::arguments::{Arguments, invalid};
 use super::session::Audience;
-use super::{Engine, Failure, Output, compile_error, forms, help};
-use crate::rust::{Code, Items, Source};
+use super::{Engine, Failure, Output, forms, help};
+use crate::rust::{Code, Items};
 use crate::toolchain;
-
-const DEFAULT_STEPS: usize = 9;
-
-fn invalid(message: String) -> Failure {
-    Failure::new("InvalidInput", message)
-}
 
 fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     nearest(typed, known).map(|meant| format!(" Did you mean `{meant}`?")).unwrap_or_default()
-}
-
-/// The words after a command's name, from which each reader takes what it knows.
-struct Arguments<'a> {
-    name: &'a str,
-    words: Vec<&'a str>,
-}
-
-impl<'a> Arguments<'a> {
-    fn flag(&mut self, flag: &str) -> bool {
-        self.words.extract_if(.., |word| *word == flag).count() > 0
-    }
-
-    /// The value of `--option N` or of `--option=N`.
-    fn value(&mut self, option: &str) -> Option<&'a str> {
-        let at = self.words.iter().position(|word| word.split('=').next() == Some(option))?;
-        let inline = self.words.remove(at).split_once('=').map(|pair| pair.1);
-        Some(
-            inline
-                .unwrap_or_else(|| if at < self.words.len() { self.words.remove(at) } else { "" }),
-        )
-    }
-
-    /// Everything that is no option, as one text.
-    fn text(&mut self) -> Option<String> {
-        let words: Vec<_> = self.words.extract_if(.., |word| !word.starts_with("--")).collect();
-        (!words.is_empty()).then(|| words.join(" ").trim_matches(['"', '\'']).to_owned())
-    }
-
-    fn misuse(&self, problem: &str) -> Failure {
-        let usage = help::entry(self.name).map(|entry| format!(" Write `{}`.", entry.usage()));
-        invalid(format!("`{}` {problem}.{}", self.name, usage.unwrap_or_default()))
-    }
-
-    fn finish(&self) -> Result<(), Failure> {
-        self.words
-            .first()
-            .map_or(Ok(()), |word| Err(self.misuse(&format!("does not take `{word}`"))))
-    }
 }
 
 impl Engine {
@@ -66,28 +20,9 @@ impl Engine {
         command: &Code,
         audience: &mut Audience<'_>,
     ) -> Result<(), Failure> {
-        let text = command.text.trim();
-        let (name, rest) =
-            text.split_at(text.find(|c: char| c.is_whitespace() || c == '{').unwrap_or(text.len()));
-        let end = command.text.rfind('}').map_or(command.text.len(), |brace| brace + 1);
-        let block = command
-            .text
-            .find('{')
-            .filter(|_| name == ":leak_check")
-            .map(|start| start..end.max(start));
-        let plain = match &block {
-            Some(block) => [rest.split('{').next().unwrap_or(rest), &command.text[block.end..]],
-            None => ["", rest],
-        };
-        let plain = [plain[0], plain[1].split(" //").next().unwrap_or_default()];
-        let words = plain
-            .iter()
-            .flat_map(|text| text.split([' ', '\t', '\n', ';']))
-            .filter(|word| !word.is_empty())
-            .collect();
-        let mut arguments = Arguments { name, words };
+        let (mut arguments, block) = Arguments::read(&command.text);
         audience.json = arguments.flag("--json");
-        let request = match (name, block) {
+        let request = match (arguments.name, block) {
             (":leak_check", Some(block)) => {
                 return self.leak_check(arguments, command, block, audience);
             }
@@ -98,46 +33,27 @@ impl Engine {
             (":empty_cache", _) => Command::EmptyCache,
             (":reset_peak", _) => Command::ResetPeak,
             (":mark", _) => Command::Mark,
+            (":who", _) if arguments.words.iter().all(|word| word.starts_with("--")) => {
+                Command::Who(Vec::new())
+            }
+            (":who", _) => Command::Who(self.named_variables(&mut arguments)?),
+            (":why", _) => Command::Why,
+            (":peak", _) => Command::Peak,
+            (":timeline", _) => Command::Timeline { since_mark: arguments.flag("--since-mark") },
+            (":segments", _) => Command::Segments,
+            (":fit" | ":advise", block) => {
+                return self.try_job(arguments, command, block, audience);
+            }
             (":del", _) => {
                 let names = self.named_variables(&mut arguments)?;
                 self.ask_runtime(Command::Delete(names.clone()), audience)?;
                 names.iter().for_each(|name| self.variables.remove(name, "was dropped by `:del`"));
                 return Ok(());
             }
-            _ => return self.run_kernel_command(arguments, text, audience),
+            _ => return self.run_kernel_command(arguments, command.text.trim(), audience),
         };
         arguments.finish()?;
         self.ask_runtime(request, audience)
-    }
-
-    fn leak_check(
-        &mut self,
-        mut arguments: Arguments<'_>,
-        command: &Code,
-        block: Range<usize>,
-        audience: &mut Audience<'_>,
-    ) -> Result<(), Failure> {
-        let steps = arguments.value("--steps").map_or(Ok(DEFAULT_STEPS), str::parse).ok();
-        let Some(steps) = steps.filter(|&steps| steps >= LeakWatch::MIN_STEPS) else {
-            return Err(arguments.misuse(&format!(
-                "needs a number of at least {} after `--steps`",
-                LeakWatch::MIN_STEPS
-            )));
-        };
-        let (deny, json) = (arguments.flag("--deny"), audience.json);
-        arguments.finish()?;
-        let block = Code {
-            text: format!(
-                "{}{}",
-                command.text[..block.start].replace(|c| c != '\n', " "),
-                &command.text[block]
-            ),
-            ..*command
-        };
-        block.check_brackets().map_err(compile_error)?;
-        let step = format!("|| {{ _ =\n{}; ::std::result::Result::Ok(()) }}", block.quote_all());
-        let call = format!("::oomph::cell::leak_check({steps}, {deny}, {json}, {step})?");
-        self.run_rust(&Source::statement(call), audience)
     }
 
     /// The variables that a command names, all of which have to exist.

@@ -25,6 +25,13 @@ const OURS: &[Entry] = entries! {
     ":del" "NAME…" "Drop variables, and show what that freed"
     ":mark" "" "Mark this moment for :leak_check"
     ":leak_check" "[--steps N] [--deny] [{ code }]" "Repeat the code and show what grows; or what is new since :mark"
+    ":who" "[NAME…]" "Show which variable holds what, and what dropping it would free"
+    ":why" "" "Explain the last out-of-memory error"
+    ":peak" "" "Break the peak down, and show what was kept for nothing"
+    ":timeline" "[--since-mark]" "Draw memory over time"
+    ":segments" "" "Draw the blocks in their segments"
+    ":fit" "[--card C] job | { code with n }" "Find the largest argument for which a job fits"
+    ":advise" "[--card C] job(32) | [n = 32] { code }" "Run a job under each remedy, and rank them"
     ":help" "" "List the commands"
 };
 

@@ -1,6 +1,8 @@
 //! The one engine behind all front ends: it runs cells, and completes and inspects their text.
 
+mod arguments;
 mod assist;
+mod blocks;
 mod channel;
 mod commands;
 mod evaluator;
@@ -33,6 +35,8 @@ pub enum Output {
     Display(Forms),
     /// The cell's final expression.
     Result(Forms),
+    /// How full the device is, in place of the last such reading. `None` takes it away.
+    Gauge(Option<Forms>),
     /// The runtime is being built, once for all later starts. This names the crate, if any.
     Building(String),
 }

@@ -25,8 +25,9 @@ pub fn looks_like_command(line: &str) -> bool {
 }
 
 /// Whether a command takes a block of Rust. The text of any other is not scanned.
-fn takes_block(command: &str) -> bool {
-    command.trim_start().starts_with(":leak_check")
+pub(super) fn takes_block(command: &str) -> bool {
+    let name = command.trim_start().split(|c: char| c.is_whitespace() || c == '{').next();
+    matches!(name, Some(":leak_check" | ":fit" | ":advise"))
 }
 
 /// Cuts a cell into steps. A command counts wherever a statement could start a line.

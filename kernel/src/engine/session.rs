@@ -97,7 +97,13 @@ impl Session {
     }
 
     fn relay(&self, audience: &mut Audience<'_>, is_command: bool) -> Option<Ending> {
-        let (mut ending, mut is_running) = (None, is_command);
+        let ending = self.relay_events(audience, is_command);
+        audience.frontend.show(Output::Gauge(None));
+        ending
+    }
+
+    fn relay_events(&self, audience: &mut Audience<'_>, is_command: bool) -> Option<Ending> {
+        let (mut ending, mut is_running, mut is_quiet) = (None, is_command, false);
         let (mut interrupts_seen, mut advice_due) = (self.interrupter.count(), None);
         loop {
             let message = self.messages.recv_timeout(TICK);
@@ -115,6 +121,7 @@ impl Session {
                 audience.frontend.show(Output::Text(Stream::Stderr, advice.into()));
             }
             match message {
+                Ok(Message::Output(_)) if is_quiet => {}
                 Ok(Message::Output(output)) => audience.frontend.show(output),
                 Ok(Message::Event(number, event)) => {
                     let mut reply = Some(String::new());
@@ -130,6 +137,11 @@ impl Session {
                                 self.channel.send(&Request::Interrupt);
                             }
                         }
+                        Event::Quiet(quiet) => is_quiet = quiet,
+                        Event::Gauge(text, html) => {
+                            audience.frontend.show(Output::Gauge(Some(forms(text, Some(html)))))
+                        }
+                        Event::Report(_) if is_quiet => {}
                         Event::Report(report) => audience.report(report),
                         Event::Value(text, html) if audience.is_last => {
                             audience.frontend.show(Output::Result(forms(text, html)))

@@ -24,6 +24,12 @@ pub fn output_content(output: Output, count: u32) -> (&'static str, Value) {
             ("stream", json!({"name": "stderr", "text": format!("{}\n", terminal::BUILDING)}))
         }
         Output::Display(forms) => ("display_data", json!({"data": bundle(forms), "metadata": {}})),
+        Output::Gauge(forms) => {
+            let nothing = || {
+                Forms::from(["text/plain", "text/html"].map(|mime| (mime.into(), String::new())))
+            };
+            ("display_data", json!({"data": bundle(forms.unwrap_or_else(nothing)), "metadata": {}}))
+        }
         Output::Result(forms) => (
             "execute_result",
             json!({"data": bundle(forms), "execution_count": count, "metadata": {}}),

@@ -1,13 +1,15 @@
 //! The requests of the shell channel, one at a time.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
 use super::content::{self, bundle, error_content, output_content};
 use super::sockets::Sockets;
 use super::wire::Request;
-use crate::engine::{Completeness, Engine, Frontend, Interrupter, Output, completeness};
+use crate::engine::{
+    Completeness, Engine, Forms, Frontend, Interrupter, Output, Stream, completeness,
+};
 
 /// How often a wait looks up to see whether it should end.
 const TICK: Duration = Duration::from_millis(50);
@@ -118,6 +120,8 @@ impl Shell {
             count,
             is_silent,
             knows_of_build: false,
+            gauge: None,
+            bar_width: 0,
         };
         client.publish("execute_input", &json!({"code": code, "execution_count": count}));
         let mut reply = match self.engine.execute(count, code, &mut client) {
@@ -145,6 +149,10 @@ struct Client<'a> {
     count: u32,
     is_silent: bool,
     knows_of_build: bool,
+    /// The display id of the gauge, while it is shown.
+    gauge: Option<String>,
+    /// The width of a progress bar that is being drawn.
+    bar_width: usize,
 }
 
 impl Client<'_> {
@@ -153,16 +161,39 @@ impl Client<'_> {
             self.sockets.iopub.broadcast(self.request, kind, content);
         }
     }
+
+    /// Shows the gauge once, and from then on redraws it.
+    fn show_gauge(&mut self, reading: Option<Forms>) {
+        let (is_shown, stays) = (self.gauge.is_some(), reading.is_some());
+        if !is_shown && !stays {
+            return;
+        }
+        if !is_shown && self.bar_width > 0 {
+            // The bar goes on below the gauge, and would leave a stale copy above it.
+            let blank = format!("\r{:1$}\r", "", self.bar_width);
+            self.show(Output::Text(Stream::Stderr, blank));
+        }
+        let id = self.gauge.take().unwrap_or_else(|| format!("gauge-{:?}", SystemTime::now()));
+        let (kind, mut content) = output_content(Output::Gauge(reading), self.count);
+        content["transient"] = json!({"display_id": id});
+        self.publish(if is_shown { "update_display_data" } else { kind }, &content);
+        self.gauge = stays.then_some(id);
+    }
 }
 
 impl Frontend for Client<'_> {
     fn show(&mut self, output: Output) {
-        if !(matches!(output, Output::Building(_))
-            && std::mem::replace(&mut self.knows_of_build, true))
-        {
-            let (kind, content) = output_content(output, self.count);
-            self.publish(kind, &content);
+        match output {
+            Output::Gauge(reading) => return self.show_gauge(reading),
+            Output::Building(_) if std::mem::replace(&mut self.knows_of_build, true) => return,
+            Output::Text(Stream::Stderr, ref text) => {
+                let line = text.rsplit('\n').next().and_then(|line| line.rsplit_once('\r'));
+                self.bar_width = line.map_or(0, |line| line.1.chars().count());
+            }
+            _ => {}
         }
+        let (kind, content) = output_content(output, self.count);
+        self.publish(kind, &content);
     }
 
     fn ask(&mut self, prompt: &str) -> Option<String> {

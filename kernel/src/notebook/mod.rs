@@ -103,6 +103,7 @@ impl Frontend for Recorder {
     fn show(&mut self, output: Output) {
         match output {
             Output::Building(package) => BuildProgress::update(&mut self.building, package),
+            Output::Gauge(_) => {}
             output => self.outputs.push(output_content(output, self.count)),
         }
     }

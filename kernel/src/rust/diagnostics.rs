@@ -123,7 +123,7 @@ impl Diagnostic {
                     shown.map_or(String::new(), |place| place.1.to_string()),
                     &text[number.len()..]
                 ));
-            } else if !text.contains("this error originates in the macro `::oomph::cell") {
+            } else if !text.contains("this error originates in the macro `::oomph::") {
                 lines.push(line.to_owned());
             }
         }

@@ -131,6 +131,12 @@ impl Update {
                 let name = function.sig.ident.to_string();
                 self.add_body(name.clone(), Body::new(format!("fn {name}"), code, item), &text);
             }
+            Item::Struct(syn::ItemStruct { attrs, .. })
+            | Item::Enum(syn::ItemEnum { attrs, .. })
+                if !attrs.iter().any(derives_holds) =>
+            {
+                self.code += &format!("#[derive(::oomph::Holds)] {text}");
+            }
             _ => self.code += &text,
         }
     }
@@ -174,6 +180,12 @@ impl Update {
             self.changed.insert(name.clone());
         }
     }
+}
+
+/// Any other type gets that derive from here, so that `:who` sees through it.
+fn derives_holds(attribute: &syn::Attribute) -> bool {
+    let text = attribute.span().source_text().unwrap_or_default();
+    attribute.path().is_ident("derive") && words(&text).any(|word| word == "Holds")
 }
 
 /// A comment before an item would be lost, so the marker follows an attribute that does nothing.

@@ -12,5 +12,5 @@ pub use diagnostics::Diagnostics;
 pub use items::Items;
 pub use plan::{Plan, ValueFormat};
 pub use scan::{Balance, balance, is_in_name, words};
-pub use source::{Code, Source};
+pub use source::{Code, SHOW_VARIABLES, Source};
 pub use variables::Variables;

@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use super::diagnostics::{Diagnostic, Diagnostics};
 use super::items::Update;
-use super::source::Purpose;
+use super::source::{Purpose, SHOW_VARIABLES};
 use super::variables::Variable;
 use super::{Items, Source, Variables, words};
 
@@ -74,6 +74,11 @@ fn names(text: &str, variable: &str) -> bool {
     words(text).any(|word| word == variable.trim_start_matches("r#"))
 }
 
+/// Tells an out-of-memory report what dropping these variables freed.
+fn witness(variables: &[String]) -> String {
+    format!("let _oomph_witness = ::oomph::cell::Witness({:?});\n", variables.join(", "))
+}
+
 /// Whether a type has a path that starts with one of these names.
 fn depends_on(type_name: &str, changed: &BTreeSet<String>) -> bool {
     let paths = type_name.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'));
@@ -136,6 +141,7 @@ impl<'a> Plan<'a> {
         }
         code.extend(self.old(Use::Borrowed).map(take));
         code += "::oomph::cell::attempt(|| {\n";
+        code += &witness(&[]);
         let mut not_yet_taken: Vec<_> = self.old(Use::Moved).collect();
         for statement in &self.source.statements {
             // Taken at the last moment, it survives a failure in the statements before.
@@ -143,7 +149,12 @@ impl<'a> Plan<'a> {
                 not_yet_taken.extract_if(.., |old| names(&statement.quoted, old.0)).map(take),
             );
             match statement.purpose {
-                Purpose::Run => code += &statement.quoted,
+                Purpose::Run if statement.bound.is_empty() => code += &statement.quoted,
+                Purpose::Run => code.extend([statement.quoted.clone(), witness(&statement.bound)]),
+                Purpose::Watch => {
+                    code += &self.variables_shown();
+                    code += &statement.quoted;
+                }
                 Purpose::Show => {
                     let ValueFormat { pattern, with_type } = format;
                     let kind = if pattern.contains('?') { "debug " } else { "" };
@@ -167,6 +178,20 @@ impl<'a> Plan<'a> {
         code + "});\n"
     }
 
+    /// A macro for a closure that shows the variables which the cell has taken to a tracer.
+    fn variables_shown(&self) -> String {
+        let mut code = format!(
+            "macro_rules! {SHOW_VARIABLES} {{ () => {{ &|_oomph_tracer| {{ /*oomph show all*/\n"
+        );
+        for (name, _) in self.old(Use::Borrowed).chain(self.old(Use::Moved)) {
+            _ = writeln!(
+                code,
+                "_oomph_tracer.variable({name:?}, &{name}, ::oomph::__inside!(&{name})); /*oomph show {name}*/"
+            );
+        }
+        code + "} } } /*oomph show all*/\n"
+    }
+
     /// Keeps the new variables, the latest first. One that borrows is dropped before its owner goes.
     fn ending(&self) -> String {
         let mut code = String::new();
@@ -183,7 +208,7 @@ impl<'a> Plan<'a> {
                 Search::NotNeeded | Search::Done => self.kept.iter().any(|kept| kept.0 == *name),
             };
             let fate = if is_stored {
-                format!("::oomph::cell::put({name:?}, {name})")
+                format!("::oomph::cell::put({name:?}, ::oomph::__inside!(&{name}), {name})")
             } else {
                 format!("(|_dropped| ())({name})")
             };

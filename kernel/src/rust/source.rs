@@ -63,11 +63,18 @@ impl Code {
 pub(super) enum Purpose {
     Run,
     Show,
+    /// It runs, and can call the macro [`SHOW_VARIABLES`].
+    Watch,
 }
+
+/// The name of the macro through which generated code looks at the cell's variables.
+pub const SHOW_VARIABLES: &str = "_oomph_variables";
 
 pub(super) struct Statement {
     pub(super) purpose: Purpose,
     pub(super) quoted: String,
+    /// The variables of a `let`.
+    pub(super) bound: Vec<String>,
 }
 
 /// Parsed code.
@@ -115,17 +122,22 @@ impl Source {
             if let Some(line) = effects.returns_at {
                 return Err(code.problem(line, "a cell cannot `return`, since its variables are kept at its end. Use `if`, or move the code into a `fn`"));
             }
+            let mut bound = Vec::new();
             if let Stmt::Local(local) = &statement {
                 Bindings(&mut source.bindings).visit_pat(&local.pat);
+                Bindings(&mut bound).visit_pat(&local.pat);
             }
+            let bound = bound.into_iter().map(|binding| binding.0).collect();
             let purpose = if index + 1 == count && has_value(&statement) {
                 Purpose::Show
             } else {
                 Purpose::Run
             };
-            source
-                .statements
-                .push(Statement { purpose, quoted: code.quote(statement.span().byte_range()) });
+            source.statements.push(Statement {
+                purpose,
+                bound,
+                quoted: code.quote(statement.span().byte_range()),
+            });
         }
         Ok(source)
     }
@@ -145,7 +157,14 @@ impl Source {
 
     /// One statement of generated code, which may quote the user's.
     pub fn statement(quoted: String) -> Self {
-        Self { statements: vec![Statement { purpose: Purpose::Run, quoted }], ..Self::default() }
+        let statement = Statement { purpose: Purpose::Run, quoted, bound: Vec::new() };
+        Self { statements: vec![statement], ..Self::default() }
+    }
+
+    /// Generated code that runs this in a loop of its own, and looks at the variables in between.
+    pub fn watched_by(self, quoted: String) -> Self {
+        let statement = Statement { purpose: Purpose::Watch, quoted, bound: Vec::new() };
+        Self { statements: vec![statement], assigned: self.assigned, ..Self::default() }
     }
 
     /// Whether there is nothing but comments.

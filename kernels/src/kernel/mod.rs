@@ -180,6 +180,38 @@ pub enum Kernel<'a> {
 }
 
 impl Kernel<'_> {
+    /// About how much arithmetic it does: the multiplications of a product, and else the elements
+    /// that it goes through.
+    pub fn work(&self) -> f64 {
+        let count = |view: &View<'_>| view.layout.numel() as f64;
+        let from_end = |view: &View<'_>, back: usize| {
+            view.layout.shape.iter().rev().nth(back).map_or(1.0, |&size| size as f64)
+        };
+        match self {
+            Self::Matmul { left, out, .. } => count(out) * from_end(left, 0),
+            Self::Convolve(Convolution { weight, output, .. }) => {
+                count(output) * count(weight) / from_end(weight, weight.layout.rank() - 1).max(1.0)
+            }
+            Self::Attend(Attention { query, key, .. }) => count(query) * from_end(key, 1),
+            Self::Normalize(Normalization { shape, .. }) => shape.iter().product::<usize>() as f64,
+            Self::Map { out: view, .. }
+            | Self::Reduce { input: view, .. }
+            | Self::MaxPool { input: view, .. }
+            | Self::AvgPool { input: view, .. }
+            | Self::AvgPoolGrad { out: view, .. }
+            | Self::Resample(Resampling { resized: view, .. })
+            | Self::Gather { out: view, .. }
+            | Self::ScatterAdd { values: view, .. }
+            | Self::Softmax { out: view, .. }
+            | Self::SoftmaxGrad { out: view, .. }
+            | Self::NllLoss { labels: view, .. }
+            | Self::NllLossGrad { out: view, .. }
+            | Self::Random { out: view, .. }
+            | Self::Arange { out: view, .. }
+            | Self::Update(Update { parameter: view, .. }) => count(view),
+        }
+    }
+
     /// Whether it can meet an index that is out of range.
     pub fn follows_indices(&self) -> bool {
         use Kernel::*;

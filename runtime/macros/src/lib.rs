@@ -1,7 +1,8 @@
 //! The derives of oomph. Use them through `oomph-runtime`.
 
 use proc_macro::TokenStream;
-use quote::quote;
+use proc_macro2::TokenStream as Code;
+use quote::{ToTokens, format_ident, quote};
 use syn::{Data, DeriveInput, ext::IdentExt, parse_macro_input};
 
 /// Implements `Module` for a struct. Its tensors and modules are named after their fields, and
@@ -24,12 +25,18 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
         },
     );
     let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
+    let holdings = show_fields(&input);
     quote! {
         impl #generics ::oomph::nn::Module for #name #arguments #bounds {
             #[allow(unused, clippy::needless_borrow)]
             fn visit(&self, visitor: &mut ::oomph::nn::Visitor<'_>) {
                 use ::oomph::nn::derive::{ModuleField as _, PlainField as _};
                 #(#visits)*
+            }
+
+            #[allow(unused, clippy::needless_borrow)]
+            fn show_module(&self, tracer: &mut ::oomph::Tracer) {
+                #holdings
             }
         }
     }
@@ -38,10 +45,7 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
 
 /// What a field is called among a module's parts, unless it is skipped.
 fn name_of(field: &syn::Field, member: &syn::Member) -> syn::Result<Option<String>> {
-    let mut name = Some(match member {
-        syn::Member::Named(name) => name.unraw().to_string(),
-        syn::Member::Unnamed(position) => position.index.to_string(),
-    });
+    let mut name = Some(plain_name(member));
     for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
         attribute.parse_nested_meta(|option| {
             name = match option.path.get_ident().map(ToString::to_string).as_deref() {
@@ -53,6 +57,75 @@ fn name_of(field: &syn::Field, member: &syn::Member) -> syn::Result<Option<Strin
         })?;
     }
     Ok(name)
+}
+
+/// Implements `Holds` for a struct or an enum, field by field. A field of a type that is neither
+/// `Holds` nor a module is reported as one that cannot be seen into.
+#[proc_macro_derive(Holds)]
+pub fn derive_holds(input: TokenStream) -> TokenStream {
+    let mut input = parse_macro_input!(input as DeriveInput);
+    let clauses = input.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let clauses = Vec::from_iter(clauses.map(|clause| clause.to_token_stream().to_string()));
+    for parameter in input.generics.type_params_mut() {
+        let own = parameter.to_token_stream().to_string();
+        let about_it =
+            clauses.iter().filter(|it| it.starts_with(&format!("{} :", parameter.ident)));
+        // No closure is `Holds`, and that must not hide the other fields.
+        let is_closure = about_it.chain([&own]).any(|bounds| {
+            bounds
+                .split(|c: char| !c.is_alphanumeric())
+                .any(|word| ["Fn", "FnMut", "FnOnce"].contains(&word))
+        });
+        if !is_closure {
+            parameter.bounds.push(syn::parse_quote!(::oomph::Holds));
+        }
+    }
+    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
+    let holdings = show_fields(&input);
+    quote! {
+        #[automatically_derived]
+        impl #generics ::oomph::Holds for #name #arguments #bounds {
+            #[allow(unused, deprecated, clippy::needless_borrow)]
+            fn show_holdings(&self, tracer: &mut ::oomph::Tracer) {
+                #holdings
+            }
+        }
+    }
+    .into()
+}
+
+/// Code that shows each field of `self` to `tracer`.
+fn show_fields(input: &DeriveInput) -> Code {
+    let arm = |path: Code, fields: &syn::Fields| {
+        let members = Vec::from_iter(fields.members());
+        let values =
+            Vec::from_iter((0..members.len()).map(|at| format_ident!("_oomph_field_{at}")));
+        let names = members.iter().map(plain_name);
+        quote!(#path { #(#members: ref #values,)* } => {
+            #(tracer.field(#names, #values, ::oomph::__inside!(#values));)*
+        })
+    };
+    let is_packed = input.attrs.iter().any(|attribute| {
+        attribute.path().is_ident("repr")
+            && attribute.meta.to_token_stream().to_string().contains("packed")
+    });
+    let arms = match &input.data {
+        Data::Struct(data) if !is_packed => vec![arm(quote!(Self), &data.fields)],
+        Data::Enum(data) => {
+            let variants = data.variants.iter().map(|variant| (&variant.ident, &variant.fields));
+            variants.map(|(name, fields)| arm(quote!(Self::#name), fields)).collect()
+        }
+        // Their fields cannot be borrowed.
+        _ => return quote!(tracer.opaque::<Self>();),
+    };
+    quote!(match *self { #(#arms)* })
+}
+
+fn plain_name(member: &syn::Member) -> String {
+    match member {
+        syn::Member::Named(name) => name.unraw().to_string(),
+        syn::Member::Unnamed(position) => position.index.to_string(),
+    }
 }
 
 /// Replaces a module with its contents. evcxr keeps a module from cell to cell, but not the call of

@@ -57,6 +57,11 @@ impl Card {
         if hopper { HOPPER_WORKSPACE } else { WORKSPACE }
     }
 
+    /// Whether it computes in `bf16`. Cards before Ampere have only `f16`.
+    pub fn has_bf16(&self) -> bool {
+        !["gtx", "t4", "p100", "v100"].iter().any(|old| self.name.starts_with(old))
+    }
+
     /// Whether the card is one of [`Card::all`] rather than a bare size.
     pub fn is_named(&self) -> bool {
         CARDS.iter().any(|card| card.0 == self.name)

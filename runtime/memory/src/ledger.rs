@@ -2,9 +2,13 @@
 
 use std::collections::HashMap;
 
-use crate::report::OutOfMemory;
-use crate::snapshot::{DeviceState, TraceEntry};
-use crate::{Allocator, AllocatorConfig, Capped, MemoryStats, Origin, Role};
+use crate::history::Past;
+use crate::report::{OutOfMemory, Peak};
+use crate::snapshot::{Block, BlockState, DeviceState, TraceEntry};
+use crate::{
+    Allocator, AllocatorConfig, Capped, DriverMemory, History, Life, Mark, MemoryStats, Origin,
+    Role, Usage,
+};
 
 /// The one stream that a live device uses.
 const STREAM: u64 = 0;
@@ -13,9 +17,24 @@ const STREAM: u64 = 0;
 pub struct Ledger {
     device: String,
     allocator: Allocator<Capped>,
-    /// The serial number and the origin of each live block, by address.
-    entries: HashMap<u64, (u64, Origin)>,
+    /// The live blocks, by address.
+    live: HashMap<u64, Life>,
     allocations: u64,
+    past: Past,
+    /// How many blocks had been made when the most bytes were allocated.
+    peak_time: u64,
+    /// What was alive then and is gone now. The past may have forgotten it.
+    freed_since_peak: Vec<Life>,
+    high_water: HighWater,
+}
+
+/// The most bytes since they were last asked for. Resetting the peaks leaves these alone.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct HighWater {
+    /// In live blocks.
+    pub allocated: u64,
+    /// Taken from the driver.
+    pub reserved: u64,
 }
 
 impl Ledger {
@@ -24,35 +43,111 @@ impl Ledger {
         Self {
             device,
             allocator: Allocator::new(source, config),
-            entries: HashMap::new(),
+            live: HashMap::new(),
             allocations: 0,
+            past: Past::default(),
+            peak_time: 0,
+            freed_since_peak: Vec::new(),
+            high_water: HighWater::default(),
         }
     }
 
     /// Allocates a block and returns its address. Zero bytes get address 0 and no entry.
     pub fn allocate(&mut self, bytes: u64, origin: Origin) -> Result<u64, Box<OutOfMemory>> {
-        match self.allocator.allocate(bytes, STREAM) {
-            Ok(block) => {
-                if block.size > 0 {
-                    self.entries.insert(block.address, (self.allocations, origin));
-                    self.allocations += 1;
-                }
-                Ok(block.address)
+        let peak_before = self.stats().allocated_bytes.all.peak;
+        let placed = match self.allocator.allocate(bytes, STREAM) {
+            Ok(placed) if placed.size == 0 => return Ok(placed.address),
+            Ok(placed) => placed,
+            Err(refusal) => {
+                self.mark(Mark::Failure(bytes));
+                let (state, history) = (self.state(), self.history());
+                return Err(Box::new(OutOfMemory::new(refusal, bytes, origin, &state, &history)));
             }
-            Err(refusal) => Err(Box::new(OutOfMemory::new(refusal, bytes, origin, &self.state()))),
+        };
+        let mut block = Block::new(placed.address, placed.size, bytes, BlockState::Allocated);
+        (block.serial, block.origin) = (self.allocations, self.past.intern(origin));
+        let HighWater { allocated, reserved } = self.level();
+        let life = Life { block, freed_at: None, reserved, usage: Usage::default() };
+        self.live.insert(placed.address, life);
+        self.allocations += 1;
+        self.high_water.allocated = self.high_water.allocated.max(allocated);
+        self.high_water.reserved = self.high_water.reserved.max(reserved);
+        if allocated > peak_before {
+            self.peak_is_now();
         }
+        Ok(placed.address)
     }
 
     /// Frees the block at `address`.
-    pub fn free(&mut self, address: u64) {
-        self.entries.remove(&address);
+    pub fn free(&mut self, address: u64, usage: Usage) {
         self.allocator.free(address);
+        let Some(life) = self.live.remove(&address) else { return };
+        let life = Life { freed_at: Some(self.allocations), usage, ..life };
+        if life.block.serial < self.peak_time {
+            self.freed_since_peak.push(life.clone());
+        }
+        self.past.remember(life);
     }
 
     /// Records that a block now serves another purpose.
     pub fn set_role(&mut self, address: u64, role: Role) {
-        if let Some((_, origin)) = self.entries.get_mut(&address) {
-            origin.role = role;
+        let block = self.live.get_mut(&address).map(|life| &mut life.block);
+        if let Some(block) = block.filter(|block| block.origin.role != role) {
+            block.origin = self.past.intern(Origin { role, ..Origin::clone(&block.origin) });
+        }
+    }
+
+    /// Notes that something has just happened.
+    pub fn mark(&mut self, mark: Mark) {
+        self.past.mark(self.allocations, mark);
+    }
+
+    /// The live block at `address`.
+    pub fn block(&self, address: u64) -> Option<&Block> {
+        self.live.get(&address).map(|life| &life.block)
+    }
+
+    /// The device's capacity and free memory.
+    pub fn driver_memory(&self) -> DriverMemory {
+        self.allocator.driver_memory()
+    }
+
+    fn level(&self) -> HighWater {
+        let MemoryStats { allocated_bytes, reserved_bytes, .. } = self.stats();
+        HighWater { allocated: allocated_bytes.all.current, reserved: reserved_bytes.all.current }
+    }
+
+    /// The most bytes since the last call.
+    pub fn take_high_water(&mut self) -> HighWater {
+        let level = self.level();
+        std::mem::replace(&mut self.high_water, level)
+    }
+
+    fn peak_is_now(&mut self) {
+        self.peak_time = self.allocations;
+        self.freed_since_peak.clear();
+    }
+
+    /// What was alive when the most bytes were allocated.
+    pub fn peak(&self) -> Peak {
+        let still_alive = self.live.values().filter(|life| life.block.serial < self.peak_time);
+        let mut alive = Vec::from_iter(still_alive.chain(&self.freed_since_peak));
+        alive.sort_unstable_by_key(|life| life.block.serial);
+        Peak::new(self.peak_time, &alive, &self.history())
+    }
+
+    /// A copy of all that it remembers.
+    pub fn history(&self) -> History {
+        let mut lives = Vec::from_iter(self.live.values().chain(&self.past.freed).cloned());
+        lives.sort_unstable_by_key(|life| life.block.serial);
+        History {
+            device: self.device.clone(),
+            driver: self.driver_memory(),
+            reserved: self.level().reserved,
+            lives,
+            marks: self.past.marks.iter().copied().collect(),
+            complete_from: self.past.complete_from,
+            now: self.allocations,
         }
     }
 
@@ -69,6 +164,7 @@ impl Ledger {
     /// Lowers every peak to its current value.
     pub fn reset_peaks(&mut self) {
         self.allocator.reset_peaks();
+        self.peak_is_now();
     }
 
     /// Releases every wholly free segment, and returns their bytes.
@@ -92,18 +188,17 @@ impl Ledger {
         self.allocator.take_trace()
     }
 
-    /// A copy of everything that the ledger knows, for the reports.
+    /// A copy of the present, for the reports.
     pub fn state(&self) -> DeviceState {
         let mut segments = self.allocator.segments();
         for block in segments.iter_mut().flat_map(|segment| &mut segment.blocks) {
-            if let Some((serial, origin)) = self.entries.get(&block.address) {
-                block.serial = *serial;
-                block.origin = origin.clone();
+            if let Some(known) = self.block(block.address) {
+                block.clone_from(known);
             }
         }
         DeviceState {
             device: self.device.clone(),
-            driver: self.allocator.driver_memory(),
+            driver: self.driver_memory(),
             stats: self.stats().clone(),
             allocations: self.allocations,
             segments,

@@ -1,6 +1,7 @@
 //! Where a block came from and what it is for.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -65,7 +66,7 @@ pub enum Phase {
 }
 
 /// A line of the user's code.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Site {
     /// A line of a source file.
@@ -96,6 +97,16 @@ impl Site {
     }
 }
 
+/// Every allocation hashes its line, so this leaves the text out.
+impl Hash for Site {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Site::File { line, .. } => (0, *line).hash(state),
+            Site::Cell { cell, line, .. } => (*cell, *line).hash(state),
+        }
+    }
+}
+
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -112,7 +123,7 @@ impl Serialize for Site {
 }
 
 /// What the ledger knows about a block. It is plain data, and keeps no tensor alive.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub struct Origin {
     /// The shape of the tensor that the block was made for.
@@ -129,6 +140,8 @@ pub struct Origin {
     pub module: Option<Arc<str>>,
     /// The user's line that was running.
     pub site: Option<Site>,
+    /// The shapes of the operands, where broadcasting made the result larger than each of them.
+    pub broadcast_from: Vec<Vec<usize>>,
 }
 
 impl Origin {
@@ -136,4 +149,11 @@ impl Origin {
     pub fn tensor(&self) -> String {
         format!("{} {:?}", self.dtype, self.shape)
     }
+
+    /// What is the same for the blocks that one operation makes in each round of a loop.
+    pub(crate) fn in_loop(&self) -> InLoop<'_> {
+        (self.site.as_ref(), self.module.as_deref(), self.operation, self.phase)
+    }
 }
+
+pub(crate) type InLoop<'a> = (Option<&'a Site>, Option<&'a str>, &'static str, Phase);

@@ -62,6 +62,11 @@ pub fn autocast<T>(dtype: DType, body: impl FnOnce() -> T) -> T {
     body()
 }
 
+/// Lets go of the weights' casts, as the end of the outermost autocast would.
+pub(crate) fn forget_casts() {
+    let _casts = CASTS.with_borrow_mut(|casts| casts.as_mut().map(std::mem::take));
+}
+
 pub(crate) fn is_on() -> bool {
     context::read(|context| context.modes.autocast.is_some())
 }

@@ -1,10 +1,12 @@
 //! The kernel's commands as functions. All of them concern the current device.
 
-use oomph_memory::report::{CacheRelease, LeakReport, LeakWatch, MemorySummary, Report, SinceMark};
-use oomph_memory::{HostMemory, Ledger, MemoryStats};
+use oomph_memory::report::{
+    CacheRelease, MemorySummary, Peak, Report, Segments, SinceMark, Timeline, Who, Why,
+};
+use oomph_memory::{HostMemory, Ledger, MemoryStats, history_heap_bytes};
 
-use crate::error::fail;
-use crate::{Device, Error, context};
+use crate::device::last_failure;
+use crate::{Device, Error, Tracer};
 
 /// Makes the device of this name the current one, as `:device` does. Tensors stay where they are.
 ///
@@ -41,14 +43,15 @@ pub fn host_memory() -> HostMemory {
     if !device.is_host() {
         host.tensor_bytes = device.host().scope(memory_allocated);
     }
-    (host.resident_bytes, host.heap_bytes) =
-        (oomph_kernels::resident_bytes(), oomph_kernels::heap_bytes());
+    host.resident_bytes = oomph_kernels::resident_bytes();
+    host.heap_bytes =
+        oomph_kernels::heap_bytes().map(|all| all.saturating_sub(history_heap_bytes()));
     host
 }
 
 /// The counters of `torch.cuda.memory_stats()`.
 pub fn memory_stats() -> MemoryStats {
-    Device::current().memory().inspect(|ledger| ledger.stats().clone())
+    Device::current().stats()
 }
 
 /// The bytes in live blocks.
@@ -88,62 +91,58 @@ pub fn mark() {
     Device::current().set_mark(host_memory());
 }
 
-/// What was allocated since [`mark`] and is still alive.
 #[track_caller]
-pub fn since_mark() -> SinceMark {
-    let device = Device::current();
-    let Some((mark, host)) = device.mark() else {
+fn mark_of(device: &Device) -> (u64, HostMemory) {
+    let Some(mark) = device.mark() else {
         let message = format!(
             "There is no mark on {device}. Set one with `:mark`, or check a step with `:leak_check {{ code }}`."
         );
         Error::new(crate::ErrorKind::InvalidInput, message).raise()
     };
+    mark
+}
+
+/// What was allocated since [`mark`] and is still alive.
+#[track_caller]
+pub fn since_mark() -> SinceMark {
+    let device = Device::current();
+    let (mark, host) = mark_of(&device);
     let host = [host, host_memory()];
     SinceMark::new(mark, &device.memory().inspect(Ledger::state), host)
 }
 
-/// Runs `step` this many times, at least 3, and reports what keeps growing after warm-up.
-///
-/// The heap belongs to the whole process. So outside cells, the host gets no verdict if other
-/// threads computed meanwhile, as those of parallel tests do.
-#[track_caller]
-pub fn leak_check<T>(steps: usize, mut step: impl FnMut() -> T) -> LeakReport {
-    context::note_caller();
-    if steps < LeakWatch::MIN_STEPS {
-        let least = LeakWatch::MIN_STEPS;
-        fail!(
-            InvalidInput,
-            "leak_check",
-            "needs at least {least} steps to tell growth from warm-up"
-        );
-    }
+/// The function behind [`who!`](crate::who).
+#[doc(hidden)]
+pub fn who_among(variables: impl FnOnce(&mut Tracer)) -> Who {
     let device = Device::current();
-    let state = || device.memory().inspect(Ledger::state);
-    let mut watch = LeakWatch::new(steps, &state());
-    let (started, others_at_start) =
-        (std::time::Instant::now(), oomph_kernels::other_threads_time());
-    loop {
-        crate::dispatch::check_interrupt();
-        let before = host_memory();
-        step();
-        let around = [before, host_memory()];
-        if let Some(report) = watch.after_step(&state(), around) {
-            let others = oomph_kernels::other_threads_time().saturating_sub(others_at_start);
-            // A driver's threads wake up now and then.
-            let was_alone = context::is_in_cells() || others <= started.elapsed() / 20;
-            return if was_alone { report } else { report.without_host_verdict() };
-        }
-    }
+    Who::new(&Tracer::trace(&device, variables), &device.memory().inspect(Ledger::state))
 }
 
-/// Like [`leak_check`], but a leak is a failure. It suits an ordinary `#[test]`.
+/// Why the last request failed that this thread made, or in a notebook that any did.
+pub fn why() -> Why {
+    Why::new(last_failure::with(|last| last.as_ref().map(|last| last.report.clone())))
+}
+
+/// What was alive when the most bytes were allocated since [`reset_peak`].
+pub fn peak() -> Peak {
+    Device::current().memory().inspect(Ledger::peak)
+}
+
+/// Memory over time, as far back as the history goes.
+pub fn timeline() -> Timeline {
+    Timeline::new(&Device::current().memory().inspect(Ledger::history), 0)
+}
+
+/// Memory over time, since [`mark`].
 #[track_caller]
-pub fn assert_no_leak<T>(steps: usize, step: impl FnMut() -> T) -> LeakReport {
-    let report = leak_check(steps, step);
-    if report.leaking {
-        Error::leak(report).raise()
-    }
-    report
+pub fn timeline_since_mark() -> Timeline {
+    let device = Device::current();
+    Timeline::new(&device.memory().inspect(Ledger::history), mark_of(&device).0)
+}
+
+/// The layout of blocks in segments.
+pub fn segments() -> Segments {
+    Segments::new(&Device::current().memory().inspect(Ledger::state))
 }
 
 /// Shows a report: as a table in a notebook, and as text anywhere else.

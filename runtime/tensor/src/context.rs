@@ -28,6 +28,8 @@ pub(crate) struct Context {
     pub(crate) phase: Phase,
     /// The path of the module that is running.
     pub(crate) module: Option<Arc<str>>,
+    /// How many modules are running, one within the other.
+    pub(crate) depth: usize,
     /// The last of the user's lines that called into the runtime.
     pub(crate) site: Option<Site>,
     /// Overrides the process's device.
@@ -44,6 +46,11 @@ thread_local! {
 
 pub(crate) fn read<T>(look: impl FnOnce(&Context) -> T) -> T {
     CONTEXT.with_borrow(look)
+}
+
+/// Changes the checkpoint that is being recorded, until something else does.
+pub(crate) fn replace_tape(tape: Option<Arc<Tape>>) {
+    let _old = CONTEXT.with_borrow_mut(|context| std::mem::replace(&mut context.modes.tape, tape));
 }
 
 /// Changes a setting until the guard is dropped.

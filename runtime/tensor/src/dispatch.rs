@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use oomph_kernels::{DType, Kernel, Layout};
-use oomph_memory::{Phase, Role};
+use oomph_memory::{Origin, Phase, Role};
 use smallvec::SmallVec;
 
 use crate::autocast::Precision;
 use crate::autograd::{Backward, Edge, Grads, Node, Saved, Slot};
 use crate::error::fail;
-use crate::{Device, Error, ErrorKind, Tensor, context, random};
+use crate::{Device, Error, ErrorKind, Tensor, context, random, trial};
 
 /// While this is set, every operation fails.
 pub(crate) static INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -39,7 +39,7 @@ pub(crate) trait Op: Send + Sync + 'static {
     }
 
     /// A node that its backward runs, and whose saved tensors go with its own.
-    fn inner(&self) -> Option<&Node> {
+    fn inner(&self) -> Option<&Arc<Node>> {
         None
     }
 
@@ -116,6 +116,21 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn empty_on(&self, device: &Device, layout: Layout, dtype: DType) -> Tensor {
+        Tensor::allocate(device, layout, dtype, self.origin())
+    }
+
+    /// Allocates the result that the inputs broadcast to.
+    pub(crate) fn empty_broadcast(&self, layout: Layout, dtype: DType) -> Tensor {
+        let mut origin = self.origin();
+        let elements = layout.shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size));
+        if self.inputs.iter().all(|input| elements.is_none_or(|all| input.numel() < all)) {
+            origin.broadcast_from =
+                self.inputs.iter().map(|input| input.shape().to_vec()).collect();
+        }
+        Tensor::allocate(&self.device, layout, dtype, origin)
+    }
+
+    fn origin(&self) -> Origin {
         let mut origin = context::origin(self.name);
         origin.role = match origin.phase {
             _ if self.is_replay => Role::Activation,
@@ -123,10 +138,11 @@ impl<'a> Call<'a> {
             Phase::Forward if origin.module.is_some() || !self.needs.is_empty() => Role::Activation,
             _ => Role::Other,
         };
-        Tensor::allocate(device, layout, dtype, origin)
+        origin
     }
 
     pub(crate) fn launch(&self, kernel: Kernel<'_>) {
+        trial::observe(|seen| seen.work += kernel.work());
         self.device.launch(self.name, &kernel);
     }
 
@@ -207,6 +223,7 @@ pub(crate) fn dispatch_with_extra(op: impl Op, inputs: &[&Tensor]) -> (Tensor, T
 fn run(op: Arc<dyn Op>, inputs: &[&Tensor]) -> Outcome {
     context::note_caller();
     check_interrupt();
+    inputs.iter().for_each(|input| trial::check_own(op.name(), input));
     let (modes, effect) = (context::read(|context| context.modes.clone()), op.effect());
     let (cast, cast_inputs): (Vec<_>, Vec<_>);
     let mut inputs = inputs;

@@ -7,6 +7,7 @@ use oomph_memory::report::{Document, LeakReport, OutOfMemory, Report};
 use oomph_memory::{InvalidInput, Site};
 
 use crate::context;
+use crate::device::last_failure;
 
 /// What went wrong. Its name is what a notebook's `expect:` tag gives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -157,7 +158,10 @@ pub(crate) use fail;
 pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
     attempt(body).map_err(|payload| match payload.downcast::<Error>() {
         Ok(error) if error.kind == ErrorKind::Interrupted => error.raise(),
-        Ok(error) => *error,
+        Ok(error) => {
+            last_failure::with(|last| last.iter_mut().for_each(|last| last.is_unwinding = false));
+            *error
+        }
         Err(other) => panic::resume_unwind(other),
     })
 }

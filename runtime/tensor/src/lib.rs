@@ -30,6 +30,8 @@ pub mod data;
 mod device;
 mod dispatch;
 mod error;
+mod holds;
+mod leak;
 pub mod models;
 pub mod nn;
 mod ops;
@@ -37,18 +39,22 @@ pub mod optim;
 mod progress;
 mod random;
 mod tensor;
+mod trial;
 
 pub use autocast::autocast;
 pub use autograd::{checkpoint, save_on_cpu};
 pub use commands::{
-    assert_no_leak, display, empty_cache, host_memory, leak_check, mark, max_memory_allocated,
-    max_memory_reserved, memory_allocated, memory_reserved, memory_stats, memory_summary,
-    reset_peak, set_allocator, set_device, since_mark,
+    display, empty_cache, host_memory, mark, max_memory_allocated, max_memory_reserved,
+    memory_allocated, memory_reserved, memory_stats, memory_summary, peak, reset_peak, segments,
+    set_allocator, set_device, since_mark, timeline, timeline_since_mark, why,
 };
 pub use context::{enable_grad, is_grad_enabled, no_grad};
 pub use device::Device;
 pub use error::{Error, ErrorKind, catch};
+pub use holds::{Holds, Tracer};
+pub use leak::{assert_no_leak, leak_check, leak_check_with};
 pub use oomph_kernels::{DType, Scalar};
+pub use oomph_macros::Holds;
 pub use oomph_memory::{
     AllocatorConfig, Card, DriverMemory, HostMemory, MemoryStats, Origin, Phase, Policy, PoolStats,
     Refusal, Role, Site, Stat, report, units,
@@ -60,25 +66,29 @@ pub use ops::{
 pub use progress::{Progress, progress};
 pub use random::manual_seed;
 pub use tensor::{Element, Tensor};
+pub use trial::{advise, fit};
+#[doc(hidden)]
+pub use {commands::who_among, holds::inside};
 pub use {half, ndarray};
 
 /// What every cell has imported.
 pub mod prelude {
     #[cfg(feature = "cells")]
-    pub use crate::cell::input;
+    pub use crate::cell::{input, last_report};
     pub use crate::data::{self, Dataset};
     pub use crate::half::{self, bf16, f16};
     pub use crate::nn::{self, Forward, Module};
     pub use crate::optim::{self, Optimizer};
-    pub use crate::report::Chart;
+    pub use crate::report::{Chart, FindingKind, LeakKind, Verdict};
     pub use crate::units::{GIB, KIB, MIB, format_size};
     pub use crate::{
         AttentionOptions, ConvOptions, CrossEntropyOptions, DType, Device, ErrorKind,
-        Interpolation, PoolOptions, Reduction, Role, Tensor, assert_no_leak, autocast, autograd,
-        catch, checkpoint, display, empty_cache, enable_grad, host_memory, leak_check, manual_seed,
-        mark, max_memory_allocated, max_memory_reserved, memory_allocated, memory_reserved,
-        memory_stats, memory_summary, models, ndarray, no_grad, progress, reset_peak, save_on_cpu,
-        set_allocator, set_device, since_mark,
+        Interpolation, PoolOptions, Reduction, Role, Tensor, advise, assert_no_leak, autocast,
+        autograd, catch, checkpoint, display, empty_cache, enable_grad, fit, host_memory,
+        leak_check, leak_check_with, manual_seed, mark, max_memory_allocated, max_memory_reserved,
+        memory_allocated, memory_reserved, memory_stats, memory_summary, models, ndarray, no_grad,
+        peak, progress, reset_peak, save_on_cpu, segments, set_allocator, set_device, since_mark,
+        timeline, timeline_since_mark, who, why,
     };
 }
 

@@ -31,7 +31,8 @@ fn growth_on_the_host_is_measured_and_told_from_a_full_cache() {
         let mut outputs = Vec::new();
         let report = leak_check(6, || outputs.push(Tensor::zeros([1 << 20]).cpu()));
         assert!(
-            report.host_bytes_per_step / MIB == 4 && report.to_string().contains("in tensors"),
+            report.host_bytes_per_step / MIB == 4
+                && report.to_string().contains("tensors on the host, such"),
             "{report}"
         );
 

@@ -51,6 +51,6 @@ impl Report for CacheRelease {
             .paragraph(format!(
                 "{pinned} stays cached, because it shares segments with these tensors:"
             ))
-            .table(lines::table("size", &self.pinned_by))
+            .table(lines::table("size", &self.pinned_by, lines::MAX_ROWS))
     }
 }

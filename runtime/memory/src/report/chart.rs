@@ -1,15 +1,9 @@
 //! Readings of memory over time, as a picture and as text.
 
-use std::fmt::Write;
-
-use super::document::escape;
+use super::svg::{COLOURS, RED, Svg};
 use super::{Document, Report};
 use crate::units::format_size;
 
-/// These, and the grey of the labels, can be read on white and on black.
-const COLOURS: [&str; 6] = ["#3b8fd9", "#e08214", "#2ca25f", "#c2569e", "#8c7ae6", "#a08c3c"];
-const GREY: &str = "#808080";
-const RED: &str = "#e5484d";
 /// The left, top, width and height of the area in which the lines are.
 const PLOT: [f64; 4] = [76.0, 12.0, 440.0, 220.0];
 const TEXT_COLUMNS: usize = 56;
@@ -75,74 +69,32 @@ impl Chart {
         Vec::from_iter(lines.chain(limit)).join("\n")
     }
 
-    fn to_svg(&self) -> String {
+    fn to_svg(&self) -> Svg {
         let [left, top, width, height] = PLOT;
         let (right, bottom, last) = (left + width, top + height, self.readings().max(2) - 1);
-        let tick = self.highest().div_ceil(8).checked_next_power_of_two().unwrap_or(1);
-        let ticks = self.highest().div_ceil(tick);
+        let mut svg = Svg::new((bottom + 40.0).max(top + 20.0 * (self.lines.len() + 1) as f64));
         let x = |reading: usize| left + width * reading as f64 / last as f64;
-        let y = |bytes: f64| bottom - height * bytes / (ticks as f64 * tick as f64);
-        let mut svg = format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{}" font-family="sans-serif" font-size="12" fill="{GREY}">"#,
-            (bottom + 40.0).max(top + 20.0 * (self.lines.len() + 1) as f64)
-        );
-        let mut text = |x: f64, y: f64, anchor: &str, words: &str| {
-            _ = write!(
-                svg,
-                r#"<text x="{x:.0}" y="{y:.0}" text-anchor="{anchor}">{}</text>"#,
-                escape(words)
-            );
-        };
-        let mut strokes = Vec::new();
-        for bytes in (0..=ticks).map(|count| count.saturating_mul(tick)) {
-            text(left - 6.0, y(bytes as f64) + 4.0, "end", &label(bytes));
-            strokes.push((
-                GREY,
-                r#"opacity="0.25""#,
-                vec![(left, y(bytes as f64)), (right, y(bytes as f64))],
-            ));
-        }
+        let y = svg.byte_axis(PLOT, self.highest());
         for reading in (0..=last).step_by(last.div_ceil(8)) {
-            text(x(reading), bottom + 16.0, "middle", &reading.to_string());
+            svg.text(x(reading), bottom + 16.0, "middle", &reading.to_string());
         }
-        text(left + width / 2.0, bottom + 34.0, "middle", &self.across);
+        svg.text(left + width / 2.0, bottom + 34.0, "middle", &self.across);
         let lines =
             self.lines.iter().zip(COLOURS.into_iter().cycle()).map(|((name, bytes), colour)| {
-                let points =
-                    bytes.iter().enumerate().map(|(reading, &bytes)| (x(reading), y(bytes as f64)));
+                let points = bytes.iter().enumerate().map(|(at, &bytes)| (x(at), y(bytes)));
                 (name, colour, r#"stroke-width="2""#, points.collect())
             });
         let limit = self.limit.iter().map(|(name, bytes)| {
-            (
-                name,
-                RED,
-                r#"stroke-dasharray="5 4""#,
-                vec![(left, y(*bytes as f64)), (right, y(*bytes as f64))],
-            )
+            (name, RED, r#"stroke-dasharray="5 4""#, vec![(left, y(*bytes)), (right, y(*bytes))])
         });
         for (row, (name, colour, style, points)) in limit.chain(lines).enumerate() {
             let level = top + 8.0 + 20.0 * row as f64;
-            text(right + 42.0, level + 4.0, "start", name);
-            strokes.extend([
-                (colour, style, points),
-                (colour, style, vec![(right + 14.0, level), (right + 36.0, level)]),
-            ]);
+            svg.text(right + 42.0, level + 4.0, "start", name);
+            svg.line(colour, style, points);
+            svg.line(colour, style, [(right + 14.0, level), (right + 36.0, level)]);
         }
-        for (colour, style, points) in strokes {
-            let points = String::from_iter(points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")));
-            _ = write!(
-                svg,
-                r#"<polyline fill="none" stroke="{colour}" {style} points="{}"/>"#,
-                points.trim_end()
-            );
-        }
-        svg + "</svg>"
+        svg
     }
-}
-
-/// A round size. PyTorch's wording, which the reports follow, would say 1024 MiB for 1 GiB.
-fn label(bytes: u64) -> String {
-    format_size(bytes.saturating_add(u64::from(bytes >= 1024))).replace(".00", "")
 }
 
 impl Report for Chart {
@@ -164,9 +116,9 @@ mod tests {
             "{}",
             chart.to_text()
         );
-        assert_eq!(chart.to_svg().matches("&lt;b&gt;").count(), 3);
-        assert!(chart.to_svg().contains("76.0,232.0 296.0,200.6 516.0,12.0"));
+        assert_eq!(chart.to_svg().source().matches("&lt;b&gt;").count(), 3);
+        assert!(chart.to_svg().source().contains("76.0,232.0 296.0,200.6 516.0,12.0"));
         assert!(!chart.render().html.contains("<b>"));
-        assert!(!Chart::new("", "").line("", [u64::MAX]).to_svg().contains("NaN"));
+        assert!(!Chart::new("", "").line("", [u64::MAX]).to_svg().source().contains("NaN"));
     }
 }

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use super::svg::Svg;
 
 const TEXT_WIDTH: usize = 100;
-const BAR_CELLS: f64 = 20.0;
+const BAR_CELLS: f64 = 16.0;
 
 /// Paragraphs and tables. In paragraphs, text between backticks is code; all else is plain text.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -19,8 +19,9 @@ enum Part {
     Paragraph(String),
     Verbatim(String),
     Table(Table),
-    /// An SVG image, and what a terminal shows for it.
-    Picture(String, String),
+    Tables([Table; 2]),
+    /// A drawing, and what a terminal shows for it.
+    Picture(Svg, String),
 }
 
 /// Rows of text under a header, with an optional bar after each.
@@ -78,7 +79,7 @@ impl Table {
     }
 
     fn to_html(&self) -> String {
-        let mut html = String::from("<table>");
+        let mut html = String::from(r#"<table style="margin-left:0;table-layout:auto">"#);
         let header = (self.header(), None);
         for (index, (cells, share)) in std::iter::once(&header).chain(&self.rows).enumerate() {
             let tag = if index == 0 { "th" } else { "td" };
@@ -88,10 +89,10 @@ impl Table {
                 _ = write!(html, r#"<{tag} style="text-align:{align}">{}</{tag}>"#, escape(cell));
             }
             if let Some(share) = share {
-                let width = (share * 160.0).round();
+                let width = (share * 120.0).round();
                 _ = write!(
                     html,
-                    r#"<td><div style="width:{width}px;height:0.8em;background:#4c8fd6"></div></td>"#
+                    r#"<td style="text-align:left"><div style="width:{width}px;height:0.8em;background:#4c8fd6"></div></td>"#
                 );
             }
             html += "</tr>";
@@ -126,7 +127,16 @@ impl Document {
         self
     }
 
-    pub(super) fn picture(mut self, svg: String, text: String) -> Self {
+    /// Adds two small tables, which share their lines where there is room.
+    pub(super) fn side_by_side(mut self, left: Table, right: Table) -> Self {
+        if left.rows.is_empty() || right.rows.is_empty() {
+            return self.table(left).table(right);
+        }
+        self.parts.push(Part::Tables([left, right]));
+        self
+    }
+
+    pub(super) fn picture(mut self, svg: Svg, text: String) -> Self {
         self.parts.push(Part::Picture(svg, text));
         self
     }
@@ -137,6 +147,7 @@ impl Document {
             Part::Conclusion(text) | Part::Paragraph(text) => wrap(text),
             Part::Verbatim(text) | Part::Picture(_, text) => text.clone(),
             Part::Table(table) => table.to_text(),
+            Part::Tables([left, right]) => beside(&left.to_text(), &right.to_text()),
         });
         parts.collect::<Vec<_>>().join("\n\n")
     }
@@ -148,18 +159,26 @@ impl Document {
             Part::Paragraph(text) => format!("<p>{}</p>", prose(text)),
             Part::Verbatim(text) => format!("<pre>{}</pre>", escape(text)),
             Part::Table(table) => table.to_html(),
-            // Jupyter strips inline SVG from a notebook that it has not run itself, and keeps images.
-            Part::Picture(svg, text) => {
-                format!(
-                    r#"<img alt="{}" src="data:image/svg+xml;base64,{}">"#,
-                    escape(text),
-                    BASE64_STANDARD.encode(svg)
-                )
-            }
+            Part::Tables([left, right]) => format!(
+                r#"<div style="display:flex;flex-wrap:wrap;gap:0 3em;align-items:start">{}{}</div>"#,
+                left.to_html(),
+                right.to_html()
+            ),
+            Part::Picture(svg, text) => svg.to_html(text),
         });
         // The two classes keep MathJax away from dollar signs in users' code.
         format!(r#"<div class="tex2jax_ignore mathjax_ignore">{}</div>"#, parts.collect::<String>())
     }
+}
+
+fn beside(left: &str, right: &str) -> String {
+    let width = left.lines().map(|line| line.chars().count()).max().unwrap_or(0);
+    let rows = left.lines().count().max(right.lines().count());
+    let row = |at: usize| {
+        let [left, right] = [left, right].map(|text| text.lines().nth(at).unwrap_or_default());
+        format!("{left:width$}  {right}").trim_end().to_owned()
+    };
+    Vec::from_iter((0..rows).map(row)).join("\n")
 }
 
 /// Breaks lines between sentences only, so that a figure stays in one piece with its meaning.

@@ -1,15 +1,15 @@
 //! Blocks grouped by the line and the operation that made them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use super::Table;
 use crate::snapshot::Block;
 use crate::units::{format_size, grouped};
-use crate::{Role, Site};
+use crate::{Origin, Phase, Role, Site};
 
 /// More rows than this would not fit a screen.
-const MAX_ROWS: usize = 8;
+pub(super) const MAX_ROWS: usize = 8;
 const MAX_CODE_CHARS: usize = 48;
 
 /// The live blocks that one operation on one line made.
@@ -32,15 +32,18 @@ pub struct LineUse {
 
 pub(super) type LineKey = (Option<Site>, &'static str, Role);
 
-pub(super) fn key_of(block: &Block) -> LineKey {
-    (block.origin.site.clone(), block.origin.operation, block.origin.role)
+impl LineUse {
+    pub(super) fn key(&self) -> LineKey {
+        (self.site.clone(), self.operation, self.role)
+    }
 }
 
 /// Groups blocks, the most bytes first.
 pub(super) fn by_line<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<LineUse> {
-    let mut groups = BTreeMap::<LineKey, (&Block, u64, u64)>::new();
+    let mut groups = HashMap::<_, (&Block, u64, u64)>::new();
     for block in blocks {
-        let (largest, count, bytes) = groups.entry(key_of(block)).or_insert((block, 0, 0));
+        let key = (block.origin.site.as_ref(), block.origin.operation, block.origin.role);
+        let (largest, count, bytes) = groups.entry(key).or_insert((block, 0, 0));
         if block.requested_size > largest.requested_size {
             *largest = block;
         }
@@ -49,7 +52,7 @@ pub(super) fn by_line<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<LineUs
     }
     let mut lines: Vec<_> = (groups.into_iter())
         .map(|((site, operation, role), (largest, blocks, bytes))| LineUse {
-            site,
+            site: site.cloned(),
             operation,
             role,
             largest: largest.origin.tensor(),
@@ -57,25 +60,43 @@ pub(super) fn by_line<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<LineUs
             bytes,
         })
         .collect();
-    lines.sort_by_key(|line| Reverse(line.bytes));
+    lines.sort_by_cached_key(|line| (Reverse(line.bytes), line.key()));
     lines
 }
 
-pub(super) fn place(site: Option<&Site>) -> String {
+pub(crate) fn place(site: Option<&Site>) -> String {
     site.map_or("an unknown line".to_owned(), Site::to_string)
 }
 
+/// A request in words, such as "`relu` in `Net.0` asked for a tensor of f32 [4], at cell 2, line 1".
+pub(super) fn request_phrase(origin: &Origin) -> String {
+    let module = origin.module.as_ref().map(|module| format!(" in `{module}`")).unwrap_or_default();
+    let phase = match origin.phase {
+        Phase::Forward => "",
+        Phase::Backward => ", during backward",
+        Phase::Optimizer => ", during the optimizer's step",
+    };
+    let (operation, tensor, at) = (origin.operation, origin.tensor(), place(origin.site.as_ref()));
+    format!("`{operation}`{module} asked for a tensor of {tensor}{phase}, at {at}")
+}
+
+/// A user's text on one line of a table.
+pub(super) fn shortened(text: &str, chars: usize) -> String {
+    let text = text.replace(char::is_control, " ");
+    match text.char_indices().nth(chars) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
+    }
+}
+
 /// The largest groups, and one row for the rest. `amount` is the title of the column of bytes.
-pub(super) fn table(amount: &str, lines: &[LineUse]) -> Table {
+pub(super) fn table(amount: &str, lines: &[LineUse], rows: usize) -> Table {
     let mut table =
         Table::new(&[&format!(">{amount}"), ">tensors", "operation", "largest", "made at", "code"]);
-    let (shown, rest) = lines.split_at(lines.len().min(MAX_ROWS));
+    let (shown, rest) = lines.split_at(lines.len().min(rows));
     for line in shown {
         let code = line.site.as_ref().and_then(Site::code).unwrap_or_default();
-        let code = match code.char_indices().nth(MAX_CODE_CHARS) {
-            Some((cut, _)) => format!("{}…", &code[..cut]),
-            None => code.to_owned(),
-        };
+        let code = shortened(code, MAX_CODE_CHARS);
         let (bytes, blocks) = (format_size(line.bytes), grouped(line.blocks));
         table.row([
             bytes,

@@ -1,25 +1,55 @@
 //! Typed answers about a device's memory, each of which becomes text, HTML and JSON.
 
+mod breakdown;
 mod cache;
 mod chart;
 mod document;
+mod findings;
+mod gauge;
+mod growth;
+mod idle;
 mod leak;
 mod lines;
 mod oom;
+mod peak;
 mod replay;
+mod segments;
 mod since_mark;
 mod stats_table;
 mod summary;
+mod svg;
+mod timeline;
+mod trials;
+mod verdict;
+mod who;
+mod why;
 
+pub use breakdown::{Breakdown, ModuleUse};
 pub use cache::CacheRelease;
 pub use chart::Chart;
 pub use document::{Document, Table};
-pub use leak::{LeakCause, LeakReport, LeakWatch};
+pub use findings::{Finding, FindingKind};
+#[doc(hidden)]
+pub use gauge::gauge;
+pub use growth::Growth;
+pub use leak::{LeakCause, LeakKind, LeakReport, WarmUp, WarmUpKind};
+#[doc(hidden)]
+pub use leak::{LeakWatch, Level, Reading};
 pub use lines::LineUse;
-pub use oom::OutOfMemory;
+pub(crate) use lines::place;
+pub use oom::{Dropped, OutOfMemory};
+pub use peak::Peak;
 pub use replay::{DeviceReplay, Replay};
+pub use segments::{PinnedSegment, Segments};
 pub use since_mark::SinceMark;
 pub use summary::MemorySummary;
+pub use timeline::{Timeline, TimelinePoint};
+#[doc(hidden)]
+pub use trials::COMBINATION;
+pub use trials::{Advice, Fit, Fix, Results, Trial};
+pub use verdict::Verdict;
+pub use who::{Holder, HolderPart, Who};
+pub use why::Why;
 
 /// A report in all three forms.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -56,4 +86,5 @@ macro_rules! display_as_text {
     )*};
 }
 
-display_as_text!(CacheRelease, Chart, LeakReport, MemorySummary, OutOfMemory, Replay, SinceMark);
+display_as_text!(Advice, CacheRelease, Chart, Fit, LeakReport, MemorySummary, OutOfMemory, Peak);
+display_as_text!(Replay, Segments, SinceMark, Timeline, Who, Why);

@@ -1,15 +1,22 @@
-//! A failed request, with what was alive when it failed.
+//! A failed request: what was alive when it failed, and why it did.
 
-use super::lines::{self, LineUse};
-use super::{Document, Report};
-use crate::snapshot::DeviceState;
-use crate::units::format_size;
-use crate::{Origin, Phase, Refusal};
+use std::cmp::Reverse;
+
+use super::segments::{self, PinnedSegment};
+use super::who::Survey;
+use super::{Breakdown, Finding, Growth, Holder, Verdict, findings};
+use crate::holdings::Holdings;
+use crate::snapshot::{Block, BlockState, DeviceState};
+use crate::{History, Origin, Refusal};
 
 /// An out-of-memory error. It describes the moment of failure, before unwinding freed anything.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct OutOfMemory {
+    /// The main cause.
+    pub verdict: Verdict,
+    /// Any further ones.
+    pub also: Vec<Verdict>,
     /// The device's name.
     pub device: String,
     /// The figures of PyTorch's message.
@@ -19,8 +26,34 @@ pub struct OutOfMemory {
     pub requested: u64,
     /// The tensor, and who asked for it.
     pub origin: Origin,
-    /// What was alive, the most bytes first.
-    pub live: Vec<LineUse>,
+    /// Whether wholly free segments would have made room.
+    pub empty_cache_helps: bool,
+    /// What was alive.
+    #[serde(flatten)]
+    pub alive: Breakdown,
+    /// What earlier steps had left behind, if anything.
+    pub growth: Option<Growth>,
+    /// The segments with the most cached bytes, and what pinned them.
+    pub pinned_segments: Vec<PinnedSegment>,
+    /// What a change to the code would save, the most first.
+    pub findings: Vec<Finding>,
+    /// The variables that outlived the failure, with what they held then. Only cells have them.
+    pub holders: Vec<Holder>,
+    /// The failed cell's own variables, with what dropping each freed, the most first.
+    pub dropped: Vec<Dropped>,
+    /// The number of blocks before the request.
+    #[serde(skip)]
+    time: u64,
+}
+
+/// A variable that a failure dropped.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// Its name.
+    pub variable: String,
+    /// What that freed.
+    pub bytes: u64,
 }
 
 impl OutOfMemory {
@@ -29,62 +62,51 @@ impl OutOfMemory {
         requested: u64,
         origin: Origin,
         state: &DeviceState,
+        history: &History,
     ) -> Self {
+        let blocks = Vec::from_iter(state.live_blocks());
+        let growth = Growth::before(&origin, &blocks, history);
+        let grown = growth.as_ref().map_or(0, |growth| growth.bytes);
+        let mut request = Block::new(0, requested, requested, BlockState::Allocated);
+        (request.serial, request.origin) = (history.now, origin.clone().into());
+        let found = findings::in_blocks(&[&blocks[..], &[&request]].concat(), history);
+        let avoidable = found.iter().map(|finding| finding.bytes).max().unwrap_or(0);
+        let mut also = Verdict::all(&figures, requested, grown, avoidable);
+        let wholly_free = state.segments.iter().filter(|segment| segment.occupied().count() == 0);
+        let releasable: u64 = wholly_free.map(|segment| segment.size).sum();
         Self {
+            verdict: also.remove(0),
+            also,
             device: state.device.clone(),
             figures,
             requested,
             origin,
-            live: lines::by_line(state.live_blocks()),
+            empty_cache_helps: releasable > 0 && releasable + figures.driver.free >= requested,
+            alive: Breakdown::new(&blocks),
+            growth,
+            pinned_segments: segments::most_pinned(&state.segments),
+            findings: findings::ranked(found, figures.allocated.saturating_add(requested)),
+            holders: Vec::new(),
+            dropped: Vec::new(),
+            time: history.now,
         }
     }
 
-    fn figures_sentence(&self) -> String {
-        let Refusal { tried, driver, allowed, allocated, reserved } = self.figures;
-        let memory = if self.device.starts_with("cpu") { "CPU" } else { "CUDA" };
-        let allowed = allowed.map(|allowed| format!("{} allowed; ", format_size(allowed)));
-        format!(
-            "{memory} out of memory. Tried to allocate {}. Device {} has a total capacity of {} of which {} is free. \
-             {}Of the allocated memory {} is allocated by oomph, and {} is reserved by oomph but unallocated.",
-            tried.map_or("more than 1EB memory".to_owned(), format_size),
-            self.device,
-            format_size(driver.capacity),
-            format_size(driver.free),
-            allowed.unwrap_or_default(),
-            format_size(allocated),
-            format_size(reserved - allocated),
-        )
+    /// Records what the variables that outlived the failure hold of what was alive then.
+    #[doc(hidden)]
+    pub fn note_holders(&mut self, holdings: &Holdings) {
+        self.holders = Survey::new(holdings, self.time).holders;
+        self.holders.retain(|holder| holder.bytes > 0);
+        self.holders.sort_by_key(|holder| Reverse((holder.weight, holder.freed_if_dropped)));
     }
 
-    fn request_sentence(&self) -> String {
-        let origin = &self.origin;
-        let module = origin.module.as_ref().map(|module| format!(" in `{module}`"));
-        let phase = match origin.phase {
-            Phase::Forward => "",
-            Phase::Backward => ", during backward",
-            Phase::Optimizer => ", during the optimizer's step",
-        };
-        format!(
-            "`{}`{} asked for a tensor of {}{phase}, at {}.",
-            origin.operation,
-            module.unwrap_or_default(),
-            origin.tensor(),
-            lines::place(origin.site.as_ref())
-        )
-    }
-}
-
-impl Report for OutOfMemory {
-    fn document(&self) -> Document {
-        let mut document =
-            Document::new(self.figures_sentence()).paragraph(self.request_sentence());
-        if let Some(code) = self.origin.site.as_ref().and_then(|site| site.code()) {
-            document = document.verbatim(format!("    {code}"));
-        }
-        if self.live.is_empty() {
-            return document;
-        }
-        document.paragraph("Alive at that moment:").table(lines::table("size", &self.live))
+    /// Records what unwinding freed with a variable.
+    #[doc(hidden)]
+    pub fn note_dropped(&mut self, variable: &str, bytes: u64) {
+        let shadowed = self.dropped.extract_if(.., |dropped| dropped.variable == variable);
+        let bytes = bytes + shadowed.map(|dropped| dropped.bytes).sum::<u64>();
+        self.dropped.extend((bytes > 0).then(|| Dropped { variable: variable.into(), bytes }));
+        self.dropped.sort_by_key(|dropped| Reverse(dropped.bytes));
     }
 }
 

@@ -44,7 +44,7 @@ impl Report for SinceMark {
                 counted(tensors, "tensor")
             )),
         };
-        let document = document.table(lines::table("size", &self.lines));
+        let document = document.table(lines::table("size", &self.lines, lines::MAX_ROWS));
         // Running cells takes a little by itself.
         if self.new_host_bytes < MIB {
             return document;

@@ -3,6 +3,8 @@
 mod pickle;
 mod read;
 
+use std::sync::{Arc, LazyLock};
+
 use crate::allocator::PoolKey;
 use crate::{DriverMemory, MemoryStats, Origin};
 
@@ -102,12 +104,13 @@ pub struct Block {
     /// Its place in the order of allocation, where that is known.
     pub serial: u64,
     /// Who asked for it, as far as that is known.
-    pub origin: Origin,
+    pub origin: Arc<Origin>,
 }
 
 impl Block {
     pub(crate) fn new(address: u64, size: u64, requested_size: u64, state: BlockState) -> Self {
-        Self { address, size, requested_size, state, serial: 0, origin: Origin::default() }
+        static UNKNOWN: LazyLock<Arc<Origin>> = LazyLock::new(Arc::default);
+        Self { address, size, requested_size, state, serial: 0, origin: UNKNOWN.clone() }
     }
 }
 

@@ -8,12 +8,13 @@ use std::sync::{Arc, Mutex, Weak};
 
 use oomph_kernels::Layout;
 use oomph_memory::Site;
+use oomph_memory::holdings::Link;
 
 use super::describe;
 use super::saved::{Kept, Saved, Slot};
 use crate::dispatch::{Effect, Op, Outcome, check_interrupt, execute};
 use crate::tensor::lock;
-use crate::{Device, Tensor, context, random};
+use crate::{Device, Tensor, Tracer, context, holds, random};
 
 /// Runs `body` and keeps only its inputs for backward, which computes the rest again when it gets
 /// there. That draws the same random numbers, and leaves running statistics alone.
@@ -29,8 +30,7 @@ use crate::{Device, Tensor, context, random};
 /// ```
 pub fn checkpoint<T>(body: impl FnOnce() -> T) -> T {
     let outer = context::read(|context| context.modes.tape.clone());
-    let tape = context::is_grad_enabled()
-        .then(|| Arc::new(Tape { recording: Mutex::default(), outer: outer.clone() }));
+    let tape = context::is_grad_enabled().then(|| Tape::new(outer.clone()));
     let _mode = context::set(|context| &mut context.modes.tape, tape.or(outer));
     body()
 }
@@ -89,9 +89,31 @@ impl Deferred {
     pub(super) fn forget(&self) {
         lock(&self.recomputed).take();
     }
+
+    pub(super) fn show_parts(&self, tracer: &mut Tracer) {
+        lock(&self.recomputed).iter().for_each(|values| tracer.tensor(Link::Within, values));
+        self.tape.show(tracer);
+    }
 }
 
 impl Tape {
+    pub(crate) fn new(outer: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { recording: Mutex::default(), outer })
+    }
+
+    fn show(self: &Arc<Self>, tracer: &mut Tracer) {
+        tracer.shared(Link::Within, holds::identity(self), &mut |tracer| {
+            let recording = lock(&self.recording);
+            tracer.heap(recording.steps.len() * size_of::<Step>());
+            for source in recording.steps.iter().flat_map(|step| &step.inputs) {
+                if let Source::Outside(saved) = source {
+                    saved.show(tracer);
+                }
+            }
+            self.outer.iter().for_each(|outer| outer.show(tracer));
+        });
+    }
+
     /// Takes note of an operation that has just run.
     pub(crate) fn record(
         &self,

@@ -1,17 +1,18 @@
 //! The record of operations that backward follows.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use oomph_kernels::{DType, Dims};
 use oomph_memory::Site;
+use oomph_memory::holdings::{Link, What};
 use smallvec::SmallVec;
 
 use super::{Saved, Slot};
 use crate::dispatch::Op;
 use crate::error::fail;
 use crate::tensor::lock;
-use crate::{Tensor, context};
+use crate::{Tensor, Tracer, context};
 
 static SEQUENCE: AtomicU64 = AtomicU64::new(0);
 
@@ -41,6 +42,13 @@ impl Edge {
         }
     }
 
+    pub(super) fn show(&self, tracer: &mut Tracer) {
+        match self {
+            Self::Node(node, _) => tracer.node(Link::Graph, node),
+            Self::Leaf(tensor) => tracer.tensor(Link::Graph, tensor),
+        }
+    }
+
     /// Later operations run first, and a finished gradient is stored before anything else.
     pub(super) fn priority(&self) -> u64 {
         match self {
@@ -64,6 +72,8 @@ pub(crate) struct Node {
     inputs: Vec<Input>,
     /// `None` once backward has freed them.
     saved: Mutex<Option<Vec<Saved>>>,
+    /// Whether backward has been here and left them.
+    is_retained: AtomicBool,
     sequence: u64,
     module: Option<Arc<str>>,
     site: Option<Site>,
@@ -82,8 +92,10 @@ impl Node {
         };
         let (module, site) =
             context::read(|context| (context.module.clone(), context.site.clone()));
+        saved.iter().for_each(|saved| saved.set_awaits_backward(true));
         Arc::new(Self {
             op,
+            is_retained: AtomicBool::new(false),
             inputs: inputs.into_iter().map(input).collect(),
             saved: Mutex::new(Some(saved)),
             sequence: SEQUENCE.fetch_add(1, Ordering::Relaxed),
@@ -119,11 +131,32 @@ impl Node {
     /// Lets go of what it saved, or if the graph is retained only of what can be computed again.
     pub(super) fn release(&self, retain_graph: bool) {
         self.op.inner().iter().for_each(|inner| inner.release(retain_graph));
+        lock(&self.saved).iter().flatten().for_each(|saved| saved.set_awaits_backward(false));
+        self.is_retained.store(retain_graph, Ordering::Relaxed);
         if retain_graph {
             lock(&self.saved).iter().flatten().for_each(Saved::forget_recomputed);
         } else {
             let _freed = lock(&self.saved).take();
         }
+    }
+
+    pub(crate) fn describe(&self) -> What {
+        What::Operation {
+            name: self.name(),
+            site: self.site.clone(),
+            number: self.sequence,
+            is_retained: self.is_retained.load(Ordering::Relaxed),
+        }
+    }
+
+    pub(crate) fn show_parts(&self, tracer: &mut Tracer) {
+        let saved = lock(&self.saved);
+        let saved_room = saved.as_ref().map_or(0, Vec::capacity) * size_of::<Saved>();
+        let inputs_room = self.inputs.capacity() * size_of::<Input>();
+        tracer.heap(size_of::<Self>() + size_of_val(&*self.op) + saved_room + inputs_room);
+        saved.iter().flatten().for_each(|saved| saved.show(tracer));
+        self.edges().flatten().for_each(|edge| edge.show(tracer));
+        self.op.inner().iter().for_each(|inner| tracer.node(Link::Graph, inner));
     }
 
     fn take_parents(&mut self) -> impl Iterator<Item = Arc<Node>> + use<> {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use oomph_kernels::Layout;
+use oomph_memory::holdings::Link;
 use smallvec::smallvec;
 
 use super::{Backward, Edge, Grads, Node};
-use crate::Tensor;
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
+use crate::holds::watched;
+use crate::{Tensor, Tracer};
 
 #[derive(Default)]
 pub(crate) struct History {
@@ -23,6 +25,14 @@ pub(crate) struct History {
     base: Option<(Tensor, u64)>,
     /// The recorded changes in place, of it or of its views.
     rewrites: u64,
+}
+
+impl History {
+    pub(crate) fn show_parts(&self, tracer: &mut Tracer) {
+        self.grad.iter().for_each(|grad| tracer.tensor(Link::Gradient, grad));
+        self.source.iter().for_each(|source| source.show(tracer));
+        self.base.iter().for_each(|base| tracer.tensor(Link::Within, &base.0));
+    }
 }
 
 impl Tensor {
@@ -89,6 +99,7 @@ impl Tensor {
                 (base, node)
             }
         };
+        watched::note(&target);
         let mut history = target.history();
         history.source = Some(Edge::Node(node, 0));
         history.rewrites += 1;
@@ -168,7 +179,7 @@ impl Op for WritePart {
         grads
     }
 
-    fn inner(&self) -> Option<&Node> {
+    fn inner(&self) -> Option<&Arc<Node>> {
         Some(&self.1)
     }
 }

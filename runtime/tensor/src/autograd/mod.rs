@@ -11,12 +11,12 @@ pub use checkpoint::checkpoint;
 use engine::Goal;
 pub(crate) use graph::{Backward, Edge, Grads, Node, describe};
 pub(crate) use history::History;
-use oomph_memory::Role;
+use oomph_memory::{Mark, Role};
 pub use saved::save_on_cpu;
 pub(crate) use saved::{Saved, Slot};
 
 use crate::error::fail;
-use crate::{Tensor, context};
+use crate::{Tensor, context, trial};
 
 /// The gradient of a single number for each of `inputs`. It leaves every [`Tensor::grad`] alone.
 ///
@@ -78,6 +78,7 @@ impl Tensor {
     /// Makes it a parameter whose gradient backward computes, or freezes it.
     #[track_caller]
     pub fn requires_grad_(&self, requires_grad: bool) -> Self {
+        trial::check_own("requires_grad_", self);
         if requires_grad && !self.dtype().is_floating_point() {
             fail!(
                 InvalidDType,
@@ -129,6 +130,7 @@ impl Tensor {
     /// Replaces its gradient. `None` frees it.
     #[track_caller]
     pub fn set_grad(&self, grad: Option<Self>) {
+        trial::check_own("set_grad", self);
         if let Some(grad) = &grad {
             self.check_gradient("set_grad", grad);
             grad.set_role(Role::Gradient);
@@ -153,17 +155,21 @@ impl Tensor {
     #[track_caller]
     pub fn backward_with(&self, gradient: Option<&Self>, retain_graph: bool) {
         let root = self.root("backward", gradient);
+        trial::before_backward();
         engine::run(
             root,
             || gradient.map_or_else(|| self.ones_like(), Self::detach),
             Goal::Accumulate { retain_graph },
         );
+        self.device().memory().mark(Mark::Backward);
     }
 
     /// Where a pass that starts here enters the graph.
     #[track_caller]
     fn root(&self, operation: &str, gradient: Option<&Self>) -> Edge {
         context::note_caller();
+        trial::check_own(operation, self);
+        trial::observe(|seen| seen.differentiates = true);
         let Some(root) = self.edge() else {
             fail!(
                 Autograd,

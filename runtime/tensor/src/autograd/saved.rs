@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use oomph_memory::holdings::Link;
+
 use super::checkpoint::Deferred;
 use crate::error::fail;
-use crate::{Device, Tensor, context};
+use crate::{Device, Tensor, Tracer, context, holds};
 
 /// What a saved tensor was to its operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +49,24 @@ impl Saved {
         let _plain = context::plain();
         if let Some(values) = self.in_place().filter(|values| !values.device().is_host()) {
             self.kept = Kept::OnHost(values.cpu(), values.device().clone());
+        }
+    }
+
+    /// Tells the ledger that a graph has saved it, or that backward has come for it.
+    pub(super) fn set_awaits_backward(&self, awaits: bool) {
+        if let Some(values) = self.in_place() {
+            values.buffer().set_awaits_backward(awaits);
+            values.buffer().note_use();
+        }
+    }
+
+    pub(super) fn show(&self, tracer: &mut Tracer) {
+        match &self.kept {
+            Kept::InPlace(values) | Kept::OnHost(values, _) => tracer.tensor(Link::Saved, values),
+            Kept::Recomputed(deferred) => {
+                let at = holds::identity(deferred);
+                tracer.shared(Link::Saved, at, &mut |tracer| deferred.show_parts(tracer));
+            }
         }
     }
 

@@ -1,8 +1,8 @@
 //! The commands that run none of the user's code.
 
+use oomph_memory::AllocatorConfig;
 use oomph_memory::report::{Document, Report};
 use oomph_memory::units::format_size;
-use oomph_memory::{AllocatorConfig, Ledger};
 use serde_json::{Value, json};
 
 use super::protocol::Command;
@@ -70,12 +70,19 @@ pub(super) fn answer(command: Command) -> Result<(), Error> {
             );
         }
         Command::SinceMark => display(&crate::since_mark()),
+        Command::Who(names) if names.is_empty() => display(&crate::who!()),
+        Command::Who(names) => display(&crate::who!().only(&names)),
+        Command::Why => display(&crate::why()),
+        Command::Peak => display(&crate::peak()),
+        Command::Timeline { since_mark: true } => display(&crate::timeline_since_mark()),
+        Command::Timeline { since_mark: false } => display(&crate::timeline()),
+        Command::Segments => display(&crate::segments()),
     }
     Ok(())
 }
 
 fn allocated_on(device: &Device) -> u64 {
-    device.memory().inspect(|ledger| ledger.stats().allocated_bytes.all.current)
+    device.stats().allocated_bytes.all.current
 }
 
 fn choose_device(name: Option<&str>) -> Result<(), Error> {
@@ -83,7 +90,7 @@ fn choose_device(name: Option<&str>) -> Result<(), Error> {
         Device::shared(name)?.make_current();
     }
     let device = Device::current();
-    let driver = device.memory().inspect(Ledger::state).driver;
+    let driver = device.driver_memory();
     let gpu = device.gpu_name().map(|name| format!(" ({name})")).unwrap_or_default();
     let mut text = format!(
         "New tensors go to {device}{gpu}, which has {}, of which {} is free.",

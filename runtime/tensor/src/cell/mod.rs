@@ -4,7 +4,10 @@
 //! All cells run on one thread, which owns their variables. Another listens to the kernel.
 
 mod answers;
+mod blame;
+pub mod blocks;
 mod channel;
+mod gauge;
 pub mod lines;
 pub mod protocol;
 pub mod show;
@@ -17,14 +20,16 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering;
 use std::sync::{OnceLock, mpsc};
 
-use oomph_memory::report::{Document, Rendered, Report};
+use oomph_memory::report::{Document, Rendered};
 
 use crate::dispatch::{INTERRUPTED, check_interrupt};
 use crate::error::{fail, located};
 use crate::{Device, Error, context};
+pub use blame::Witness;
 pub(crate) use lines::site_in_cell;
 pub use oomph_macros::splice;
 use protocol::{Event, Failure, State};
+pub(crate) use variables::show_variables;
 pub use variables::{cloned, forget, holds, put, restore, take};
 
 /// Deep models recurse, and untouched pages of a stack cost nothing.
@@ -40,6 +45,7 @@ static JOBS: OnceLock<mpsc::Sender<Job>> = OnceLock::new();
 thread_local! {
     static IS_CELL_THREAD: Cell<bool> = const { Cell::new(false) };
     static LAST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
+    static LAST_REPORT: RefCell<String> = const { RefCell::new(String::new()) };
     static FAILURE: RefCell<Option<Failure>> = const { RefCell::new(None) };
 }
 
@@ -62,6 +68,7 @@ pub unsafe extern "C" fn oomph_start_cells(socket: RawFd) {
         queue.into_iter().for_each(|job| job());
     };
     thread.spawn(work).expect("the cell thread starts");
+    std::thread::spawn(gauge::watch);
     channel::open(socket, |command| {
         submit(move || finish(|| attempt(|| answers::answer(command).map_err(Into::into))));
     });
@@ -80,7 +87,10 @@ pub fn run(source: &'static str, stale: &'static [&'static str], body: fn()) {
         finish(|| {
             stale.iter().for_each(|name| forget(name));
             match channel::ask(Event::Starting) {
-                Some(_) => body(),
+                Some(_) => {
+                    gauge::set_running(true);
+                    body();
+                }
                 None => record(Failure::interrupted()),
             }
         });
@@ -97,7 +107,19 @@ fn finish(work: impl FnOnce()) {
         work();
         Ok(())
     });
+    gauge::set_running(false);
     INTERRUPTED.store(false, Ordering::Relaxed);
+    attempt(|| {
+        let report = blame::complete();
+        FAILURE.with_borrow_mut(|failure| {
+            if let Some((failure, report)) =
+                failure.as_mut().filter(|it| it.kind == "OutOfMemory").zip(report)
+            {
+                failure.message = format!("{report}\n`:why` has the evidence.");
+            }
+        });
+        Ok(())
+    });
     let device = crate::catch(Device::current).ok();
     let state = State {
         variables: variables::names(),
@@ -169,6 +191,7 @@ pub(crate) fn has_front_end() -> bool {
 
 /// Sends a report to the front end. False where there is none.
 pub(crate) fn display(report: &Rendered) -> bool {
+    LAST_REPORT.set(report.json.clone());
     channel::ask(Event::Report(report.clone())).is_some()
 }
 
@@ -183,23 +206,11 @@ pub fn input(prompt: &str) -> String {
     }
 }
 
-/// `:leak_check` with a block, in which `?` ends the check.
-pub fn leak_check(
-    steps: usize,
-    deny: bool,
-    json: bool,
-    mut step: impl FnMut() -> Outcome,
-) -> Outcome {
-    let mut outcome = Ok(());
-    let report = crate::leak_check(steps, || {
-        if outcome.is_ok() {
-            outcome = step();
-        }
-    });
-    outcome?;
-    let denied = deny && report.leaking;
-    if json || !denied {
-        display(&report.render());
+/// What the last command or `display` would have printed with `--json`, for a cell to assert on.
+#[track_caller]
+pub fn last_report() -> serde_json::Value {
+    match LAST_REPORT.with_borrow(|json| serde_json::from_str(json)) {
+        Ok(report) => report,
+        Err(_) => fail!(InvalidInput, "last_report", "found that no command has run yet"),
     }
-    if denied { Err(Error::leak(report).into()) } else { Ok(()) }
 }

@@ -17,12 +17,22 @@ pub enum Request {
 pub enum Command {
     Device(Option<String>),
     Allocator(Option<String>),
-    MemorySummary { full: bool },
+    MemorySummary {
+        full: bool,
+    },
     EmptyCache,
     ResetPeak,
     Delete(Vec<String>),
     Mark,
     SinceMark,
+    /// About these variables, or all.
+    Who(Vec<String>),
+    Why,
+    Peak,
+    Timeline {
+        since_mark: bool,
+    },
+    Segments,
 }
 
 /// To the kernel, with a number. The sender waits for the reply, which keeps events in order with
@@ -35,6 +45,10 @@ pub enum Event {
     /// A cell's final expression, as text and perhaps as HTML.
     Value(String, Option<String>),
     Input(String),
+    /// How full the device is while a long cell runs, as text and as HTML.
+    Gauge(String, String),
+    /// Starts or ends a stretch whose output is of no interest, such as a job's many runs.
+    Quiet(bool),
     Finished(Option<Failure>, State),
 }
 

@@ -5,9 +5,25 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::protocol::Failure;
+use crate::Tracer;
+use crate::inside::Show;
+
+type ShowAny = Box<dyn Fn(&dyn Any, &mut Tracer)>;
 
 thread_local! {
     static VARIABLES: RefCell<BTreeMap<String, Box<dyn Any>>> = RefCell::default();
+    /// How to see into each variable. That stays while a cell has taken the variable.
+    static WAYS_IN: RefCell<BTreeMap<String, ShowAny>> = RefCell::default();
+}
+
+/// Shows the variables that no running cell has taken.
+pub(crate) fn show_variables(tracer: &mut Tracer) {
+    VARIABLES.with_borrow(|variables| {
+        for (name, value) in variables {
+            WAYS_IN
+                .with_borrow(|ways| tracer.named(name, &mut |tracer| ways[name](&**value, tracer)));
+        }
+    });
 }
 
 pub(super) fn names() -> Vec<String> {
@@ -37,20 +53,33 @@ pub fn take<T: 'static>(name: &str) -> T {
 /// Like [`take`], but the variable also stays, in case the cell fails before it has a new value.
 pub fn cloned<T: Clone + 'static>(name: &str) -> T {
     let value: T = take(name);
-    put(name, value.clone());
+    store(name, Box::new(value.clone()));
     value
 }
 
 /// Keeps a variable, in place of any earlier one of that name.
-pub fn put<T: 'static>(name: &str, value: T) {
-    let _earlier =
-        VARIABLES.with_borrow_mut(|variables| variables.insert(name.to_owned(), Box::new(value)));
+pub fn put<T: 'static>(name: &str, show: Show<T>, value: T) {
+    let show = move |value: &dyn Any, tracer: &mut Tracer| {
+        if let Some(value) = value.downcast_ref() {
+            show(value, tracer);
+        }
+    };
+    store_with(name, Box::new(show), Box::new(value));
+}
+
+fn store_with(name: &str, show: ShowAny, value: Box<dyn Any>) {
+    WAYS_IN.with_borrow_mut(|ways| ways.insert(name.to_owned(), show));
+    store(name, value);
+}
+
+fn store(name: &str, value: Box<dyn Any>) {
+    let _earlier = VARIABLES.with_borrow_mut(|variables| variables.insert(name.to_owned(), value));
 }
 
 /// Puts back a variable that was taken, unless the cell has made a new one of that name.
 pub fn restore<T: 'static>(name: &str, value: T) {
     if !VARIABLES.with_borrow(|variables| variables.contains_key(name)) {
-        put(name, value);
+        store(name, Box::new(value));
     }
 }
 

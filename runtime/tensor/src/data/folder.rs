@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 16;
 
 /// The images under `root/class/`, each with the position of its class among the sorted names. It
 /// keeps only paths, and decodes a file each time that it is asked for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, crate::Holds)]
 pub struct ImageFolder {
     classes: Vec<String>,
     samples: Vec<(PathBuf, i64)>,

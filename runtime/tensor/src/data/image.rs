@@ -19,6 +19,12 @@ const MAX_PIXELS: u64 = 250_000_000;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Image(RgbImage);
 
+impl crate::Holds for Image {
+    fn show_holdings(&self, tracer: &mut crate::Tracer) {
+        tracer.heap(self.0.as_raw().capacity());
+    }
+}
+
 #[track_caller]
 fn checked_size(operation: &str, size: Size2) -> [u32; 2] {
     let [height, width] = size.0;

@@ -54,7 +54,7 @@ macro_rules! shared {
 shared!(&D, Arc<D>);
 
 /// Goes through a data set in batches. It fetches each on the caller's thread, when it is asked for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, crate::Holds)]
 pub struct DataLoader<D> {
     dataset: D,
     batch_size: usize,

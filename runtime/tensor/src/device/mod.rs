@@ -1,6 +1,7 @@
 //! Devices, and which one is current.
 
 mod failure;
+pub(crate) mod last_failure;
 mod spec;
 
 use std::fmt;
@@ -9,7 +10,9 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use oomph_kernels::cuda::{self, GpuInfo};
 use oomph_kernels::{Backend, Buffer, DeviceMemory};
-use oomph_memory::{AllocatorConfig, Card, HostMemory, Ledger, Origin, Phase, Role};
+use oomph_memory::{
+    AllocatorConfig, Card, DriverMemory, HostMemory, Ledger, MemoryStats, Origin, Phase, Role,
+};
 
 use crate::tensor::lock;
 use crate::{Error, ErrorKind, context};
@@ -56,6 +59,27 @@ impl Device {
         let device = Self::open(self.0.spec.clone()).unwrap_or_else(|error| error.raise());
         device.memory().configure(self.allocator());
         device
+    }
+
+    /// A new simulated card with the room and the allocator options that this device has, or with no
+    /// limit.
+    #[track_caller]
+    pub(crate) fn simulated_twin(&self, is_unlimited: bool) -> Self {
+        let (driver, reserved) = (self.driver_memory(), self.stats().reserved_bytes.all.current);
+        let outside = driver.capacity.saturating_sub(driver.free + reserved);
+        let workspace = self.0.workspace_bytes as u64;
+        let spec = self.0.spec.simulated([driver.capacity, outside, workspace], is_unlimited);
+        let device = Self::open(spec).unwrap_or_else(|error| error.raise());
+        device.memory().configure(self.allocator());
+        device
+    }
+
+    pub(crate) fn driver_memory(&self) -> DriverMemory {
+        self.0.memory.inspect(Ledger::driver_memory)
+    }
+
+    pub(crate) fn stats(&self) -> MemoryStats {
+        self.0.memory.inspect(|ledger| ledger.stats().clone())
     }
 
     fn open(spec: Spec) -> Result<Self, Error> {
@@ -186,8 +210,17 @@ impl Device {
         self.0.memory.inspect(|ledger| ledger.config().clone())
     }
 
+    /// A trial keeps its own card, and leaves the process's device alone.
     pub(crate) fn make_current(&self) {
-        *lock(&CURRENT) = Some(self.clone());
+        if !crate::trial::is_running() {
+            *lock(&CURRENT) = Some(self.clone());
+        }
+    }
+
+    /// The process's current device, if one was chosen.
+    #[cfg(feature = "cells")]
+    pub(crate) fn chosen() -> Option<Self> {
+        lock(&CURRENT).clone()
     }
 
     /// Every device that was asked for by name.
@@ -222,6 +255,7 @@ impl Device {
         self.0.memory.allocate(bytes, origin).unwrap_or_else(|report| {
             // A GPU that has met a fatal error refuses memory too.
             self.unwrap(operation, self.backend().synchronize());
+            last_failure::remember(self, &report);
             Error::from(report).raise()
         })
     }
@@ -235,6 +269,9 @@ impl Device {
     }
 
     pub(crate) fn notice_no_values(&self) {
+        if crate::trial::is_running() {
+            return;
+        }
         self.0.no_values_notice.call_once(|| {
             eprintln!("Note: tensors on {self} have shapes and no values, so `item()` gives NaN.");
         });

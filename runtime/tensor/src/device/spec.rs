@@ -9,6 +9,8 @@ use oomph_memory::{Card, InvalidInput, nearest};
 const FORMS: &str = "Write `cuda`, `cuda:1`, `cuda gtx1080`, `cpu`, `cpu 2GiB` or `sim v100-32`.";
 /// The card of a simulated host. No name that a user can write gives it.
 const HOST: &str = "host";
+/// A petabyte, which is more than any size that a user can write.
+const UNLIMITED: u64 = 1 << 50;
 const SETTINGS: [&str; 3] = ["capacity", "context", "workspace"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,6 +100,24 @@ impl Spec {
         let mut card: Card = "1024GiB".parse().expect("it is a size");
         (card.name, card.context) = (HOST.into(), 0);
         Self { kind: Kind::Sim, card: Some(card), workspace: Some(0), settings: Vec::new() }
+    }
+
+    /// A simulation of its card. Where it has none, that is one of this capacity, context and workspace.
+    pub(super) fn simulated(
+        &self,
+        [capacity, context, workspace]: [u64; 3],
+        is_unlimited: bool,
+    ) -> Self {
+        let mut card = self.card.clone().unwrap_or_else(|| {
+            let mut card: Card = "1GiB".parse().expect("it is a size");
+            (card.name, card.capacity, card.context) =
+                (format_size(capacity).replace(' ', ""), capacity, context);
+            card
+        });
+        if is_unlimited {
+            card.capacity = UNLIMITED;
+        }
+        Self { kind: Kind::Sim, card: Some(card), workspace: Some(workspace), ..self.clone() }
     }
 
     pub(super) fn is_host(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::{AttentionOptions, Role, Tensor, context};
 const SPREAD: f64 = 0.02;
 
 /// The sizes of a [`Gpt2`]. The default is the small model of 124 million parameters, without dropout.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, crate::Holds)]
 pub struct Gpt2Config {
     vocabulary: usize,
     positions: usize,
@@ -149,7 +149,7 @@ impl Forward for Block {
 
 /// From token ids `[batch, length]` to scores `[batch, length, vocabulary]`. The published weights
 /// also hold each block's mask, so load them with [`Module::load_matching_weights`].
-#[derive(Debug, Clone, Module)]
+#[derive(Debug, Clone, Module, crate::Holds)]
 pub struct Gpt2 {
     wte: Embedding,
     wpe: Embedding,

@@ -5,7 +5,7 @@ use crate::{PoolOptions, Tensor, context};
 
 /// From images `[batch, 3, height, width]` to scores `[batch, classes]`. It has the names of
 /// torchvision's and timm's weights.
-#[derive(Debug, Module)]
+#[derive(Debug, Module, crate::Holds)]
 #[non_exhaustive]
 pub struct ResNet {
     /// The first convolution.

@@ -6,7 +6,7 @@ use crate::{Tensor, context};
 /// Embeds each word in 300 numbers, slides 100 filters each of heights 2, 3 and 4 over the text, and
 /// classifies each filter's strongest response. It goes from ids `[tokens, batch]` to scores
 /// `[batch, classes]`.
-#[derive(Debug, Clone, Module)]
+#[derive(Debug, Clone, Module, crate::Holds)]
 pub struct TextCnn {
     embedding: Embedding,
     filters: [Conv2d; 3],

@@ -46,16 +46,16 @@ impl<K: Display, M: Module, S> Module for std::collections::HashMap<K, M, S> {
 }
 
 macro_rules! pointers {
-    ($($pointer:ident),*) => {$(
+    ($($pointer:ident $owners:expr),*) => {$(
         impl<M: Module + ?Sized> Module for $pointer<M> {
             fn visit(&self, visitor: &mut Visitor<'_>) {
-                visitor.part("", &**self);
+                visitor.pointee(&**self, $owners(self));
             }
         }
     )*};
 }
 
-pointers!(Box, Rc, Arc);
+pointers!(Box |_| 1, Rc Rc::strong_count, Arc Arc::strong_count);
 
 macro_rules! tuples {
     ($(($($index:tt $type:ident),*))*) => {$(

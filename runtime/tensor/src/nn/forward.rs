@@ -1,12 +1,12 @@
 //! The hook that every call of a module passes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Module;
 use super::module::{Part, walk};
-use crate::{Tensor, context};
+use crate::{Tensor, checkpoint, context, trial};
 
 /// A module that can be called. `Input` can be a tuple, for a module of several arguments.
 pub trait Forward<Input: ?Sized = Tensor, Output = Tensor>: Module {
@@ -18,21 +18,58 @@ pub trait Forward<Input: ?Sized = Tensor, Output = Tensor>: Module {
     #[track_caller]
     fn forward(&self, input: &Input) -> Output {
         context::note_caller();
-        let (outer, site) = context::read(|context| (context.module.clone(), context.site.clone()));
-        let path = match outer {
-            Some(outer) => PATHS
-                .with_borrow(|paths| paths.get(&self.module_identity()).cloned())
-                .unwrap_or(outer),
-            None => name_parts(self),
-        };
-        let _module = context::set(|context| &mut context.module, Some(path));
-        // What a container runs next belongs to its caller's line, not to this module's last.
-        let _site = context::set(|context| &mut context.site, site);
-        self.compute(input)
+        let call = ModuleCall::enter(self.module_identity(), &|| name_parts(self));
+        if call.remedy.checkpoints {
+            checkpoint(|| self.compute(input))
+        } else {
+            self.compute(input)
+        }
     }
 }
 
+/// What is in force while a module runs.
+struct ModuleCall {
+    remedy: trial::ModuleRemedy,
+    _module: context::Restore<Option<Arc<str>>>,
+    /// What a container runs next belongs to its caller's line, not to this module's last.
+    _site: context::Restore<Option<crate::Site>>,
+    _depth: context::Restore<usize>,
+    was_in_library: bool,
+}
+
+impl ModuleCall {
+    fn enter(identity: (usize, &'static str), name_as_outermost: &dyn Fn() -> Arc<str>) -> Self {
+        let (outer, site, depth) =
+            context::read(|context| (context.module.clone(), context.site.clone(), context.depth));
+        let path = match outer {
+            Some(outer) => {
+                PATHS.with_borrow(|paths| paths.get(&identity).cloned()).unwrap_or(outer)
+            }
+            None => name_as_outermost(),
+        };
+        Self {
+            remedy: trial::enter_module(depth, &path, identity.1),
+            _module: context::set(|context| &mut context.module, Some(path)),
+            _site: context::set(|context| &mut context.site, site),
+            _depth: context::set(|context| &mut context.depth, depth + 1),
+            was_in_library: IN_LIBRARY.replace(identity.1.starts_with("oomph::")),
+        }
+    }
+}
+
+impl Drop for ModuleCall {
+    fn drop(&mut self) {
+        IN_LIBRARY.set(self.was_in_library);
+    }
+}
+
+/// Whether the innermost module that is running is one of this library's.
+pub(crate) fn is_in_library_module() -> bool {
+    IN_LIBRARY.get()
+}
+
 thread_local! {
+    static IN_LIBRARY: Cell<bool> = const { Cell::new(false) };
     /// The path of each module within the outermost one that is running.
     static PATHS: RefCell<HashMap<(usize, &'static str), Arc<str>>> = RefCell::default();
 }

@@ -23,7 +23,7 @@ pub(super) fn within_root_of(inputs: f64) -> Distribution {
 }
 
 /// `x × weightᵀ + bias`.
-#[derive(Debug, Clone, Module)]
+#[derive(Debug, Clone, Module, crate::Holds)]
 #[non_exhaustive]
 pub struct Linear {
     /// `[outputs, inputs]`.
@@ -53,7 +53,7 @@ impl Forward for Linear {
 }
 
 /// A table with a row for each id.
-#[derive(Debug, Clone, Module)]
+#[derive(Debug, Clone, Module, crate::Holds)]
 pub struct Embedding {
     /// `[words, width]`.
     pub weight: Tensor,
@@ -91,7 +91,7 @@ impl Forward for Embedding {
 macro_rules! convolution {
     ($(#[$doc:meta])* $layer:ident, $method:ident, $dims:literal, transposed: $transposed:literal) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Module)]
+        #[derive(Debug, Clone, Module, crate::Holds)]
         pub struct $layer {
             /// `[filters, channels / groups, ..size]`, or transposed `[channels, filters / groups, ..size]`.
             pub weight: Tensor,

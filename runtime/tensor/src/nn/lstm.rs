@@ -11,7 +11,7 @@ use oomph_kernels::Layout;
 pub type LSTMState = (Tensor, Tensor);
 
 /// One step of an LSTM. The rows of its parameters are the input, forget, cell and output gates.
-#[derive(Debug, Clone, Module)]
+#[derive(Debug, Clone, Module, crate::Holds)]
 #[non_exhaustive]
 pub struct LSTMCell {
     /// `[4 * hidden, inputs]`.
@@ -81,7 +81,7 @@ impl Forward<(Tensor, Option<LSTMState>), LSTMState> for LSTMCell {
 /// let (outputs, _) = lstm.forward(&(Tensor::randn([5, 3, 8]), state));
 /// assert_eq!(outputs.shape(), [5, 3, 16]);
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, crate::Holds)]
 pub struct LSTM {
     /// Each layer's cell for each direction.
     layers: Vec<Vec<LSTMCell>>,

@@ -5,8 +5,10 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use oomph_memory::holdings::Link;
+
 use super::weights::{self, LoadReport, StateDict};
-use crate::Tensor;
+use crate::{Tensor, Tracer};
 
 /// Something that holds parameters. Derive it; tensors and standard containers have it already.
 pub trait Module {
@@ -100,6 +102,12 @@ pub trait Module {
         set_training(self, false);
     }
 
+    /// Shows all that it owns. The derive adds the fields that are no parts of it, such as a cache.
+    #[doc(hidden)]
+    fn show_module(&self, tracer: &mut Tracer) {
+        self.visit(&mut Visitor { path: String::new(), goal: Goal::Holdings(tracer) });
+    }
+
     /// Tells it from other modules while it stays in place. A struct can start where its first
     /// field does, so the address alone would not do.
     #[doc(hidden)]
@@ -151,17 +159,30 @@ pub(super) enum Part<'a> {
 /// Walks over the parts of a module, keeping track of their names.
 pub struct Visitor<'a> {
     path: String,
-    found: &'a mut dyn FnMut(&str, Part<'_>),
+    goal: Goal<'a>,
+}
+
+enum Goal<'a> {
+    Parts(&'a mut dyn FnMut(&str, Part<'_>)),
+    Holdings(&'a mut Tracer),
 }
 
 pub(super) fn walk(module: &(impl Module + ?Sized), found: &mut dyn FnMut(&str, Part<'_>)) {
-    module.visit(&mut Visitor { path: String::new(), found });
+    module.visit(&mut Visitor { path: String::new(), goal: Goal::Parts(found) });
 }
 
 impl Visitor<'_> {
     /// Visits a tensor or a module under a name. An empty name adds nothing to the path.
     pub fn part(&mut self, name: impl Display, part: &(impl Module + ?Sized)) {
         let (length, name) = (self.path.len(), name.to_string());
+        if let Goal::Holdings(tracer) = &mut self.goal {
+            let link = match name.parse() {
+                _ if name.is_empty() => Link::Within,
+                Ok(index) => Link::Index(index),
+                Err(_) => Link::Field(name.into()),
+            };
+            return tracer.inside(link, &mut |tracer| part.show_module(tracer));
+        }
         if length > 0 && !name.is_empty() {
             self.path.push('.');
         }
@@ -173,8 +194,23 @@ impl Visitor<'_> {
         self.path.truncate(length);
     }
 
+    /// Visits what a pointer leads to, which has so many owners.
+    pub(super) fn pointee<M: Module + ?Sized>(&mut self, part: &M, owners: usize) {
+        match &mut self.goal {
+            Goal::Holdings(tracer) if owners > 1 => {
+                let at = (std::ptr::from_ref(part).addr(), owners);
+                tracer.shared(Link::Within, at, &mut |tracer| part.show_module(tracer));
+            }
+            _ => self.part("", part),
+        }
+    }
+
     fn report(&mut self, part: Part<'_>) {
-        (self.found)(&self.path, part);
+        match (&mut self.goal, part) {
+            (Goal::Parts(found), part) => found(&self.path, part),
+            (Goal::Holdings(tracer), Part::Tensor(tensor)) => tracer.tensor(Link::Within, tensor),
+            (Goal::Holdings(_), _) => {}
+        }
     }
 }
 

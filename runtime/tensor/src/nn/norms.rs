@@ -13,7 +13,7 @@ fn filled(size: usize, value: f64) -> Option<Tensor> {
 macro_rules! norm {
     ($(#[$doc:meta])* $layer:ident $(+ $bias:ident)? { $($(#[$field_doc:meta])* $vis:vis $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Module)]
+        #[derive(Debug, Clone, Module, crate::Holds)]
         pub struct $layer {
             /// The factor of each channel.
             pub weight: Option<Tensor>,

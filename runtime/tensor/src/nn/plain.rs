@@ -9,7 +9,7 @@ use crate::{Interpolation, PoolOptions, Size2, Tensor, context};
 macro_rules! functions {
     ($($(#[$doc:meta])* $layer:ident: |$input:ident| $result:expr;)*) => {$(
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Module)]
+        #[derive(Debug, Clone, Copy, Module, crate::Holds)]
         pub struct $layer;
 
         impl Forward for $layer {
@@ -50,7 +50,7 @@ functions! {
 macro_rules! with_settings {
     ($($layer:ident $method:ident($($name:ident: $given:ty => $kept:ty),*);)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($method), "`].")]
-        #[derive(Debug, Clone, Copy, Module)]
+        #[derive(Debug, Clone, Copy, Module, crate::Holds)]
         pub struct $layer {
             $($name: $kept),*
         }
@@ -84,7 +84,7 @@ with_settings! {
 }
 
 /// [`Tensor::dropout`], which [`Module::eval`] switches off.
-#[derive(Debug, Clone, Module)]
+#[derive(Debug, Clone, Module, crate::Holds)]
 pub struct Dropout {
     p: f64,
     mode: Mode,
@@ -112,13 +112,33 @@ impl Forward for Dropout {
 
 /// Layers that run one after another. [`sequential!`](super::sequential) makes one.
 #[derive(Default)]
-pub struct Sequential(Vec<Box<dyn Forward + Send + Sync>>);
+pub struct Sequential {
+    layers: Vec<Box<dyn Forward + Send + Sync>>,
+    /// The number of layers in each checkpoint, or 0 for none.
+    checkpoint_every: usize,
+}
 
 impl Sequential {
     /// With one more layer at the end.
     pub fn then(mut self, layer: impl Forward + Send + Sync + 'static) -> Self {
-        self.0.push(Box::new(layer));
+        self.layers.push(Box::new(layer));
         self
+    }
+
+    /// Puts each run of so many layers into a [`checkpoint`](crate::checkpoint). 0 is none.
+    pub fn checkpoint_every(self, layers: usize) -> Self {
+        Self { checkpoint_every: layers, ..self }
+    }
+
+    /// Runs some of its layers.
+    fn run(&self, input: Tensor, layers: std::ops::Range<usize>) -> Tensor {
+        let path = context::read(|context| context.module.clone());
+        layers.fold(input, |x, index| {
+            // The hook cannot tell layers without fields apart, and leaves them the name in force.
+            let name = path.as_ref().map(|path| format!("{path}.{index}").into());
+            let _module = context::set(|context| &mut context.module, name);
+            self.layers[index].forward(&x)
+        })
     }
 }
 
@@ -130,18 +150,24 @@ impl<L: Forward + Send + Sync + 'static> FromIterator<L> for Sequential {
 
 impl Module for Sequential {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.0.visit(visitor);
+        self.layers.visit(visitor);
+    }
+}
+
+impl crate::Holds for Sequential {
+    fn show_holdings(&self, tracer: &mut crate::Tracer) {
+        self.show_module(tracer);
     }
 }
 
 impl Forward for Sequential {
     fn compute(&self, input: &Tensor) -> Tensor {
-        let path = context::read(|context| context.module.clone());
-        self.0.iter().enumerate().fold(input.clone(), |x, (index, layer)| {
-            // The hook cannot tell layers without fields apart, and leaves them the name in force.
-            let name = path.as_ref().map(|path| format!("{path}.{index}").into());
-            let _module = context::set(|context| &mut context.module, name);
-            layer.forward(&x)
+        let (count, each) = (self.layers.len(), self.checkpoint_every);
+        if each == 0 {
+            return self.run(input.clone(), 0..count);
+        }
+        (0..count).step_by(each).fold(input.clone(), |x, first| {
+            crate::checkpoint(|| self.run(x, first..count.min(first.saturating_add(each))))
         })
     }
 }
@@ -149,7 +175,7 @@ impl Forward for Sequential {
 impl fmt::Debug for Sequential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self
-            .0
+            .layers
             .iter()
             .map(|layer| (**layer).module_identity().1.rsplit("::").next().unwrap_or_default());
         write!(f, "Sequential({})", names.collect::<Vec<_>>().join(", "))

@@ -261,7 +261,7 @@ impl Op for Pointwise {
             }
             inputs[0].clone()
         } else {
-            call.empty_as(layout_like(&shape, inputs), dtype)
+            call.empty_broadcast(layout_like(&shape, inputs), dtype)
         };
         self.save(call);
         let operand = |argument: &Argument| match *argument {

@@ -3,11 +3,11 @@
 use oomph_kernels::UpdateRule;
 
 use super::Optimizer;
-use super::common::{Common, Update, accessors, as_state, forms, settings};
+use super::common::{Common, Update, as_state, forms, methods, settings};
 use crate::Tensor;
 
 /// Adagrad. From the moment it is made, it keeps one tensor for each parameter.
-#[derive(Debug)]
+#[derive(Debug, crate::Holds)]
 pub struct Adagrad {
     common: Common,
     squares: Vec<Tensor>,
@@ -35,9 +35,12 @@ impl Adagrad {
 }
 
 impl Optimizer for Adagrad {
-    accessors!();
+    methods!();
+}
 
-    fn step(&mut self) {
+impl Adagrad {
+    #[track_caller]
+    fn update(&mut self) {
         let (common, eps) = (&self.common, self.eps);
         // In PyTorch's loop, one parameter's denominator lives until the next one's exists.
         let mut denominator = None;

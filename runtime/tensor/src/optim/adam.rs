@@ -3,18 +3,18 @@
 use oomph_kernels::UpdateRule;
 
 use super::Optimizer;
-use super::common::{Common, Update, accessors, forms, settings};
+use super::common::{Common, Update, forms, methods, settings};
 use crate::Tensor;
 use crate::ops::FusedStep;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, crate::Holds)]
 struct Moments {
     steps: f64,
     mean: Tensor,
     mean_square: Tensor,
 }
 
-#[derive(Debug)]
+#[derive(Debug, crate::Holds)]
 struct Rule {
     moments: Vec<Option<Moments>>,
     betas: [f64; 2],
@@ -72,7 +72,7 @@ macro_rules! adam {
     ($(#[$doc:meta])* $name:ident, $decay:literal, $(#[$decay_doc:meta])* $part:ident) => {
         $(#[$doc])*
         /// From its first step on, it keeps two tensors for each parameter.
-        #[derive(Debug)]
+        #[derive(Debug, crate::Holds)]
         pub struct $name {
             common: Common,
             rule: Rule,
@@ -105,9 +105,12 @@ macro_rules! adam {
         }
 
         impl Optimizer for $name {
-            accessors!();
+            methods!();
+        }
 
-            fn step(&mut self) {
+        impl $name {
+            #[track_caller]
+            fn update(&mut self) {
                 self.rule.step(&self.common);
             }
         }

@@ -1,13 +1,13 @@
 //! What all optimizers share: their settings, and the walk over parameters that have a gradient.
 
 use oomph_kernels::UpdateRule;
-use oomph_memory::{Phase, Role};
+use oomph_memory::{Mark, Phase, Role};
 
 use crate::error::fail;
 use crate::ops::FusedStep;
-use crate::{Tensor, context, dispatch};
+use crate::{Tensor, context, dispatch, trial};
 
-#[derive(Debug)]
+#[derive(Debug, crate::Holds)]
 pub(super) struct Common {
     pub(super) name: &'static str,
     pub(super) parameters: Vec<Tensor>,
@@ -15,6 +15,7 @@ pub(super) struct Common {
     pub(super) weight_decay: f64,
     pub(super) foreach: bool,
     pub(super) fused: bool,
+    steps: u64,
 }
 
 /// A parameter with a gradient.
@@ -44,7 +45,8 @@ impl Common {
                 "cannot update the result of `{computed}`, which never gets a gradient. Call `requires_grad_(true)` last"
             );
         }
-        let common = Self { name, parameters, lr, weight_decay: 0.0, foreach: true, fused: false };
+        let common =
+            Self { name, parameters, lr, weight_decay: 0.0, foreach: true, fused: false, steps: 0 };
         common.at_least_zero("lr", lr);
         common
     }
@@ -67,6 +69,26 @@ impl Common {
     #[track_caller]
     pub(super) fn at_least_zero(&self, setting: &str, value: f64) -> f64 {
         self.below(f64::INFINITY, setting, value)
+    }
+
+    /// Takes on the leanest form that it has, if a trial asks for that.
+    pub(super) fn before_step(&mut self) {
+        if trial::remedies().fused {
+            (self.fused, self.foreach) = (self.name != "RMSprop", false);
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn after_step(&mut self) {
+        self.steps += 1;
+        self.parameters[0].device().memory().mark(Mark::Step);
+        trial::observe(|seen| {
+            seen.optimizer = Some(self.name);
+            seen.optimizer_steps = seen.optimizer_steps.max(self.steps);
+        });
+        if trial::remedies().free_gradients {
+            self.parameters.iter().for_each(|parameter| parameter.set_grad(None));
+        }
     }
 
     /// Calls `update` with the parameters that have a gradient, so many at a time.
@@ -163,9 +185,19 @@ macro_rules! forms {
     };
 }
 
-/// All of [`Optimizer`](super::Optimizer) but its step.
-macro_rules! accessors {
+/// All of [`Optimizer`](super::Optimizer), for a type that has a `common` and an `update`.
+macro_rules! methods {
     () => {
+        fn step(&mut self) {
+            self.common.before_step();
+            self.update();
+            self.common.after_step();
+        }
+
+        fn show_optimizer(&self, tracer: &mut crate::Tracer) {
+            crate::Holds::show_holdings(self, tracer);
+        }
+
         fn params(&self) -> &[Tensor] {
             &self.common.parameters
         }
@@ -180,4 +212,4 @@ macro_rules! accessors {
     };
 }
 
-pub(super) use {accessors, forms, settings};
+pub(super) use {forms, methods, settings};

@@ -19,7 +19,7 @@ pub use rmsprop::RMSprop;
 pub use scaler::GradScaler;
 pub use sgd::SGD;
 
-use crate::Tensor;
+use crate::{Tensor, Tracer, trial};
 
 /// Something that updates parameters from their gradients.
 pub trait Optimizer {
@@ -37,6 +37,12 @@ pub trait Optimizer {
     #[track_caller]
     fn set_lr(&mut self, lr: f64);
 
+    /// Shows all that it owns.
+    #[doc(hidden)]
+    fn show_optimizer(&self, tracer: &mut Tracer) {
+        tracer.part("parameters", self.params());
+    }
+
     /// Frees the gradients.
     #[track_caller]
     fn zero_grad(&mut self) {
@@ -46,6 +52,8 @@ pub trait Optimizer {
     /// Frees the gradients, or without `set_to_none` keeps their memory and fills it with zeros.
     #[track_caller]
     fn zero_grad_with(&mut self, set_to_none: bool) {
+        trial::observe(|seen| seen.zeroes_gradients = true);
+        let set_to_none = set_to_none || trial::remedies().free_gradients;
         for parameter in self.params() {
             match parameter.grad() {
                 Some(grad) if !set_to_none => _ = grad.zero_(),

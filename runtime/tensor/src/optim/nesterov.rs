@@ -1,13 +1,15 @@
 //! Nesterov's update from separate operations, as MXNet 0.11 built it.
 
+use oomph_kernels::UpdateRule;
+
 use super::Optimizer;
-use super::common::{Common, Update, accessors, settings};
+use super::common::{Common, Update, methods, settings};
 use crate::Tensor;
 use crate::error::fail;
 
 /// What [`SGD`](super::SGD) with `nesterov` computes, with the temporaries of MXNet 0.11: a copy of
 /// the gradient, and beside it three products of the parameter's size, one after another.
-#[derive(Debug)]
+#[derive(Debug, crate::Holds)]
 pub struct UnfusedNesterov {
     common: Common,
     velocities: Vec<Option<Tensor>>,
@@ -53,11 +55,25 @@ fn add_products(targets: &[Tensor], factor: f64, sources: &[Tensor]) {
 }
 
 impl Optimizer for UnfusedNesterov {
-    accessors!();
+    methods!();
+}
 
-    fn step(&mut self) {
+impl UnfusedNesterov {
+    #[track_caller]
+    fn update(&mut self) {
         let Self { ref common, momentum, .. } = *self;
         common.make_state(&mut self.velocities, |zeros| zeros());
+        if common.fused {
+            let rule = UpdateRule::Momentum { momentum, nesterov: true };
+            return common.in_groups_of(1, |group| {
+                let Update { index, parameter, grad } = &group[0];
+                common.kernel(rule).run(
+                    parameter,
+                    grad,
+                    self.velocities[*index].as_ref().as_slice(),
+                );
+            });
+        }
         common.in_groups_of(self.in_flight, |group| {
             let each =
                 |part: &dyn Fn(&Update<'_>) -> Tensor| Vec::from_iter(group.iter().map(part));

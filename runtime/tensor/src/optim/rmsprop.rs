@@ -3,12 +3,12 @@
 use oomph_kernels::UpdateRule;
 
 use super::Optimizer;
-use super::common::{Common, Update, accessors, forms, settings};
+use super::common::{Common, Update, forms, methods, settings};
 use crate::Tensor;
 
 /// RMSprop. From its first step on, it keeps one tensor for each parameter, and with momentum two.
 /// PyTorch's has no fused form.
-#[derive(Debug)]
+#[derive(Debug, crate::Holds)]
 pub struct RMSprop {
     common: Common,
     mean_squares: Vec<Option<Tensor>>,
@@ -49,9 +49,12 @@ impl RMSprop {
 }
 
 impl Optimizer for RMSprop {
-    accessors!();
+    methods!();
+}
 
-    fn step(&mut self) {
+impl RMSprop {
+    #[track_caller]
+    fn update(&mut self) {
         let Self { ref common, alpha, eps, momentum, .. } = *self;
         common.make_state(&mut self.mean_squares, |zeros| zeros());
         if momentum != 0.0 {

@@ -20,7 +20,7 @@ use crate::{DType, Tensor, context};
 /// scaler.step(&mut optimizer);
 /// scaler.update();
 /// ```
-#[derive(Debug)]
+#[derive(Debug, crate::Holds)]
 pub struct GradScaler {
     scale: f64,
     growth_interval: usize,

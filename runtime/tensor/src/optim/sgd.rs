@@ -3,12 +3,12 @@
 use oomph_kernels::UpdateRule;
 
 use super::Optimizer;
-use super::common::{Common, accessors, as_state, forms, settings};
+use super::common::{Common, as_state, forms, methods, settings};
 use crate::Tensor;
 use crate::error::fail;
 
 /// Stochastic gradient descent. With momentum, it keeps one tensor for each parameter.
-#[derive(Debug)]
+#[derive(Debug, crate::Holds)]
 pub struct SGD {
     common: Common,
     velocities: Vec<Option<Tensor>>,
@@ -61,9 +61,12 @@ impl SGD {
 }
 
 impl Optimizer for SGD {
-    accessors!();
+    methods!();
+}
 
-    fn step(&mut self) {
+impl SGD {
+    #[track_caller]
+    fn update(&mut self) {
         if self.nesterov && self.momentum == 0.0 {
             fail!(InvalidInput, "SGD", "needs a momentum for `nesterov`");
         }

@@ -4,14 +4,15 @@ mod convert;
 mod print;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use oomph_kernels::{Buffer, DType, Layout, MAX_RANK, View};
 use oomph_memory::{Origin, Role, Site};
 
 use crate::autograd::{History, describe};
 use crate::error::fail;
-use crate::{Device, context};
+use crate::holds::{self, watched};
+use crate::{Device, Tracer, context};
 pub use convert::Element;
 
 /// An array on a device. A clone is another handle to the same tensor, as a second name is in
@@ -37,7 +38,33 @@ struct Storage {
     serial: u64,
 }
 
+impl Drop for Storage {
+    fn drop(&mut self) {
+        if std::thread::panicking() || crate::nn::is_in_library_module() {
+            self.buffer.forget_use();
+        }
+    }
+}
+
+/// Knows of a tensor without keeping it alive.
+pub(crate) struct WeakTensor(Weak<Shared>);
+
+impl WeakTensor {
+    pub(crate) fn upgrade(&self) -> Option<Tensor> {
+        self.0.upgrade().map(Tensor)
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
 static STORAGES: AtomicU64 = AtomicU64::new(0);
+
+/// The serial number of the next storage.
+pub(crate) fn next_storage_serial() -> u64 {
+    STORAGES.load(Ordering::Relaxed)
+}
 
 /// A failure unwinds through locks without leaving their contents half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -130,13 +157,19 @@ impl Tensor {
             last_change: Mutex::default(),
             serial,
         });
-        Self(Arc::new(Shared { storage, layout, dtype, is_view: false, history: Mutex::default() }))
+        Self::new(Shared { storage, layout, dtype, is_view: false, history: Mutex::default() })
+    }
+
+    fn new(shared: Shared) -> Self {
+        let tensor = Self(Arc::new(shared));
+        watched::note(&tensor);
+        tensor
     }
 
     /// Other elements of the same storage, with no history.
     pub(crate) fn alias(&self, layout: Layout) -> Self {
         let (storage, dtype) = (self.0.storage.clone(), self.dtype());
-        Self(Arc::new(Shared { storage, layout, dtype, is_view: true, history: Mutex::default() }))
+        Self::new(Shared { storage, layout, dtype, is_view: true, history: Mutex::default() })
     }
 
     pub(crate) fn layout(&self) -> &Layout {
@@ -183,6 +216,26 @@ impl Tensor {
     /// The same for all clones of a tensor, while one of them lives.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakTensor {
+        WeakTensor(Arc::downgrade(&self.0))
+    }
+
+    /// How many clones of it exist.
+    pub(crate) fn owners(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
+    /// The bytes of its storage that it can see. An expanded tensor sees some many times.
+    pub(crate) fn bytes_in_view(&self) -> usize {
+        self.numel().min(self.layout().span()) * self.dtype().size()
+    }
+
+    pub(crate) fn show_parts(&self, tracer: &mut Tracer) {
+        tracer.heap(size_of::<Shared>());
+        tracer.storage(holds::identity(&self.0.storage), self);
+        self.history().show_parts(tracer);
     }
 
     /// A number that no other storage ever has.

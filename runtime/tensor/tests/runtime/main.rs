@@ -6,12 +6,16 @@
 mod autograd;
 mod cuda;
 mod data;
+mod diagnosis;
 mod errors;
 mod gradients;
+mod holders;
+mod leaks;
 mod memory;
 mod modules;
 mod pytorch;
 mod remedies;
+mod trials;
 mod values;
 mod weights;
 
@@ -74,4 +78,17 @@ fn added_peak<T>(body: impl FnOnce() -> T) -> u64 {
     let before = memory_stats().requested_bytes.all.current;
     body();
     memory_stats().requested_bytes.all.peak - before
+}
+
+/// The number of a line that has to be in the caller's file.
+#[track_caller]
+fn line_of(site: Option<&oomph::Site>) -> u32 {
+    match site {
+        Some(oomph::Site::File { path, line })
+            if **path == *std::panic::Location::caller().file() =>
+        {
+            *line
+        }
+        other => panic!("{other:?} is not in this file"),
+    }
 }

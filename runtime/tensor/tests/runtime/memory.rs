@@ -1,16 +1,9 @@
 //! What the ledger knows, and the reports made from it.
 
+use oomph::Phase;
 use oomph::prelude::*;
-use oomph::{Phase, Site};
 
-use crate::{simulated, with_values};
-
-fn line_of(site: Option<&Site>) -> u32 {
-    match site {
-        Some(Site::File { path, line }) if **path == *file!() => *line,
-        other => panic!("{other:?} is not in this file"),
-    }
-}
+use crate::{line_of, simulated, with_values};
 
 #[test]
 fn the_summary_splits_memory_by_role() {

@@ -1,0 +1,187 @@
+//! Who holds what: a copy of the references that lead from variables to blocks.
+//!
+//! Each thing in it knows how many references to it exist in the whole program. So dropping a
+//! variable can be played through, and a holder that nobody has shown still keeps its share alive.
+
+mod tally;
+mod walk;
+
+use std::borrow::Cow;
+
+pub(crate) use tally::{Tally, TallyKey};
+pub(crate) use walk::Walker;
+
+use crate::Site;
+use crate::snapshot::Block;
+
+/// Names a thing in [`Holdings`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ThingId(u32);
+
+/// Which memory a block is in, as seen from the device that a report is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// That device's.
+    Device,
+    /// Its host's.
+    Host,
+    /// Any other device's.
+    Elsewhere,
+}
+
+/// What a thing is.
+#[derive(Debug, Clone)]
+pub enum What {
+    /// A struct, a container or anything else that only holds other things.
+    Value,
+    /// A value of this type, whose inside cannot be seen.
+    Opaque(&'static str),
+    /// A tensor whose elements have this many bytes.
+    Tensor(u64),
+    /// A node of a graph.
+    Operation {
+        /// Its name.
+        name: &'static str,
+        /// The line that ran it.
+        site: Option<Site>,
+        /// Later operations have higher numbers.
+        number: u64,
+        /// Whether a backward pass went through it and left what it saved.
+        is_retained: bool,
+    },
+    /// A tensor's storage.
+    Block(Block, Place),
+}
+
+/// How one thing holds another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Link {
+    /// As a pointer or a wrapper does, with no name.
+    Within,
+    /// As a field.
+    Field(Cow<'static, str>),
+    /// As an element.
+    Index(usize),
+    /// As a map's value, under a key as Rust would write it.
+    Key(String),
+    /// As a tensor's gradient.
+    Gradient,
+    /// As the operation that made a tensor, or as one before that.
+    Graph,
+    /// As what an operation saved for backward.
+    Saved,
+}
+
+/// One thing in [`Holdings`].
+#[derive(Debug)]
+pub struct Thing {
+    pub(crate) what: What,
+    /// The references to it in the whole program.
+    owners: usize,
+    /// What it takes on the host's heap.
+    pub(crate) heap: u64,
+    pub(crate) parts: Vec<(Link, ThingId)>,
+}
+
+/// Things, and the references between them.
+#[derive(Debug, Default)]
+pub struct Holdings {
+    things: Vec<Thing>,
+    pub(crate) variables: Vec<(String, ThingId)>,
+    /// Tensors that are alive, whoever holds them.
+    survivors: Vec<ThingId>,
+}
+
+/// A part that holds less heap than this, and nothing else, counts as its owner's.
+const SMALL_PART: u64 = 4096;
+
+impl Holdings {
+    /// Adds a thing to which `owners` references exist.
+    pub fn add(&mut self, what: What, owners: usize) -> ThingId {
+        self.things.push(Thing { what, owners, heap: 0, parts: Vec::new() });
+        ThingId(self.things.len() as u32 - 1)
+    }
+
+    /// Adds to the heap that a thing takes.
+    pub fn add_heap(&mut self, id: ThingId, bytes: u64) {
+        self.things[id.0 as usize].heap += bytes;
+    }
+
+    /// Records one reference.
+    pub fn link(&mut self, owner: ThingId, link: Link, part: ThingId) {
+        self.things[owner.0 as usize].parts.push((link, part));
+    }
+
+    /// Records a finished part that has no other owner. A million small strings take no room here.
+    pub fn link_own(&mut self, owner: ThingId, link: Link, part: ThingId) {
+        let is_last = part.0 as usize + 1 == self.things.len();
+        let is_small = |thing: &mut Thing| {
+            is_last
+                && matches!(thing.what, What::Value)
+                && thing.parts.is_empty()
+                && thing.heap < SMALL_PART
+        };
+        match self.things.pop_if(is_small) {
+            Some(small) => self.add_heap(owner, small.heap),
+            None => self.link(owner, link, part),
+        }
+    }
+
+    /// Says that a thing is a variable.
+    pub fn name(&mut self, name: impl Into<String>, id: ThingId) {
+        self.variables.push((name.into(), id));
+    }
+
+    /// Says that a tensor is alive, although no variable may lead to it.
+    pub fn note_survivor(&mut self, id: ThingId) {
+        self.survivors.push(id);
+    }
+
+    /// The survivors that have an owner of which nothing is known.
+    fn strays(&self) -> Vec<ThingId> {
+        let mut known = vec![0; self.things.len()];
+        let parts = self.things.iter().flat_map(|thing| &thing.parts);
+        parts.for_each(|(_, part)| known[part.0 as usize] += 1);
+        let is_stray = |id: &ThingId| self[*id].owners > known[id.0 as usize];
+        self.survivors.iter().copied().filter(is_stray).collect()
+    }
+
+    /// All that goes when a variable is dropped.
+    pub(crate) fn freed_with(&self, variable: ThingId) -> Vec<ThingId> {
+        let mut dropped_references = std::collections::HashMap::new();
+        let (mut freed, mut done) = (vec![variable], 0);
+        while let Some(&id) = freed.get(done) {
+            done += 1;
+            for &(_, part) in &self[id].parts {
+                let count = dropped_references.entry(part).or_insert(0);
+                *count += 1;
+                freed.extend((*count == self[part].owners).then_some(part));
+            }
+        }
+        freed
+    }
+
+    pub(crate) fn block(&self, id: ThingId) -> Option<(&Block, Place)> {
+        match &self[id].what {
+            What::Block(block, place) => Some((block, *place)),
+            _ => None,
+        }
+    }
+
+    fn part(&self, id: ThingId, wanted: &Link) -> Option<ThingId> {
+        self[id].parts.iter().find(|part| part.0 == *wanted).map(|part| part.1)
+    }
+
+    /// A tensor's storage.
+    fn storage(&self, tensor: ThingId) -> Option<ThingId> {
+        self[tensor].parts.iter().map(|part| part.1).find(|&part| self.block(part).is_some())
+    }
+}
+
+impl std::ops::Index<ThingId> for Holdings {
+    type Output = Thing;
+
+    fn index(&self, id: ThingId) -> &Thing {
+        &self.things[id.0 as usize]
+    }
+}

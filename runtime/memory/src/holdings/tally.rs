@@ -1,0 +1,136 @@
+//! What variables hold, summed by the part that holds it and by the way in which it is kept.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::walk::{Visit, Walk};
+use super::{Holdings, Link, Place, ThingId, Walker, What};
+use crate::Site;
+use crate::report::LeakKind;
+use crate::snapshot::{Block, DeviceState};
+
+/// A part such as `trainer.history[..].loss`, if a variable has it, and how it keeps things.
+pub(crate) type TallyKey = (Option<String>, LeakKind);
+
+/// What one part holds.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tally {
+    /// On the device, with padding.
+    pub(crate) bytes: u64,
+    /// On the device, without.
+    pub(crate) requested: u64,
+    pub(crate) host_tensor_bytes: u64,
+    pub(crate) heap: u64,
+    pub(crate) blocks: u64,
+    /// The number of each operation in its graphs.
+    pub(crate) operations: Vec<u64>,
+    pub(crate) is_retained: bool,
+    /// How many tensors it holds itself.
+    pub(crate) tensors: u64,
+    /// The line that made the last of those.
+    pub(crate) site: Option<Site>,
+    /// Its largest block, where one that is new counts before any other.
+    pub(crate) largest: Option<Block>,
+}
+
+impl Tally {
+    fn count_block(&mut self, block: &Block, place: Place, new_from: u64) {
+        match place {
+            Place::Device => {
+                self.bytes += block.size;
+                self.requested += block.requested_size;
+            }
+            Place::Host => self.host_tensor_bytes += block.requested_size,
+            Place::Elsewhere => return,
+        }
+        self.blocks += 1;
+        let rank = |block: &Block| (block.serial >= new_from, block.requested_size);
+        if self.largest.as_ref().is_none_or(|largest| rank(largest) < rank(block)) {
+            self.largest = Some(block.clone());
+        }
+    }
+
+    fn count(&mut self, holdings: &Holdings, visit: &Visit<'_>, new_from: u64) {
+        self.heap += holdings[visit.id].heap;
+        match &holdings[visit.id].what {
+            What::Block(block, place) => self.count_block(block, *place, new_from),
+            What::Operation { number, is_retained, .. } => {
+                self.operations.push(*number);
+                self.is_retained |= is_retained;
+            }
+            What::Tensor(_) if visit.held == Some(visit.id) => {
+                self.tensors += 1;
+                self.site = holdings.site_of(visit.id).cloned();
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Holdings {
+    /// The line that made a tensor, or for a view with no graph its storage.
+    fn site_of(&self, tensor: ThingId) -> Option<&Site> {
+        match &self[self.part(tensor, &Link::Graph).or_else(|| self.storage(tensor))?].what {
+            What::Operation { site, .. } => site.as_ref(),
+            What::Block(block, _) => block.origin.site.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Sums up each part of each variable, and all that no variable reaches. Blocks count as new
+    /// from the serial number `new_from`.
+    pub(crate) fn tally(&self, state: &DeviceState, new_from: u64) -> BTreeMap<TallyKey, Tally> {
+        let (mut tallies, mut walker) = (BTreeMap::<TallyKey, Tally>::new(), Walker::new(self));
+        let mut reached = HashSet::new();
+        let mut note = |visit: &Visit<'_>| match self.block(visit.id) {
+            Some((block, Place::Device)) => reached.insert(block.serial),
+            _ => true,
+        };
+        for (name, id) in &self.variables {
+            let walk = walker.walk(&[*id]);
+            walk.visits.iter().for_each(|visit| _ = note(visit));
+            tallies.extend(self.tally_parts(name, &walk, new_from));
+        }
+        let walk = walker.walk(&self.strays());
+        for visit in walk.visits.iter().filter(|visit| note(visit)) {
+            tallies.entry((None, walk.kind(visit))).or_default().count(self, visit, new_from);
+        }
+        for block in state.live_blocks().filter(|block| !reached.contains(&block.serial)) {
+            let tally = tallies.entry((None, LeakKind::Unreachable)).or_default();
+            tally.count_block(block, Place::Device, new_from);
+        }
+        tallies
+    }
+
+    /// Sums up each part of one variable. All elements of a container are one part.
+    pub(crate) fn tally_parts(
+        &self,
+        variable: &str,
+        walk: &Walk<'_>,
+        new_from: u64,
+    ) -> impl Iterator<Item = (TallyKey, Tally)> + use<> {
+        // Each part's name, and the part under which it counts: an element goes by its container.
+        let (mut names, mut known) = (vec![(variable.to_owned(), 0)], HashMap::new());
+        let (mut part_of, mut tallies) = (Vec::new(), HashMap::<_, Tally>::new());
+        for visit in &walk.visits {
+            let owner = visit.from.map_or(0, |from| part_of[from.0]);
+            let step = match visit.from.filter(|from| walk.visits[from.0].held.is_none()) {
+                Some((_, Link::Field(name))) => Some((".", &**name)),
+                Some((_, Link::Index(_) | Link::Key(_))) => Some(("", "[..]")),
+                _ => None,
+            };
+            let part = step.map_or(owner, |(dot, name)| {
+                *known.entry((owner, name)).or_insert_with(|| {
+                    let counts_as = if dot.is_empty() { names[owner].1 } else { names.len() };
+                    names.push((format!("{}{dot}{name}", names[owner].0), counts_as));
+                    names.len() - 1
+                })
+            });
+            part_of.push(part);
+            let key = (names[part].1, walk.kind(visit));
+            tallies.entry(key).or_default().count(self, visit, new_from);
+        }
+        tallies
+            .into_iter()
+            .map(move |((part, kind), sum)| ((Some(names[part].0.clone()), kind), sum))
+    }
+}

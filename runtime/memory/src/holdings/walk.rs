@@ -1,0 +1,135 @@
+//! The shortest ways from a variable to all that it reaches. No walk recurses, since a graph can be
+//! millions of nodes deep.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use super::{Holdings, Link, ThingId, What};
+use crate::report::{LeakKind, place};
+use crate::units::format_size;
+
+/// A thing that a walk has reached.
+pub(crate) struct Visit<'a> {
+    pub(crate) id: ThingId,
+    /// The position of the visit before it, and how that holds it.
+    pub(super) from: Option<(usize, &'a Link)>,
+    /// The first tensor on the way to it.
+    pub(super) held: Option<ThingId>,
+    /// Whether only a graph leads to it.
+    pub(crate) is_in_graph: bool,
+}
+
+/// All that some things reach, each once and after its owner. What needs no graph comes first.
+pub(crate) struct Walk<'a> {
+    holdings: &'a Holdings,
+    pub(crate) visits: Vec<Visit<'a>>,
+    /// For each storage, the bytes of the held tensors that look at it.
+    in_view: HashMap<ThingId, u64>,
+}
+
+/// Walks from one variable after another, at a cost that follows what each reaches.
+pub(crate) struct Walker<'a> {
+    holdings: &'a Holdings,
+    /// The last walk that reached each thing, counted from 1.
+    reached_by: Vec<u32>,
+    walks: u32,
+}
+
+impl<'a> Walker<'a> {
+    pub(crate) fn new(holdings: &'a Holdings) -> Self {
+        Self { holdings, reached_by: vec![0; holdings.things.len()], walks: 0 }
+    }
+
+    pub(crate) fn walk(&mut self, starts: &[ThingId]) -> Walk<'a> {
+        self.walks += 1;
+        let (holdings, mut visits) = (self.holdings, Vec::new());
+        let mut visit = |visits: &mut Vec<Visit<'a>>, id: ThingId, from, is_in_graph| {
+            if std::mem::replace(&mut self.reached_by[id.0 as usize], self.walks) != self.walks {
+                let from: Option<(usize, &Link)> = from;
+                let itself = matches!(holdings[id].what, What::Tensor(_)).then_some(id);
+                let held = from.and_then(|from| visits[from.0].held).or(itself);
+                visits.push(Visit { id, from, held, is_in_graph });
+            }
+        };
+        starts.iter().for_each(|&start| visit(&mut visits, start, None, false));
+        for is_in_graph in [false, true] {
+            let mut next = 0;
+            while let Some(id) = visits.get(next).map(|visit| visit.id) {
+                for (link, part) in &holdings[id].parts {
+                    if is_in_graph || *link != Link::Graph {
+                        visit(&mut visits, *part, Some((next, link)), is_in_graph);
+                    }
+                }
+                next += 1;
+            }
+        }
+        let mut in_view = HashMap::new();
+        for visit in visits.iter().filter(|visit| visit.held == Some(visit.id)) {
+            if let (&What::Tensor(bytes), Some(storage)) =
+                (&holdings[visit.id].what, holdings.storage(visit.id))
+            {
+                *in_view.entry(storage).or_default() += bytes;
+            }
+        }
+        Walk { holdings, visits, in_view }
+    }
+}
+
+/// A view has to leave out more than a block's rounding to be worth a word.
+const LEAST_PINNED: u64 = 512;
+
+impl Walk<'_> {
+    /// The way in which the thing of a visit is kept.
+    pub(crate) fn kind(&self, visit: &Visit<'_>) -> LeakKind {
+        match visit.held {
+            None => LeakKind::HostHeap,
+            Some(held) if self.holdings.part(held, &Link::Graph).is_some() => LeakKind::Graph,
+            Some(held) if self.pins(held).is_some() => LeakKind::View,
+            Some(_) => LeakKind::Collection,
+        }
+    }
+
+    /// The bytes that are looked at, if a tensor's storage is more than twice as large.
+    fn pins(&self, tensor: ThingId) -> Option<u64> {
+        let storage = self.holdings.storage(tensor)?;
+        let (block, _) = self.holdings.block(storage)?;
+        let seen = *self.in_view.get(&storage)?;
+        (block.requested_size > 2 * seen + LEAST_PINNED).then_some(seen)
+    }
+
+    /// The way to the thing at a position, such as `losses[3] → graph → saved by conv2d at …`.
+    pub(crate) fn path(&self, variable: &str, position: usize) -> String {
+        let back = |&at: &usize| self.visits[at].from.map(|from| from.0);
+        let way = Vec::from_iter(std::iter::successors(Some(position), back));
+        let (mut path, mut is_past_tensor, mut is_in_graph) = (variable.to_owned(), false, false);
+        for visit in way.into_iter().rev().map(|at| &self.visits[at]) {
+            let Some((from, link)) = visit.from else { continue };
+            let owner = &self.holdings[self.visits[from].id].what;
+            is_past_tensor |= matches!(owner, What::Tensor(_));
+            _ = match (link, owner, &self.holdings[visit.id].what) {
+                (Link::Field(name), ..) if !is_past_tensor => write!(path, ".{name}"),
+                (Link::Index(index), ..) => write!(path, "[{index}]"),
+                (Link::Key(key), ..) => write!(path, "[{key}]"),
+                (Link::Gradient, ..) => write!(path, " → gradient"),
+                (Link::Graph, _, what) if !std::mem::replace(&mut is_in_graph, true) => {
+                    let is_retained = matches!(what, What::Operation { is_retained: true, .. });
+                    write!(path, " → {}graph", if is_retained { "retained " } else { "" })
+                }
+                (Link::Saved, What::Operation { name, site, .. }, _) => {
+                    write!(path, " → saved by `{name}` at {}", place(site.as_ref()))
+                }
+                (_, _, What::Block(block, _)) if !is_in_graph => {
+                    match visit.held.and_then(|held| self.pins(held)) {
+                        Some(seen) => {
+                            let (seen, whole) = (format_size(seen), block.origin.tensor());
+                            write!(path, " → view of {seen} in {whole}")
+                        }
+                        None => Ok(()),
+                    }
+                }
+                _ => Ok(()),
+            };
+        }
+        path
+    }
+}

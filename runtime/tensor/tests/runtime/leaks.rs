@@ -1,0 +1,145 @@
+//! Leak checks: the kind, the holder and the line of a leak, and what is only warm-up.
+
+use std::collections::VecDeque;
+
+use oomph::Holds;
+use oomph::prelude::*;
+use oomph::report::{LeakReport, WarmUpKind};
+
+use crate::{line_of, simulated};
+
+#[derive(Default, Holds)]
+struct Kept {
+    list: Vec<Tensor>,
+    records: Vec<(usize, Tensor)>,
+    one: Option<Tensor>,
+}
+
+fn check(mut step: impl FnMut(&mut Kept, Tensor)) -> LeakReport {
+    simulated("t4", || {
+        let model = nn::Linear::new(256, 256);
+        leak_check_with(9, &mut Kept::default(), |kept| {
+            step(kept, model.forward(&Tensor::randn([256, 256])))
+        })
+    })
+}
+
+#[track_caller]
+fn assert_cause(report: &LeakReport, kind: LeakKind, holder: Option<&str>) {
+    let causes = Vec::from_iter(report.causes.iter().map(|it| (it.kind, it.holder.as_deref())));
+    assert!(report.leaking && causes == [(kind, holder)], "{report}");
+}
+
+#[test]
+fn each_kind_is_named_with_its_holder() {
+    let graphs = check(|kept, output| kept.records.push((0, output.sum())));
+    assert_cause(&graphs, LeakKind::Graph, Some("state.records[..].1"));
+    assert_eq!(line_of(graphs.causes[0].site.as_ref()), line!() - 2);
+    assert_eq!(graphs.device_bytes_per_step, 256 * KIB + 512);
+    let whole = check(|kept, output| kept.list.push(output.detach()));
+    assert_cause(&whole, LeakKind::Collection, Some("state.list"));
+    let row = check(|kept, output| kept.list.push(output.detach().select(0, 0)));
+    assert_cause(&row, LeakKind::View, Some("state.list"));
+    let all_rows = check(|kept, output| kept.list.extend(output.detach().chunk(4, 0)));
+    assert_cause(&all_rows, LeakKind::Collection, Some("state.list"));
+    let moved = check(|kept, output| kept.list.push(output.detach().sum().cpu()));
+    assert_cause(&moved, LeakKind::Collection, Some("state.list"));
+    let joined = check(|kept, output| {
+        let parts = Vec::from_iter(kept.one.take().into_iter().chain([output.detach()]));
+        kept.one = Some(Tensor::cat(&parts, 0));
+    });
+    assert_cause(&joined, LeakKind::Collection, Some("state.one"));
+    assert!(joined.device_bytes_per_step >= 256 * KIB, "{joined}");
+}
+
+#[test]
+fn a_graph_that_backward_has_emptied_still_leaks_on_the_host() {
+    let report = check(|kept, output| {
+        let loss = output.sum();
+        loss.backward();
+        kept.one = Some(kept.one.take().unwrap_or(Tensor::zeros([])) + loss);
+    });
+    assert_cause(&report, LeakKind::Graph, Some("state.one"));
+    assert!(report.device_bytes_per_step == 0 && report.host_bytes_per_step > 0, "{report}");
+}
+
+#[test]
+fn the_kind_is_known_where_the_holder_is_not() {
+    assert_cause(&check(|_, output| std::mem::forget(output.sum())), LeakKind::Graph, None);
+    assert_cause(
+        &check(|_, output| std::mem::forget(output.detach().select(0, 0))),
+        LeakKind::View,
+        None,
+    );
+    let elsewhere = check(|_, output| {
+        std::thread::spawn(move || std::mem::forget(output.detach().exp())).join().unwrap();
+    });
+    assert_cause(&elsewhere, LeakKind::Unreachable, None);
+}
+
+#[test]
+fn the_steps_left_are_those_that_then_run() {
+    simulated("1GiB", || {
+        let mut kept = Vec::new();
+        let mut step = || {
+            let _passing = Tensor::zeros([25 << 20]);
+            kept.push(Tensor::zeros([5 << 20]));
+        };
+        let left = leak_check(6, &mut step).steps_until_full.unwrap();
+        assert_eq!((0..).take_while(|_| catch(&mut step).is_ok()).count() as u64, left);
+    });
+}
+
+#[test]
+fn warm_up_is_named_and_is_no_leak() {
+    simulated("t4", || {
+        let model = nn::Linear::new(512, 512).without_bias();
+        let mut optimizer = optim::Adam::new(model.parameters(), 1e-3);
+        let report = assert_no_leak(6, || {
+            optimizer.zero_grad();
+            model.forward(&Tensor::randn([8, 512])).sum().backward();
+            optimizer.step();
+        });
+        let found = Vec::from_iter(report.warm_up.iter().map(|it| (it.kind, it.bytes / MIB)));
+        let expected = [
+            (WarmUpKind::OptimizerState, 2),
+            (WarmUpKind::Workspace, 16),
+            (WarmUpKind::Gradients, 1),
+        ];
+        assert_eq!(found[..3], expected);
+        assert_eq!(found[3].0, WarmUpKind::Cache);
+    });
+}
+
+#[test]
+fn a_buffer_that_fills_as_late_as_the_last_step_but_one_is_no_leak() {
+    for bound in 2..=12 {
+        simulated("t4", || {
+            let (mut recent, weight) = (VecDeque::new(), Tensor::ones([99]).requires_grad_(true));
+            let report = leak_check(12, || {
+                recent.push_front(weight.exp());
+                recent.truncate(bound);
+            });
+            let first = report.warm_up.first().map(|it| it.kind);
+            assert_eq!(first, (bound < 12).then_some(WarmUpKind::BoundedBuffer), "{report}");
+        });
+    }
+}
+
+#[test]
+fn a_leak_in_every_third_step_is_no_full_buffer() {
+    let mut steps = 0..;
+    let report = check(|kept, output| {
+        kept.list.extend((steps.next().unwrap() % 3 == 0).then(|| output.detach()))
+    });
+    assert_cause(&report, LeakKind::Collection, Some("state.list"));
+}
+
+#[test]
+#[should_panic(expected = "keeps each step's graph alive")]
+fn a_leak_fails_an_ordinary_test() {
+    simulated("t4", || {
+        let (model, mut losses) = (nn::Linear::new(8, 8), Vec::new());
+        assert_no_leak(6, || losses.push(model.forward(&Tensor::ones([8])).sum()));
+    });
+}
