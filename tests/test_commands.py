@@ -59,7 +59,7 @@ def test_host_memory_is_in_the_summary_the_leak_check_and_the_mark(kernel):
     for figure in ["host_heap_bytes", "host_resident_bytes"]:
         assert abs(after[figure] - before[figure] - 240 * MIB) < 8 * MIB
     assert "Host memory in use has grown by 240." in kernel.run(":leak_check").shown()
-    kernel.run(":del photos")
+    assert "freed 240." in kernel.run(":del photos").shown()
 
 
 def test_a_progress_bar_redraws_one_line_in_jupyter(kernel):

@@ -120,7 +120,7 @@ def test_the_plots_appear_with_tooltips_in_both_themes(lab):
     save_picture(page, "light")
     assert brightness(page, ".oomph-live text") < 64
     command(page, "apputils:change-theme", theme="JupyterLab Dark")
-    page.wait_for_selector("body[data-jp-theme-light=false]")
+    page.wait_for_selector("body[data-jp-theme-light=false]", state="attached")
     page.wait_for_selector("#jupyterlab-splash", state="detached")
     save_picture(page, "dark")
     assert brightness(page, ".oomph-live text") > 192

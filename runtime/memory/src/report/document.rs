@@ -2,9 +2,12 @@
 
 use std::fmt::Write;
 
+use super::lines::shortened;
 use super::svg::Svg;
 
 const TEXT_WIDTH: usize = 100;
+const TABLE_WIDTH: usize = 108;
+const LEAST_CODE_WIDTH: usize = 16;
 const BAR_CELLS: f64 = 16.0;
 
 /// Paragraphs and tables. In paragraphs, text between backticks is code; all else is plain text.
@@ -62,7 +65,15 @@ impl Table {
         };
         let widths: Vec<usize> =
             (0..self.columns.len()).map(|column| width(column).unwrap_or(0)).collect();
+        // A line of code is only a reminder, and gives way where rows would wrap.
+        let has_code = self.columns.last().is_some_and(|column| column.0 == "code");
+        let taken: usize = widths.iter().rev().skip(1).map(|width| width + 2).sum();
+        let code_width = TABLE_WIDTH.saturating_sub(taken + 3).max(LEAST_CODE_WIDTH);
         let lines = rows().map(|(cells, share)| {
+            let mut cells = cells.clone();
+            if let Some(code) = cells.get_mut(widths.len() - 1).filter(|_| has_code) {
+                *code = shortened(code, code_width);
+            }
             let mut line = String::new();
             for ((cell, &width), column) in cells.iter().zip(&widths).zip(&self.columns) {
                 _ = if column.1 {
@@ -157,7 +168,7 @@ impl Document {
         let parts = self.parts.iter().map(|part| match part {
             Part::Conclusion(text) => format!("<p><strong>{}</strong></p>", prose(text)),
             Part::Paragraph(text) => format!("<p>{}</p>", prose(text)),
-            Part::Verbatim(text) => format!("<pre>{}</pre>", escape(text)),
+            Part::Verbatim(text) => format!(r#"<pre style="margin-bottom:1em">{}</pre>"#, escape(text)),
             Part::Table(table) => table.to_html(),
             Part::Tables([left, right]) => format!(
                 r#"<div style="display:flex;flex-wrap:wrap;gap:0 3em;align-items:start">{}{}</div>"#,

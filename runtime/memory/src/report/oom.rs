@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::segments::{self, PinnedSegment};
 use super::who::Survey;
-use super::{Breakdown, Finding, Growth, Holder, Verdict, findings};
+use super::{Breakdown, Finding, FindingKind, Growth, Holder, Verdict, findings};
 use crate::holdings::Holdings;
 use crate::snapshot::{Block, BlockState, DeviceState};
 use crate::{History, Origin, Refusal};
@@ -69,9 +69,13 @@ impl OutOfMemory {
         let grown = growth.as_ref().map_or(0, |growth| growth.bytes);
         let mut request = Block::new(0, requested, requested, BlockState::Allocated);
         (request.serial, request.origin) = (history.now, origin.clone().into());
-        let found = findings::in_blocks(&[&blocks[..], &[&request]].concat(), history);
+        let mut found = findings::in_blocks(&[&blocks[..], &[&request]].concat(), history);
         let avoidable = found.iter().map(|finding| finding.bytes).max().unwrap_or(0);
         let mut also = Verdict::all(&figures, requested, grown, avoidable);
+        // Each step is a pass, so that says nothing new.
+        found.retain(|finding| {
+            also[0] != Verdict::Growth || finding.kind != FindingKind::SeveralPasses
+        });
         let wholly_free = state.segments.iter().filter(|segment| segment.occupied().count() == 0);
         let releasable: u64 = wholly_free.map(|segment| segment.size).sum();
         Self {

@@ -18,7 +18,15 @@ const GREY: &str = "#808080";
 const WIDTH: u32 = 760;
 
 pub(super) fn colour_of(role: Role) -> &'static str {
-    COLOURS[role as usize % COLOURS.len()]
+    let [blue, orange, green, pink, violet, olive] = COLOURS;
+    match role {
+        Role::Parameter => violet,
+        Role::Gradient => orange,
+        Role::OptimizerState => green,
+        Role::Activation => blue,
+        Role::Workspace => olive,
+        Role::Other => pink,
+    }
 }
 
 /// What stands for a role in a terminal.

@@ -57,8 +57,10 @@ impl Verdict {
         let is_to_blame = |bytes: u64| bytes + free >= requested && bytes >= capacity / 100 * 3;
         let mut pieces = [(Self::Fragmentation, cached), (Self::OtherProcesses, others)];
         pieces.sort_by_key(|piece| std::cmp::Reverse(piece.1));
+        // Any loop that fills a list grows, so that has to outweigh a cache that would have been enough.
+        let least_growth = if is_to_blame(cached) { 3 * cached } else { 0 };
         let has_grown = grown + cached + free >= requested
-            && grown >= cached.max(limit.unwrap_or(capacity) / 10);
+            && grown >= least_growth.max(limit.unwrap_or(capacity) / 10);
         let is_full = figures.allocated + requested > figures.room() / 10 * 9;
         let mut verdicts = Vec::from_iter(has_grown.then_some(Self::Growth));
         verdicts.extend(limit.filter(|_| free >= tried).map(|_| Self::Limit));

@@ -144,9 +144,7 @@ impl OutOfMemory {
 
 impl Report for OutOfMemory {
     fn document(&self) -> Document {
-        let document = self.with_request(Document::new(self.figures_sentence()));
-        document
-            .paragraph(self.conclusion())
+        self.with_request(Document::new(self.figures_sentence()).paragraph(self.conclusion()))
             .table(lines::table("alive", &self.alive.lines, ROWS))
             .paragraph(self.remedy())
     }

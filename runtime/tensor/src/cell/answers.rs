@@ -2,7 +2,7 @@
 
 use oomph_memory::AllocatorConfig;
 use oomph_memory::report::{Document, Report};
-use oomph_memory::units::format_size;
+use oomph_memory::units::{MIB, format_size};
 use serde_json::{Value, json};
 
 use super::protocol::Command;
@@ -112,18 +112,25 @@ fn choose_device(name: Option<&str>) -> Result<(), Error> {
     Ok(())
 }
 
+/// The heap, and the tensors of a simulated host, which is no device that has a name.
+fn host_bytes() -> u64 {
+    let host = crate::host_memory();
+    if Device::current().is_simulated() { host.in_use() } else { host.heap_bytes.unwrap_or(0) }
+}
+
 fn delete(names: &[String]) {
     let before: Vec<_> =
         Device::all_shared().into_iter().map(|device| (allocated_on(&device), device)).collect();
+    let host_before = host_bytes();
     names.iter().for_each(|name| variables::forget(name));
+    let on_host = host_before.saturating_sub(host_bytes());
     let freed =
         before.iter().map(|(before, device)| (before.saturating_sub(allocated_on(device)), device));
     let freed: Vec<_> = freed.filter(|freed| freed.0 > 0).collect();
-    let amounts: Vec<_> = freed
-        .iter()
-        .map(|(bytes, device)| format!("{} on {device}", format_size(*bytes)))
-        .collect();
-    let names = names.join("`, `");
+    let on_devices =
+        freed.iter().map(|(bytes, device)| format!("{} on {device}", format_size(*bytes)));
+    let host = (on_host >= MIB).then(|| format!("{} on the host", format_size(on_host)));
+    let (amounts, names) = (Vec::from_iter(on_devices.chain(host)), names.join("`, `"));
     let text = if amounts.is_empty() {
         format!(
             "Dropped `{names}`, which freed nothing: any tensor in there is also held by something else."
@@ -131,5 +138,6 @@ fn delete(names: &[String]) {
     } else {
         format!("Dropped `{names}`, which freed {}.", amounts.join(" and "))
     };
-    confirm(text, json!({"freed_bytes": freed.iter().map(|freed| freed.0).sum::<u64>()}));
+    let freed_bytes: u64 = freed.iter().map(|freed| freed.0).sum();
+    confirm(text, json!({"freed_bytes": freed_bytes, "host_freed_bytes": on_host}));
 }

@@ -176,6 +176,18 @@ impl LeakWatch {
         self.readings.iter().map(change).collect()
     }
 
+    /// The host before the first step and after each one, less the heap that the watch took in between.
+    fn host_course(&self) -> Vec<HostMemory> {
+        let mut course = vec![self.readings[0].host[0]];
+        let changes = self.host_changes(|host| host.heap_bytes.unwrap_or(0));
+        for (step, change) in self.readings.iter().zip(changes) {
+            let before = course[course.len() - 1].heap_bytes;
+            let heap_bytes = before.map(|bytes| bytes.saturating_add_signed(change));
+            course.push(HostMemory { heap_bytes, ..step.host[1] });
+        }
+        course
+    }
+
     /// By how much the host grew in the later thirds, if it did so steadily, and whether that is over.
     fn host_growth(&self) -> (Option<u64>, bool) {
         let in_thirds = |changes: &[i64]| {
@@ -344,9 +356,7 @@ impl LeakWatch {
             lines,
             warm_up: if leaking { Vec::new() } else { self.warm_up(state, has_filled) },
             allocated_by_step: self.levels().map(|level| level.allocated).collect(),
-            host_by_step: std::iter::once(self.readings[0].host[0])
-                .chain(self.readings.iter().map(|it| it.host[1]))
-                .collect(),
+            host_by_step: self.host_course(),
         }
     }
 }
