@@ -40,7 +40,9 @@ def test_who_sees_through_a_cells_own_types_and_del_frees_what_it_said(kernel):
     found = holders(kernel)["log"]
     path = r'log\.0\["loss"\]\.value → graph → saved by `conv2d` at cell \d+, line 8'
     assert re.fullmatch(path, found["path"])
-    assert re.search(r"No variable reaches 1024.00 KiB.*`closure: ", kernel.run(":who").shown(), re.S)
+    assert re.search(
+        r"No variable reaches 1024.00 KiB.*`closure: ", kernel.run(":who").shown(), re.S
+    )
     assert "log.0[..].value" in kernel.run(":who log").shown()
     assert kernel.json(":del log --json")["freed_bytes"] == found["freed_if_dropped"] > 4 * MIB
     kernel.run(":del conv closure")
@@ -152,7 +154,7 @@ def test_users_text_stays_text_in_every_report(kernel):
             fn compute(&self, x: &Tensor) -> Tensor {{ self.0["{name}"].forward(x) }}
         }}
         let named = Named([("{name}".into(), nn::Linear::new(8, 4096))].into());
-        let kept = /* </title></svg><script> */ named.forward(&Tensor::ones([1 << 18, 8])).exp();""")
+        let kept = /* </title></svg><script> */ named.forward(&Tensor::ones([1 << 18, 8]));""")
     kernel.fail("named.forward(&Tensor::ones([1 << 20, 8]))", "OutOfMemory")
     for command in [":who named", ":why", ":peak", ":timeline", ":segments"]:
         html = kernel.run(command).shown("text/html")

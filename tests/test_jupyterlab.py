@@ -1,4 +1,4 @@
-"""A notebook in real JupyterLab, in Chromium. With SCREENSHOTS set to a folder, it saves pictures."""
+"""A notebook in real JupyterLab, in Chromium. SCREENSHOTS names a folder for pictures."""
 
 import json
 import os
@@ -81,7 +81,9 @@ def lab(tmp_path_factory):
 
 
 def command(page, name, **arguments):
-    page.evaluate("([name, given]) => { jupyterapp.commands.execute(name, given) }", [name, arguments])
+    page.evaluate(
+        "([name, given]) => { jupyterapp.commands.execute(name, given) }", [name, arguments]
+    )
 
 
 def save_picture(page, name):
@@ -99,7 +101,9 @@ def test_the_plots_appear_with_tooltips_in_both_themes(lab):
     open_notebook, folder = lab
     write(folder / "run.ipynb")
     page = open_notebook("run.ipynb")
-    page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
+    page.wait_for_function(
+        "jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+    )
     # Running all cells would stop at the error.
     for number in range(1, len(CELLS) + 1):
         command(page, "notebook:run-cell-and-select-next")

@@ -127,7 +127,7 @@ fn recent<'a>(blocks: &[&'a Block], history: &'a History) -> impl Iterator<Item 
     let start = history.step_ends().into_iter().rfind(|&step| step <= end).unwrap_or(0);
     let made = history.lives.iter().map(|life| &life.block);
     let made = made.filter(move |block| (start..=end).contains(&block.serial));
-    blocks.to_vec().into_iter().chain(made).map(|block| &*block.origin)
+    blocks.iter().copied().chain(made).map(|block| &*block.origin)
 }
 
 fn broadcast(blocks: &[&Block], history: &History) -> Option<Finding> {

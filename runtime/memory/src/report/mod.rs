@@ -7,6 +7,7 @@ mod document;
 mod findings;
 mod gauge;
 mod growth;
+mod holder;
 mod idle;
 mod leak;
 mod lines;
@@ -32,6 +33,7 @@ pub use findings::{Finding, FindingKind};
 #[doc(hidden)]
 pub use gauge::gauge;
 pub use growth::Growth;
+pub use holder::{Holder, HolderPart};
 pub use leak::{LeakCause, LeakKind, LeakReport, WarmUp, WarmUpKind};
 #[doc(hidden)]
 pub use leak::{LeakWatch, Level, Reading};
@@ -48,7 +50,7 @@ pub use timeline::{Timeline, TimelinePoint};
 pub use trials::COMBINATION;
 pub use trials::{Advice, Fit, Fix, Results, Trial};
 pub use verdict::Verdict;
-pub use who::{Holder, HolderPart, Who};
+pub use who::Who;
 pub use why::Why;
 
 /// A report in all three forms.

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use super::holder::Survey;
 use super::segments::{self, PinnedSegment};
-use super::who::Survey;
 use super::{Breakdown, Finding, FindingKind, Growth, Holder, Verdict, findings};
 use crate::holdings::Holdings;
 use crate::snapshot::{Block, BlockState, DeviceState};

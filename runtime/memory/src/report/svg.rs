@@ -51,12 +51,10 @@ pub(super) struct Svg {
 
 /// XML allows no control character but white space.
 fn as_xml(text: &str) -> String {
-    escape(
-        &text.replace(
-            |c: char| c.is_control() && c != '\n' || c >= '\u{fffe}' && c <= '\u{ffff}',
-            " ",
-        ),
-    )
+    escape(&text.replace(
+        |c: char| c.is_control() && c != '\n' || matches!(c, '\u{fffe}' | '\u{ffff}'),
+        " ",
+    ))
 }
 
 fn coordinates(points: impl IntoIterator<Item = (f64, f64)>) -> String {

@@ -1,7 +1,7 @@
 //! A failed request in words: briefly as an error, and with all its evidence as `:why`.
 
 use super::lines::{self, request_phrase};
-use super::{Document, Finding, Growth, OutOfMemory, Report, Table, Verdict, segments, who};
+use super::{Document, Finding, Growth, OutOfMemory, Report, Table, Verdict, holder, segments};
 use crate::units::{counted, format_size, grouped};
 use crate::{Refusal, Role};
 
@@ -133,7 +133,7 @@ impl OutOfMemory {
     fn holders_table(&self) -> Table {
         let least = self.figures.allocated / 100;
         let large = self.holders.iter().filter(|holder| holder.weight >= least);
-        let mut table = who::table(&Vec::from_iter(large.take(ROWS)), false);
+        let mut table = holder::table(&Vec::from_iter(large.take(ROWS)), false);
         for dropped in self.dropped.iter().filter(|dropped| dropped.bytes >= least).take(ROWS) {
             let (bytes, fate) = (format_size(dropped.bytes), "dropped by the failure".into());
             table.row([dropped.variable.clone(), bytes.clone(), bytes, fate]);

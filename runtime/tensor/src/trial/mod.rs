@@ -136,7 +136,7 @@ pub(crate) fn enter_module(depth: usize, path: &Arc<str>, type_name: &str) -> Mo
         } else if depth + 1 == wanted.depth {
             remedy._tape = Some(context::set(|context| &mut context.modes.tape, tape));
         } else if depth == wanted.depth
-            && (level.calls - 1) % wanted.every == 0
+            && (level.calls - 1).is_multiple_of(wanted.every)
             && context::is_grad_enabled()
             && tape.is_none_or(|tape| running.tape.ptr_eq(&Arc::downgrade(&tape)))
         {

@@ -257,3 +257,27 @@ fn indices_go_past_32_bits() {
         assert_eq!(huge.view([-1]).argmax(0).item() as usize, huge.numel() - 2);
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn what_fit_finds_by_simulation_is_the_limit_on_the_card() {
+    let job = |batch: usize| {
+        let model =
+            nn::sequential![nn::Linear::new(1024, 8192), nn::GELU, nn::Linear::new(8192, 8)];
+        let mut optimizer = optim::Adam::new(model.parameters(), 1e-3);
+        for _ in 0..2 {
+            optimizer.zero_grad();
+            model.forward(&Tensor::randn([batch, 1024])).sum().backward();
+            optimizer.step();
+        }
+    };
+    if with_device("cuda", || memory_summary().free_bytes) < 10 * GIB {
+        return say("SKIPPED the limit of a GTX 1080: it needs 10 GiB");
+    }
+    let card = Device::new("cuda gtx1080").unwrap();
+    let found = card.scope(|| fit(job));
+    card.fresh().scope(|| job(found.max));
+    let error = card.fresh().scope(|| catch(|| job(found.max + 1))).unwrap_err();
+    let (real, simulated) = (error.out_of_memory().unwrap(), found.failure.unwrap());
+    assert_eq!((real.verdict, &real.alive.roles), (simulated.verdict, &simulated.alive.roles));
+}

@@ -237,7 +237,7 @@ fn a_graph_of_a_million_nodes_is_reported_and_dropped_on_a_small_stack() {
         let mut x = Tensor::randn([1 << 18, 2]).mul(&weight).sum_dim(0, false);
         for round in 0..1_000_000 {
             // A change through a view nests one node in another.
-            if round % 4 == 0 { _ = x.select(0, 0).add_(1) } else { x = x + 1 }
+            if round % 4 == 0 { _ = x.select(0, 0).add_(1) } else { x = x.add(1) }
         }
         let report = who!(x);
         let (holder, before) = (report.holder("x").unwrap(), memory_allocated());
