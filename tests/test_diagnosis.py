@@ -48,6 +48,21 @@ def test_who_sees_through_a_cells_own_types_and_del_frees_what_it_said(kernel):
     kernel.run(":del conv closure")
 
 
+def test_who_sees_into_modules_and_own_impls_and_admits_what_it_cannot_see(kernel):
+    kernel.run("""
+        mod parts { pub struct Log(pub Vec<oomph::Tensor>); pub mod deep { pub enum Never {} } }
+        struct Own(Tensor);
+        impl oomph::Holds for Own {
+            fn show_holdings(&self, tracer: &mut oomph::Tracer) { tracer.part("mine", &self.0) }
+        }
+        let (log, own) = (parts::Log(vec![Tensor::ones([9])]), Own(Tensor::ones([9])));
+        let hidden: Box<dyn std::any::Any> = Box::new(Tensor::ones([9]));""")
+    found = holders(kernel)
+    assert (found["log"]["path"], found["own"]["path"]) == ("log.0[0]", "own.mine")
+    assert "cannot see into `hidden: " in kernel.run(":who hidden").shown()
+    kernel.run(":del log own hidden")
+
+
 def test_a_leak_check_names_kind_holder_and_line(kernel):
     kernel.run("""
         :device sim l4
@@ -77,6 +92,8 @@ def test_with_no_number_of_steps_a_check_waits_for_a_buffer_to_fill(kernel):
     report = kernel.json(f":leak_check --json {step}")
     assert not report["leaking"]
     assert report["warm_up"][0] == {"kind": "bounded_buffer", "bytes": 100 * MIB}
+    rare = "{ step += 1; if step % 5 == 0 { recent.push_back(Tensor::ones([9])) } }"
+    assert kernel.json(f"let mut step = 0u32;\n:leak_check --json {rare}")["leaking"]
     kernel.run(":del recent")
 
 
@@ -123,7 +140,7 @@ def test_fit_and_advise_take_functions_and_blocks_and_leave_everything_alone(ker
     assert kernel.json(f":advise n = {largest + 1} --card t4 --json {{ job(n) }}") == advice
     assert "smaller argument" not in kernel.run(":advise { job(8) }").shown()
     assert "from outside the job" in kernel.fail(":fit { Tensor::ones([n, 3]) + &mine }", "Device")
-    assert "invalid digit" in kernel.fail(':fit { format!("x{n}").parse::<u8>() }', "Panic")
+    assert "invalid digit" in kernel.fail(':fit { format!("x{n}").parse::<u8>() }', "InvalidInput")
     assert kernel.run(":device\n:allocator\n:vars\n:who").shown().split("is free")[1] == before
 
 

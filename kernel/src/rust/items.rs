@@ -11,6 +11,7 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use syn::spanned::Spanned;
 use syn::{ImplItem, Item, ItemImpl, UseTree};
 
+use super::holds::seen_through;
 use super::{Code, Source, words};
 
 /// What is known about the items so far.
@@ -63,8 +64,9 @@ impl Items {
             own: BTreeSet::new(),
             after,
         };
+        let siblings = Vec::from_iter(source.items.iter().map(|item| &item.0));
         for (item, code) in &source.items {
-            update.add(item, code);
+            update.add(item, code, &siblings);
             for (name, definition) in definitions(item) {
                 if update.after.definitions.insert(name.clone(), definition.clone())
                     != Some(definition)
@@ -96,7 +98,7 @@ impl Items {
 }
 
 impl Update {
-    fn add(&mut self, item: &Item, code: &Code) {
+    fn add(&mut self, item: &Item, code: &Code, siblings: &[&Item]) {
         let text = marked(code, item);
         match item {
             Item::Impl(block) => split_impl(block, code)
@@ -131,11 +133,8 @@ impl Update {
                 let name = function.sig.ident.to_string();
                 self.add_body(name.clone(), Body::new(format!("fn {name}"), code, item), &text);
             }
-            Item::Struct(syn::ItemStruct { attrs, .. })
-            | Item::Enum(syn::ItemEnum { attrs, .. })
-                if !attrs.iter().any(derives_holds) =>
-            {
-                self.code += &format!("#[derive(::oomph::Holds)] {text}");
+            Item::Struct(_) | Item::Enum(_) | Item::Mod(_) => {
+                self.code += &seen_through(item, code, siblings)
             }
             _ => self.code += &text,
         }
@@ -182,14 +181,8 @@ impl Update {
     }
 }
 
-/// Any other type gets that derive from here, so that `:who` sees through it.
-fn derives_holds(attribute: &syn::Attribute) -> bool {
-    let text = attribute.span().source_text().unwrap_or_default();
-    attribute.path().is_ident("derive") && words(&text).any(|word| word == "Holds")
-}
-
 /// A comment before an item would be lost, so the marker follows an attribute that does nothing.
-const KEEPS_MARKER: &str = "#[cfg(all())] ";
+pub(super) const KEEPS_MARKER: &str = "#[cfg(all())] ";
 
 fn marked(code: &Code, item: &Item) -> String {
     format!("{KEEPS_MARKER}{}", code.quote(item.span().byte_range()))

@@ -2,6 +2,7 @@
 //! of the cell. Nothing here starts a process.
 
 mod diagnostics;
+mod holds;
 mod items;
 mod plan;
 mod scan;

@@ -35,7 +35,7 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
             }
 
             #[allow(unused, clippy::needless_borrow)]
-            fn show_module(&self, tracer: &mut ::oomph::Tracer) {
+            fn show_module(&self, _oomph_tracer: &mut ::oomph::Tracer) {
                 #holdings
             }
         }
@@ -86,7 +86,7 @@ pub fn derive_holds(input: TokenStream) -> TokenStream {
         #[automatically_derived]
         impl #generics ::oomph::Holds for #name #arguments #bounds {
             #[allow(unused, deprecated, clippy::needless_borrow)]
-            fn show_holdings(&self, tracer: &mut ::oomph::Tracer) {
+            fn show_holdings(&self, _oomph_tracer: &mut ::oomph::Tracer) {
                 #holdings
             }
         }
@@ -94,7 +94,7 @@ pub fn derive_holds(input: TokenStream) -> TokenStream {
     .into()
 }
 
-/// Code that shows each field of `self` to `tracer`.
+/// Code that shows each field of `self` to `_oomph_tracer`.
 fn show_fields(input: &DeriveInput) -> Code {
     let arm = |path: Code, fields: &syn::Fields| {
         let members = Vec::from_iter(fields.members());
@@ -102,7 +102,7 @@ fn show_fields(input: &DeriveInput) -> Code {
             Vec::from_iter((0..members.len()).map(|at| format_ident!("_oomph_field_{at}")));
         let names = members.iter().map(plain_name);
         quote!(#path { #(#members: ref #values,)* } => {
-            #(tracer.field(#names, #values, ::oomph::__inside!(#values));)*
+            #(_oomph_tracer.field(#names, #values, ::oomph::__inside!(#values));)*
         })
     };
     let is_packed = input.attrs.iter().any(|attribute| {
@@ -116,7 +116,7 @@ fn show_fields(input: &DeriveInput) -> Code {
             variants.map(|(name, fields)| arm(quote!(Self::#name), fields)).collect()
         }
         // Their fields cannot be borrowed.
-        _ => return quote!(tracer.opaque::<Self>();),
+        _ => return quote!(_oomph_tracer.opaque::<Self>();),
     };
     quote!(match *self { #(#arms)* })
 }

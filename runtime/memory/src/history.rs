@@ -3,9 +3,11 @@
 //! Time is counted in allocations. Block number `n` is made at time `n`, and one that is freed at
 //! time `n` is gone before that.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+
+use rustc_hash::FxHashSet;
 
 use crate::snapshot::Block;
 use crate::{DriverMemory, Origin};
@@ -114,7 +116,7 @@ pub(crate) struct Past {
     pub(crate) marks: VecDeque<(u64, Mark)>,
     pub(crate) complete_from: u64,
     /// A loop repeats its origins, so each is kept once.
-    origins: HashSet<Arc<Origin>>,
+    origins: FxHashSet<Arc<Origin>>,
     booked_heap: i64,
 }
 

@@ -1,6 +1,6 @@
 //! An allocator together with the origin of each of its blocks.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use crate::history::Past;
 use crate::report::{OutOfMemory, Peak};
@@ -18,7 +18,7 @@ pub struct Ledger {
     device: String,
     allocator: Allocator<Capped>,
     /// The live blocks, by address.
-    live: HashMap<u64, Life>,
+    live: FxHashMap<u64, Life>,
     allocations: u64,
     past: Past,
     /// How many blocks had been made when the most bytes were allocated.
@@ -43,7 +43,7 @@ impl Ledger {
         Self {
             device,
             allocator: Allocator::new(source, config),
-            live: HashMap::new(),
+            live: FxHashMap::default(),
             allocations: 0,
             past: Past::default(),
             peak_time: 0,

@@ -224,6 +224,7 @@ fn run(op: Arc<dyn Op>, inputs: &[&Tensor]) -> Outcome {
     context::note_caller();
     check_interrupt();
     inputs.iter().for_each(|input| trial::check_own(op.name(), input));
+    let _remedy = trial::enter_operation(inputs);
     let (modes, effect) = (context::read(|context| context.modes.clone()), op.effect());
     let (cast, cast_inputs): (Vec<_>, Vec<_>);
     let mut inputs = inputs;

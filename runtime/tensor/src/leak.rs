@@ -33,11 +33,9 @@ impl Check {
         }
         let device = Device::current();
         Self {
-            watch: LeakWatch::new(
-                steps,
-                &device.memory().inspect(Ledger::state),
-                sees_all_variables,
-            ),
+            watch: device
+                .memory()
+                .inspect(|ledger| LeakWatch::new(steps, ledger, sees_all_variables)),
             device,
             watching: Watching::start(),
             started: Instant::now(),
@@ -70,7 +68,9 @@ impl Check {
     /// Goes on to three times the steps, if those would be quick and leave room.
     #[cfg(feature = "cells")]
     pub(crate) fn extend(&mut self, report: &LeakReport, time_limit: Duration) -> bool {
-        3 * self.started.elapsed() <= time_limit && self.watch.extend(report)
+        let room =
+            self.device.driver_memory().free + self.device.stats().reserved_bytes.all.current;
+        3 * self.started.elapsed() <= time_limit && self.watch.extend(report, room)
     }
 }
 

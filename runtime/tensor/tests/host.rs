@@ -28,6 +28,8 @@ fn growth_on_the_host_is_measured_and_told_from_a_full_cache() {
         );
         let mut one_vector = Vec::new();
         assert!(leak_check(15, || one_vector.extend(vec![1u8; 8 << 20])).leaking);
+        let (mut sizes, mut batch) = ([9, 8, 1, 9, 2, 4, 9, 1, 8].into_iter(), Vec::new());
+        assert_no_leak(9, || batch = vec![1u8; sizes.next().unwrap() << 20]);
         let mut outputs = Vec::new();
         let report = leak_check(6, || outputs.push(Tensor::zeros([1 << 20]).cpu()));
         assert!(

@@ -11,7 +11,7 @@ impl<S: SegmentSource> Allocator<S> {
     /// The segments by address. An expandable range appears as one segment for each mapped run.
     pub fn segments(&self) -> Vec<Segment> {
         let mut blocks: Vec<_> = self.blocks.iter().collect();
-        blocks.sort_unstable_by_key(|block| block.address);
+        blocks.sort_by_cached_key(|block| block.address);
         let mut segments: Vec<Segment> = Vec::new();
         for block in blocks {
             let (state, requested_size) = match block.state {

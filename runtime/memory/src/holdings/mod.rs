@@ -18,6 +18,12 @@ use crate::snapshot::Block;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ThingId(u32);
 
+impl ThingId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// Which memory a block is in, as seen from the device that a report is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
@@ -80,13 +86,24 @@ pub struct Thing {
     owners: usize,
     /// What it takes on the host's heap.
     pub(crate) heap: u64,
-    pub(crate) parts: Vec<(Link, ThingId)>,
+    /// Its first and its last reference to another thing.
+    references: Option<[u32; 2]>,
+}
+
+/// All references lie in one list, since a vector for each of a million things would be slow.
+#[derive(Debug)]
+struct Reference {
+    link: Link,
+    part: ThingId,
+    /// The same owner's next one.
+    next: Option<u32>,
 }
 
 /// Things, and the references between them.
 #[derive(Debug, Default)]
 pub struct Holdings {
     things: Vec<Thing>,
+    references: Vec<Reference>,
     pub(crate) variables: Vec<(String, ThingId)>,
     /// Tensors that are alive, whoever holds them.
     survivors: Vec<ThingId>,
@@ -98,27 +115,41 @@ const SMALL_PART: u64 = 4096;
 impl Holdings {
     /// Adds a thing to which `owners` references exist.
     pub fn add(&mut self, what: What, owners: usize) -> ThingId {
-        self.things.push(Thing { what, owners, heap: 0, parts: Vec::new() });
+        self.things.push(Thing { what, owners, heap: 0, references: None });
         ThingId(self.things.len() as u32 - 1)
     }
 
     /// Adds to the heap that a thing takes.
     pub fn add_heap(&mut self, id: ThingId, bytes: u64) {
-        self.things[id.0 as usize].heap += bytes;
+        self.things[id.index()].heap += bytes;
     }
 
     /// Records one reference.
     pub fn link(&mut self, owner: ThingId, link: Link, part: ThingId) {
-        self.things[owner.0 as usize].parts.push((link, part));
+        let new = self.references.len() as u32;
+        self.references.push(Reference { link, part, next: None });
+        match &mut self.things[owner.index()].references {
+            Some([_, last]) => {
+                self.references[std::mem::replace(last, new) as usize].next = Some(new)
+            }
+            none => *none = Some([new; 2]),
+        }
+    }
+
+    /// What a thing holds, and how.
+    fn parts(&self, id: ThingId) -> impl Iterator<Item = (&Link, ThingId)> {
+        let at = |index: u32| &self.references[index as usize];
+        let first = self[id].references.map(|[first, _]| at(first));
+        std::iter::successors(first, move |last| last.next.map(at)).map(|it| (&it.link, it.part))
     }
 
     /// Records a finished part that has no other owner. A million small strings take no room here.
     pub fn link_own(&mut self, owner: ThingId, link: Link, part: ThingId) {
-        let is_last = part.0 as usize + 1 == self.things.len();
+        let is_last = part.index() + 1 == self.things.len();
         let is_small = |thing: &mut Thing| {
             is_last
                 && matches!(thing.what, What::Value)
-                && thing.parts.is_empty()
+                && thing.references.is_none()
                 && thing.heap < SMALL_PART
         };
         match self.things.pop_if(is_small) {
@@ -137,25 +168,36 @@ impl Holdings {
         self.survivors.push(id);
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.things.len()
+    }
+
     /// The survivors that have an owner of which nothing is known.
     fn strays(&self) -> Vec<ThingId> {
+        if self.survivors.is_empty() {
+            return Vec::new();
+        }
         let mut known = vec![0; self.things.len()];
-        let parts = self.things.iter().flat_map(|thing| &thing.parts);
-        parts.for_each(|(_, part)| known[part.0 as usize] += 1);
-        let is_stray = |id: &ThingId| self[*id].owners > known[id.0 as usize];
+        self.references.iter().for_each(|reference| known[reference.part.index()] += 1);
+        let is_stray = |id: &ThingId| self[*id].owners > known[id.index()];
         self.survivors.iter().copied().filter(is_stray).collect()
     }
 
     /// All that goes when a variable is dropped.
     pub(crate) fn freed_with(&self, variable: ThingId) -> Vec<ThingId> {
-        let mut dropped_references = std::collections::HashMap::new();
+        let mut dropped_references = rustc_hash::FxHashMap::default();
         let (mut freed, mut done) = (vec![variable], 0);
         while let Some(&id) = freed.get(done) {
             done += 1;
-            for &(_, part) in &self[id].parts {
-                let count = dropped_references.entry(part).or_insert(0);
-                *count += 1;
-                freed.extend((*count == self[part].owners).then_some(part));
+            for (_, part) in self.parts(id) {
+                let owners = self[part].owners;
+                let count = match owners {
+                    1 => 1,
+                    _ => {
+                        *dropped_references.entry(part).and_modify(|count| *count += 1).or_insert(1)
+                    }
+                };
+                freed.extend((count == owners).then_some(part));
             }
         }
         freed
@@ -169,12 +211,12 @@ impl Holdings {
     }
 
     fn part(&self, id: ThingId, wanted: &Link) -> Option<ThingId> {
-        self[id].parts.iter().find(|part| part.0 == *wanted).map(|part| part.1)
+        self.parts(id).find(|part| part.0 == wanted).map(|part| part.1)
     }
 
     /// A tensor's storage.
     fn storage(&self, tensor: ThingId) -> Option<ThingId> {
-        self[tensor].parts.iter().map(|part| part.1).find(|&part| self.block(part).is_some())
+        self.parts(tensor).map(|part| part.1).find(|&part| self.block(part).is_some())
     }
 }
 
@@ -182,6 +224,6 @@ impl std::ops::Index<ThingId> for Holdings {
     type Output = Thing;
 
     fn index(&self, id: ThingId) -> &Thing {
-        &self.things[id.0 as usize]
+        &self.things[id.index()]
     }
 }

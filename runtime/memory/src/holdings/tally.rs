@@ -1,6 +1,8 @@
 //! What variables hold, summed by the part that holds it and by the way in which it is kept.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::walk::{Visit, Walk};
 use super::{Holdings, Link, Place, ThingId, Walker, What};
@@ -26,6 +28,7 @@ pub(crate) struct Tally {
     pub(crate) is_retained: bool,
     /// How many tensors it holds itself.
     pub(crate) tensors: u64,
+    last_tensor: Option<ThingId>,
     /// The line that made the last of those.
     pub(crate) site: Option<Site>,
     /// Its largest block, where one that is new counts before any other.
@@ -59,10 +62,38 @@ impl Tally {
             }
             What::Tensor(_) if visit.held == Some(visit.id) => {
                 self.tensors += 1;
-                self.site = holdings.site_of(visit.id).cloned();
+                self.last_tensor = Some(visit.id);
             }
             _ => {}
         }
+    }
+}
+
+const ELEMENT: &str = "[..]";
+
+/// A field of a variable, or all elements of a container in it.
+struct Part<'a> {
+    path: String,
+    name: &'a str,
+    owner: Option<usize>,
+    /// Elements go by their container's name.
+    counts_as: usize,
+}
+
+impl<'a> Part<'a> {
+    /// The position of an owner's part. In a list or a tree, a field that comes again is the same part.
+    fn find(parts: &mut Vec<Self>, owner: usize, name: &'a str) -> usize {
+        let mut owners = std::iter::successors(Some(owner), |&at| parts[at].owner);
+        let is_word = name.starts_with(char::is_alphabetic);
+        if let Some(again) = owners.find(|&at| is_word && parts[at].name == name) {
+            return again;
+        }
+        let (path, counts_as) = match name {
+            ELEMENT => (parts[owner].path.clone() + name, parts[owner].counts_as),
+            _ => (format!("{}.{name}", parts[owner].path), parts.len()),
+        };
+        parts.push(Self { path, name, owner: Some(owner), counts_as });
+        parts.len() - 1
     }
 }
 
@@ -80,7 +111,7 @@ impl Holdings {
     /// from the serial number `new_from`.
     pub(crate) fn tally(&self, state: &DeviceState, new_from: u64) -> BTreeMap<TallyKey, Tally> {
         let (mut tallies, mut walker) = (BTreeMap::<TallyKey, Tally>::new(), Walker::new(self));
-        let mut reached = HashSet::new();
+        let mut reached = FxHashSet::default();
         let mut note = |visit: &Visit<'_>| match self.block(visit.id) {
             Some((block, Place::Device)) => reached.insert(block.serial),
             _ => true,
@@ -92,11 +123,14 @@ impl Holdings {
         }
         let walk = walker.walk(&self.strays());
         for visit in walk.visits.iter().filter(|visit| note(visit)) {
-            tallies.entry((None, walk.kind(visit))).or_default().count(self, visit, new_from);
+            tallies.entry((None, visit.kind)).or_default().count(self, visit, new_from);
         }
         for block in state.live_blocks().filter(|block| !reached.contains(&block.serial)) {
             let tally = tallies.entry((None, LeakKind::Unreachable)).or_default();
             tally.count_block(block, Place::Device, new_from);
+        }
+        for tally in tallies.values_mut() {
+            tally.site = tally.last_tensor.and_then(|tensor| self.site_of(tensor)).cloned();
         }
         tallies
     }
@@ -108,29 +142,24 @@ impl Holdings {
         walk: &Walk<'_>,
         new_from: u64,
     ) -> impl Iterator<Item = (TallyKey, Tally)> + use<> {
-        // Each part's name, and the part under which it counts: an element goes by its container.
-        let (mut names, mut known) = (vec![(variable.to_owned(), 0)], HashMap::new());
-        let (mut part_of, mut tallies) = (Vec::new(), HashMap::<_, Tally>::new());
+        let whole = Part { path: variable.to_owned(), name: "", owner: None, counts_as: 0 };
+        let (mut parts, mut known) = (vec![whole], FxHashMap::default());
+        let (mut part_of, mut tallies) = (Vec::new(), FxHashMap::<_, Tally>::default());
         for visit in &walk.visits {
             let owner = visit.from.map_or(0, |from| part_of[from.0]);
             let step = match visit.from.filter(|from| walk.visits[from.0].held.is_none()) {
-                Some((_, Link::Field(name))) => Some((".", &**name)),
-                Some((_, Link::Index(_) | Link::Key(_))) => Some(("", "[..]")),
+                Some((_, Link::Field(name))) => Some(&**name),
+                Some((_, Link::Index(_) | Link::Key(_))) => Some(ELEMENT),
                 _ => None,
             };
-            let part = step.map_or(owner, |(dot, name)| {
-                *known.entry((owner, name)).or_insert_with(|| {
-                    let counts_as = if dot.is_empty() { names[owner].1 } else { names.len() };
-                    names.push((format!("{}{dot}{name}", names[owner].0), counts_as));
-                    names.len() - 1
-                })
+            let part = step.map_or(owner, |name| {
+                *known.entry((owner, name)).or_insert_with(|| Part::find(&mut parts, owner, name))
             });
             part_of.push(part);
-            let key = (names[part].1, walk.kind(visit));
+            let key = (parts[part].counts_as, visit.kind);
             tallies.entry(key).or_default().count(self, visit, new_from);
         }
-        tallies
-            .into_iter()
-            .map(move |((part, kind), sum)| ((Some(names[part].0.clone()), kind), sum))
+        let paths = Vec::from_iter(parts.into_iter().map(|part| part.path));
+        tallies.into_iter().map(move |((part, kind), sum)| ((Some(paths[part].clone()), kind), sum))
     }
 }

@@ -1,8 +1,9 @@
 //! The shortest ways from a variable to all that it reaches. No walk recurses, since a graph can be
 //! millions of nodes deep.
 
-use std::collections::HashMap;
 use std::fmt::Write;
+
+use rustc_hash::FxHashMap;
 
 use super::{Holdings, Link, ThingId, What};
 use crate::report::{LeakKind, place};
@@ -17,6 +18,8 @@ pub(crate) struct Visit<'a> {
     pub(super) held: Option<ThingId>,
     /// Whether only a graph leads to it.
     pub(crate) is_in_graph: bool,
+    /// The way in which it is kept.
+    pub(crate) kind: LeakKind,
 }
 
 /// All that some things reach, each once and after its owner. What needs no graph comes first.
@@ -24,7 +27,7 @@ pub(crate) struct Walk<'a> {
     holdings: &'a Holdings,
     pub(crate) visits: Vec<Visit<'a>>,
     /// For each storage, the bytes of the held tensors that look at it.
-    in_view: HashMap<ThingId, u64>,
+    in_view: FxHashMap<ThingId, u64>,
 }
 
 /// Walks from one variable after another, at a cost that follows what each reaches.
@@ -44,26 +47,26 @@ impl<'a> Walker<'a> {
         self.walks += 1;
         let (holdings, mut visits) = (self.holdings, Vec::new());
         let mut visit = |visits: &mut Vec<Visit<'a>>, id: ThingId, from, is_in_graph| {
-            if std::mem::replace(&mut self.reached_by[id.0 as usize], self.walks) != self.walks {
+            if std::mem::replace(&mut self.reached_by[id.index()], self.walks) != self.walks {
                 let from: Option<(usize, &Link)> = from;
                 let itself = matches!(holdings[id].what, What::Tensor(_)).then_some(id);
                 let held = from.and_then(|from| visits[from.0].held).or(itself);
-                visits.push(Visit { id, from, held, is_in_graph });
+                visits.push(Visit { id, from, held, is_in_graph, kind: LeakKind::HostHeap });
             }
         };
         starts.iter().for_each(|&start| visit(&mut visits, start, None, false));
         for is_in_graph in [false, true] {
             let mut next = 0;
             while let Some(id) = visits.get(next).map(|visit| visit.id) {
-                for (link, part) in &holdings[id].parts {
+                for (link, part) in holdings.parts(id) {
                     if is_in_graph || *link != Link::Graph {
-                        visit(&mut visits, *part, Some((next, link)), is_in_graph);
+                        visit(&mut visits, part, Some((next, link)), is_in_graph);
                     }
                 }
                 next += 1;
             }
         }
-        let mut in_view = HashMap::new();
+        let mut in_view = FxHashMap::default();
         for visit in visits.iter().filter(|visit| visit.held == Some(visit.id)) {
             if let (&What::Tensor(bytes), Some(storage)) =
                 (&holdings[visit.id].what, holdings.storage(visit.id))
@@ -71,7 +74,16 @@ impl<'a> Walker<'a> {
                 *in_view.entry(storage).or_default() += bytes;
             }
         }
-        Walk { holdings, visits, in_view }
+        let mut walk = Walk { holdings, visits, in_view };
+        for at in 0..walk.visits.len() {
+            let Visit { id, from, held, .. } = walk.visits[at];
+            walk.visits[at].kind = match from {
+                _ if held == Some(id) => walk.kind_of_held(id),
+                Some((owner, _)) => walk.visits[owner].kind,
+                None => LeakKind::HostHeap,
+            };
+        }
+        walk
     }
 }
 
@@ -79,13 +91,11 @@ impl<'a> Walker<'a> {
 const LEAST_PINNED: u64 = 512;
 
 impl Walk<'_> {
-    /// The way in which the thing of a visit is kept.
-    pub(crate) fn kind(&self, visit: &Visit<'_>) -> LeakKind {
-        match visit.held {
-            None => LeakKind::HostHeap,
-            Some(held) if self.holdings.part(held, &Link::Graph).is_some() => LeakKind::Graph,
-            Some(held) if self.pins(held).is_some() => LeakKind::View,
-            Some(_) => LeakKind::Collection,
+    fn kind_of_held(&self, tensor: ThingId) -> LeakKind {
+        match self.holdings.part(tensor, &Link::Graph) {
+            Some(_) => LeakKind::Graph,
+            None if self.pins(tensor).is_some() => LeakKind::View,
+            None => LeakKind::Collection,
         }
     }
 

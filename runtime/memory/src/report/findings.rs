@@ -31,6 +31,8 @@ pub struct Finding {
 pub enum FindingKind {
     /// A result that broadcasting made larger than each of its operands.
     Broadcast,
+    /// A failed step whose tensors are far larger than those of the steps before it.
+    LargerStep,
     /// The temporaries of an optimizer's step.
     OptimizerTemporaries,
     /// Scores for a great many classes, with their softmax and their gradients.
@@ -55,6 +57,8 @@ pub enum FindingKind {
 const LEAST_SHARE: u64 = 20;
 /// From so many classes on, scores can outweigh a network's other results.
 const MANY_CLASSES: usize = 4096;
+/// Batches of uneven lengths differ by less than this factor.
+const FAR_LARGER: u64 = 8;
 
 impl Finding {
     /// `words` gets the size and the place, and returns the explanation and the fix.
@@ -151,6 +155,29 @@ fn broadcast(blocks: &[&Block], history: &History) -> Option<Finding> {
         ]
     })?;
     Some(Finding { site: cause.site.clone(), ..finding })
+}
+
+/// The failed `request`, which is the last of the blocks, beside what its operation needed before.
+pub(super) fn larger_step(blocks: &[&Block], history: &History) -> Option<Finding> {
+    let (request, start) = (blocks.last()?, *history.step_ends().last()?);
+    let earlier =
+        history.lives.iter().map(|life| &life.block).take_while(|block| block.serial < start);
+    let usual = earlier
+        .filter(|block| block.origin.in_loop() == request.origin.in_loop())
+        .max_by_key(|block| block.size)?;
+    let mut new = blocks.to_vec();
+    new.retain(|block| block.serial >= start && request.size / FAR_LARGER >= usual.size);
+    Finding::of(FindingKind::LargerStep, &new, |_, _| {
+        let (now, before) = (&request.origin, usual.origin.tensor());
+        [
+            format!(
+                "This step is far larger than earlier ones, in which `{}` needed {before} at most, not {}.",
+                now.operation,
+                now.tensor()
+            ),
+            "Look for an outlier in the data, and cap the size of a sample.".into(),
+        ]
+    })
 }
 
 fn optimizer_temporaries(blocks: &[&Block]) -> Option<Finding> {

@@ -1,6 +1,6 @@
 //! Memory that piled up over the steps before a failure.
 
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lines::{self, LineUse};
 use crate::snapshot::Block;
@@ -34,14 +34,39 @@ impl Growth {
             Self::over(alive, steps_ago, LEAST_STEPS_OF_STATE)
         });
         // A loop that builds a model has a rhythm too.
-        let by_rhythm = period(request, history).and_then(|period| {
+        let period = period(request, history);
+        let by_rhythm = period.and_then(|period| {
             Self::over(alive, |time| (history.now - time).div_ceil(period), usize::MAX)
         });
-        by_marks.chain(by_rhythm).max_by_key(|growth| growth.bytes)
+        let swollen = period.and_then(|period| Self::swollen(alive, history, period));
+        by_marks.chain(by_rhythm).chain(swollen).max_by_key(|growth| growth.bytes)
+    }
+
+    /// A tensor that each round replaces with a larger one, as `all = cat(all, new)` does.
+    fn swollen(alive: &[&Block], history: &History, period: u64) -> Option<Self> {
+        let rounds = |block: &Block| {
+            let earlier = |later: &&Block| {
+                let block = &history.made_at(later.serial.checked_sub(period)?)?.block;
+                let is_same = block.origin.in_loop() == later.origin.in_loop();
+                (is_same && block.requested_size < later.requested_size).then_some(block)
+            };
+            std::iter::successors(Some(block), earlier).count()
+        };
+        let last_round = history.now.saturating_sub(2 * period) + 1..=history.now - period;
+        let kept = alive.iter().filter(|block| last_round.contains(&block.serial));
+        let (&block, steps) = kept
+            .map(|block| (block, rounds(block)))
+            .filter(|it| it.1 > LEAST_STEPS)
+            .max_by_key(|it| it.0.size)?;
+        Some(Self {
+            bytes: block.size,
+            steps: steps as u64,
+            lines: lines::by_line([block].into_iter()),
+        })
     }
 
     fn over(alive: &[&Block], steps_ago: impl Fn(u64) -> u64, of_state: usize) -> Option<Self> {
-        let mut groups = HashMap::<_, (HashSet<u64>, Vec<&Block>)>::new();
+        let mut groups = FxHashMap::<_, (FxHashSet<u64>, Vec<&Block>)>::default();
         for &block in alive.iter().filter(|block| steps_ago(block.serial) > 0) {
             let group = groups.entry((block.origin.in_loop(), block.origin.role)).or_default();
             group.0.insert(steps_ago(block.serial));
@@ -49,9 +74,12 @@ impl Growth {
         }
         groups.retain(|(_, role), (steps, _)| {
             let is_result = matches!(role, Role::Activation | Role::Other);
-            steps.len() >= if is_result { LEAST_STEPS } else { of_state }
+            // A pile that stopped growing long ago is just live tensors.
+            steps.iter().any(|&ago| ago <= LEAST_STEPS_OF_STATE as u64)
+                && steps.len() >= if is_result { LEAST_STEPS } else { of_state }
         });
-        let steps = groups.values().map(|group| group.0.len()).max()? as u64;
+        let bytes = |blocks: &[&Block]| blocks.iter().map(|block| block.size).sum::<u64>();
+        let steps = groups.values().max_by_key(|group| bytes(&group.1))?.0.len() as u64;
         let lines = lines::by_line(groups.into_values().flat_map(|group| group.1));
         Some(Self { bytes: lines.iter().map(|line| line.bytes).sum(), steps, lines })
     }

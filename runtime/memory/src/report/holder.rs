@@ -1,7 +1,8 @@
 //! What each variable holds, for `:who` and for the report of a failure.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lines::{self, MAX_ROWS, shortened};
 use super::{LeakKind, Table};
@@ -82,24 +83,27 @@ pub(super) struct Survey {
     pub(super) holders: Vec<Holder>,
     pub(super) opaque: Vec<String>,
     /// The serial numbers of the device's blocks that some variable reaches.
-    pub(super) reached: HashSet<u64>,
+    pub(super) reached: FxHashSet<u64>,
 }
 
 impl Survey {
     pub(super) fn new(holdings: &Holdings, made_before: u64) -> Self {
-        let mut survey = Self { holders: Vec::new(), opaque: Vec::new(), reached: HashSet::new() };
+        let mut survey =
+            Self { holders: Vec::new(), opaque: Vec::new(), reached: FxHashSet::default() };
         let (mut walker, mut shared) = (Walker::new(holdings), Vec::new());
-        let mut sharers = HashMap::<ThingId, Vec<&str>>::new();
+        let mut sharers = FxHashMap::<ThingId, Vec<&str>>::default();
+        let mut is_freed = vec![false; holdings.count()];
         for (name, id) in &holdings.variables {
             let (walk, freed) = (walker.walk(&[*id]), holdings.freed_with(*id));
             let all = sum(holdings, walk.visits.iter().map(|visit| visit.id), made_before);
             let outside_graphs = walk.visits.iter().filter(|visit| !visit.is_in_graph);
             let direct = sum(holdings, outside_graphs.map(|visit| visit.id), made_before);
             let own = sum(holdings, freed.iter().copied(), made_before);
-            let freed = HashSet::<_>::from_iter(freed);
-            let (mut largest, mut largest_shared) = (None, None);
+            freed.into_iter().for_each(|id| is_freed[id.index()] = true);
+            let (mut largest, mut largest_shared, mut opaque_left) = (None, None, MAX_ROWS);
             for (position, visit) in walk.visits.iter().enumerate() {
-                let (thing, is_own) = (&holdings[visit.id], freed.contains(&visit.id));
+                let (thing, is_own) =
+                    (&holdings[visit.id], std::mem::take(&mut is_freed[visit.id.index()]));
                 let size = match &thing.what {
                     What::Block(block, place) => {
                         survey.reached.extend((*place == Place::Device).then_some(block.serial));
@@ -109,7 +113,8 @@ impl Survey {
                         }
                         block.size
                     }
-                    What::Opaque(type_name) if survey.opaque.len() < MAX_ROWS => {
+                    What::Opaque(type_name) if opaque_left > 0 => {
+                        opaque_left -= 1;
                         survey.opaque.push(format!("{}: {type_name}", walk.path(name, position)));
                         continue;
                     }
@@ -141,7 +146,7 @@ impl Survey {
                 is_needed,
                 variable: name.clone(),
                 path: walk.path(name, position),
-                kind: walk.kind(&walk.visits[position]),
+                kind: walk.visits[position].kind,
                 bytes: all[0],
                 freed_if_dropped: own[0],
                 host_bytes: all[1],
@@ -203,14 +208,15 @@ impl Holder {
             LeakKind::View => ", through a view of a larger tensor",
             _ => "",
         };
-        let effect = match self.shared_with.first() {
-            _ if *freed >= weight / 2 => format!("dropping it frees {}", format_size(*freed)),
-            other => format!(
-                "{}, but it shares that with {}, so dropping it frees {}",
-                format_size(*weight),
-                other.map_or("something else".into(), |other| format!("`{other}`")),
-                format_size(*freed)
-            ),
+        let others = match &self.shared_with[..self.shared_with.len().min(3)] {
+            [] => "something else".into(),
+            others => format!("`{}`", others.join("`, `")),
+        };
+        let effect = match [*weight, *freed].map(format_size) {
+            [_, frees] if *freed >= weight / 2 => format!("dropping it frees {frees}"),
+            [holds, frees] => {
+                format!("{holds}, but it shares that with {others}, so dropping it frees {frees}")
+            }
         };
         format!("`{variable}` holds {rank}{how}: {effect}.")
     }

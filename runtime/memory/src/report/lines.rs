@@ -1,7 +1,8 @@
 //! Blocks grouped by the line and the operation that made them.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+
+use rustc_hash::FxHashMap;
 
 use super::Table;
 use crate::snapshot::Block;
@@ -40,7 +41,7 @@ impl LineUse {
 
 /// Groups blocks, the most bytes first.
 pub(super) fn by_line<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<LineUse> {
-    let mut groups = HashMap::<_, (&Block, u64, u64)>::new();
+    let mut groups = FxHashMap::<_, (&Block, u64, u64)>::default();
     for block in blocks {
         let key = (block.origin.site.as_ref(), block.origin.operation, block.origin.role);
         let (largest, count, bytes) = groups.entry(key).or_insert((block, 0, 0));

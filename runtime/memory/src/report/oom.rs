@@ -69,7 +69,9 @@ impl OutOfMemory {
         let grown = growth.as_ref().map_or(0, |growth| growth.bytes);
         let mut request = Block::new(0, requested, requested, BlockState::Allocated);
         (request.serial, request.origin) = (history.now, origin.clone().into());
-        let mut found = findings::in_blocks(&[&blocks[..], &[&request]].concat(), history);
+        let wanted = [&blocks[..], &[&request]].concat();
+        let mut found = findings::in_blocks(&wanted, history);
+        found.extend(findings::larger_step(&wanted, history));
         let avoidable = found.iter().map(|finding| finding.bytes).max().unwrap_or(0);
         let mut also = Verdict::all(&figures, requested, grown, avoidable);
         // Each step is a pass, so that says nothing new.

@@ -48,7 +48,7 @@ impl Report for Fit {
             }
             (_, true) => format!("The largest argument that fits on {device} is {max}."),
             (_, false) => format!(
-                "Every argument up to {max} fits on {device}. The search ended there, because the job's memory does not grow with it."
+                "Every argument up to {max} fits on {device}. The search ended there, because the job refuses larger ones or needs no more memory for them."
             ),
         };
         let mut table = Table::new(&[">argument", ">peak", ">reserved", "on this card"]);
@@ -158,7 +158,12 @@ impl Advice {
             !self.baseline.fits || fix.trial.peak_allocated < self.baseline.peak_allocated / 10 * 9
         };
         let cost = |fix: &&Fix| {
-            (fix.results.max(Results::Rounding), fix.extra_compute > 0.02, !fix.parts.is_empty())
+            (
+                fix.results.max(Results::Rounding),
+                fix.extra_compute > 0.02,
+                !fix.parts.is_empty(),
+                fix.name == "checkpointing",
+            )
         };
         helpful().filter(is_enough).min_by_key(cost).or(helpful().next())
     }
@@ -224,12 +229,17 @@ impl Report for Advice {
         if self.optimizer_steps == 1 {
             document = document.paragraph(ONE_STEP);
         }
+        let next = match self.baseline.fits {
+            true => "Run the job, and see with `:peak` what it needs.",
+            false => {
+                "Run the job on a larger card, such as `:device sim h100`, and see with `:peak` what it needs."
+            }
+        };
         match self.recommended() {
             Some(fix) => document
                 .paragraph("Try this first:")
                 .verbatim(format!("    {}", fix.lines.join("\n    "))),
-            None => document
-                .paragraph("Run the job on a larger card, and see with `:peak` what it needs."),
+            None => document.paragraph(next),
         }
     }
 }

@@ -52,6 +52,8 @@ impl Who {
     /// The same report for only these variables, with their parts.
     pub fn only(mut self, variables: &[String]) -> Self {
         self.holders.retain(|holder| variables.contains(&holder.variable));
+        let variable = |part: &str| part.split(['.', '[', ':']).next().map(String::from);
+        self.opaque.retain(|part| variable(part).is_some_and(|name| variables.contains(&name)));
         Self { in_detail: Some(variables.to_vec()), ..self }
     }
 
@@ -65,10 +67,17 @@ impl Who {
         table(&Vec::from_iter(&self.holders), with_host)
     }
 
+    /// The first few parts that cannot be seen into.
+    fn hidden(&self) -> Option<String> {
+        let some =
+            self.opaque.iter().take(3).map(|part| format!("`{}`", shortened(part, MAX_PATH_CHARS)));
+        some.reduce(|all, next| format!("{all}, {next}"))
+    }
+
     fn detail(&self, variables: &[String]) -> Document {
         let Some(first) = self.holders.first() else {
             let names = variables.join("`, `");
-            return Document::new(format!("No tensor, and next to no heap, is seen in `{names}`."));
+            return Document::new(format!("No memory to speak of can be seen in `{names}`."));
         };
         let mut parts = Table::new(&["part", ">holds", ">on the host", "as"]);
         let all = Vec::from_iter(self.holders.iter().flat_map(|holder| &holder.parts));
@@ -95,7 +104,10 @@ impl Who {
 impl Report for Who {
     fn document(&self) -> Document {
         if let Some(variables) = &self.in_detail {
-            return self.detail(variables);
+            let hidden = self
+                .hidden()
+                .map(|hidden| format!("It cannot see into {hidden}, which may hold more."));
+            return hidden.into_iter().fold(self.detail(variables), Document::paragraph);
         }
         let [allocated, unreached, workspace] =
             [self.allocated_bytes, self.unreached_bytes, self.workspace_bytes].map(format_size);
@@ -121,13 +133,10 @@ impl Report for Who {
             document = document.paragraph(format!("{workspace} is cuBLAS's workspace."));
         }
         if self.unreached_bytes > 0 {
-            let suspects = match &self.opaque[..] {
-                [] => "a static, another thread, a cycle of `Rc`s or `mem::forget`".to_owned(),
-                opaque => {
-                    let some = opaque.iter().take(3).map(|part| shortened(part, MAX_PATH_CHARS));
-                    format!("`{}`, which cannot be seen into", Vec::from_iter(some).join("`, `"))
-                }
-            };
+            let suspects = self.hidden().map_or(
+                "a static, another thread, a cycle of `Rc`s or `mem::forget`".to_owned(),
+                |hidden| format!("{hidden}, which cannot be seen into"),
+            );
             document = document
                 .paragraph(format!("No variable reaches {unreached}. Look at {suspects}."))
                 .table(lines::table("size", &self.unreached, MAX_ROWS / 2));

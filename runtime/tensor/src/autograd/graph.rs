@@ -12,7 +12,7 @@ use super::{Saved, Slot};
 use crate::dispatch::Op;
 use crate::error::fail;
 use crate::tensor::lock;
-use crate::{Tensor, Tracer, context};
+use crate::{Tensor, Tracer, context, trial};
 
 static SEQUENCE: AtomicU64 = AtomicU64::new(0);
 
@@ -93,12 +93,14 @@ impl Node {
         let (module, site) =
             context::read(|context| (context.module.clone(), context.site.clone()));
         saved.iter().for_each(|saved| saved.set_awaits_backward(true));
+        let sequence = SEQUENCE.fetch_add(1, Ordering::Relaxed);
+        trial::note_node(sequence);
         Arc::new(Self {
             op,
             is_retained: AtomicBool::new(false),
             inputs: inputs.into_iter().map(input).collect(),
             saved: Mutex::new(Some(saved)),
-            sequence: SEQUENCE.fetch_add(1, Ordering::Relaxed),
+            sequence,
             module,
             site,
         })
@@ -132,6 +134,7 @@ impl Node {
     pub(super) fn release(&self, retain_graph: bool) {
         self.op.inner().iter().for_each(|inner| inner.release(retain_graph));
         lock(&self.saved).iter().flatten().for_each(|saved| saved.set_awaits_backward(false));
+        trial::note_differentiated(self.sequence);
         self.is_retained.store(retain_graph, Ordering::Relaxed);
         if retain_graph {
             lock(&self.saved).iter().flatten().for_each(Saved::forget_recomputed);

@@ -169,7 +169,6 @@ impl Tensor {
     fn root(&self, operation: &str, gradient: Option<&Self>) -> Edge {
         context::note_caller();
         trial::check_own(operation, self);
-        trial::observe(|seen| seen.differentiates = true);
         let Some(root) = self.edge() else {
             fail!(
                 Autograd,

@@ -37,8 +37,8 @@ impl LeakCheck {
         if std::mem::replace(&mut self.has_started, true)
             && let Some(report) = self.check.after_step(variables)
         {
-            let is_in_doubt = self.is_open_ended && report.leaking && report.steps < MOST_STEPS;
-            if !(is_in_doubt && self.check.extend(&report, TIME_LIMIT)) {
+            let may_go_on = self.is_open_ended && report.steps < MOST_STEPS;
+            if !(may_go_on && self.check.extend(&report, TIME_LIMIT)) {
                 self.report = Some(report);
                 return false;
             }

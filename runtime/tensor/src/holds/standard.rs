@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, LinkedList, VecDeque};
 use std::mem::needs_drop;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, OnceLock, RwLock, TryLockError, TryLockResult, atomic};
+use std::sync::{Arc, Mutex, OnceLock, RwLock, TryLockError, TryLockResult, atomic, mpsc};
 
 use oomph_memory::holdings::Link;
 
@@ -56,12 +56,12 @@ holds! {
     [T: Holds + ?Sized] RefCell<T> => |cell, tracer| locked(cell.try_borrow().or(Err(TryLockError::WouldBlock)), tracer);
     [T: Holds + ?Sized] Mutex<T> => |mutex, tracer| locked(mutex.try_lock(), tracer);
     [T: Holds + ?Sized] RwLock<T> => |lock, tracer| locked(lock.try_read(), tracer);
-    [T] Cell<T> => |_, tracer| tracer.opaque::<Self>();
+    [T] Cell<T>, mpsc::Receiver<T>, std::thread::JoinHandle<T> => |_, tracer| tracer.opaque::<Self>();
     [] std::path::PathBuf, std::ffi::OsString => |text, tracer| tracer.heap(text.capacity());
     [T: ?Sized] std::rc::Weak<T>, std::sync::Weak<T>, std::marker::PhantomData<T> => |_, _| ();
-    [T] std::ops::Range<T>, std::ops::RangeInclusive<T> => |_, _| ();
+    [T] mpsc::Sender<T>, mpsc::SyncSender<T>, std::ops::Range<T>, std::ops::RangeInclusive<T> => |_, _| ();
     [] (), f32, f64, half::f16, half::bf16, std::time::Duration, std::time::Instant, std::time::SystemTime,
-        std::path::Path, atomic::AtomicBool, atomic::AtomicUsize, atomic::AtomicU64, crate::DType, crate::Device,
+        std::path::Path, std::cmp::Ordering, std::fs::File, atomic::AtomicBool, atomic::AtomicUsize, atomic::AtomicU64, crate::DType, crate::Device,
         crate::Error, crate::Role, crate::nn::Mode => |_, _| ();
 }
 

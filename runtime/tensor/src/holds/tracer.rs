@@ -1,10 +1,10 @@
 //! Copies the references between values into plain data.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use oomph_memory::holdings::{Holdings, Link, Place, ThingId, What};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Holds;
 use super::inside::Show;
@@ -24,7 +24,11 @@ pub struct Tracer {
     depth: usize,
     variables: Vec<String>,
     /// Whatever has several owners, by its address.
-    shared: HashMap<usize, ThingId>,
+    shared: FxHashMap<usize, ThingId>,
+    /// The addresses of the tensors that a leak check watches.
+    watched: FxHashSet<usize>,
+    /// False among the user's own values, which can show one tensor twice.
+    is_catching_up: bool,
     /// A graph is too deep for recursion, so its tensors and nodes wait here.
     waiting: Vec<(ThingId, Waiting)>,
 }
@@ -45,9 +49,12 @@ impl Tracer {
             host: device.host(),
             depth: 0,
             variables: Vec::new(),
-            shared: HashMap::new(),
+            shared: FxHashMap::default(),
+            watched: FxHashSet::default(),
+            is_catching_up: false,
             waiting: Vec::new(),
         };
+        super::watched::for_each(|tensor| _ = tracer.watched.insert(tensor.identity()));
         show(&mut tracer);
         #[cfg(feature = "cells")]
         crate::cell::show_variables(&mut tracer);
@@ -117,6 +124,7 @@ impl Tracer {
     pub(crate) fn inside(&mut self, link: Link, show: &mut dyn FnMut(&mut Self)) {
         let id = self.holdings.add(What::Value, 1);
         self.enter(id, show);
+        self.catch_up();
         self.holdings.link_own(self.current, link, id);
     }
 
@@ -128,9 +136,18 @@ impl Tracer {
         (address, owners): (usize, usize),
         what: impl FnOnce() -> What,
     ) -> Option<ThingId> {
-        let mut new = None;
-        let add = || *new.insert(self.holdings.add(what(), owners));
-        let id = *self.shared.entry(address).or_insert_with(add);
+        // What has one owner in a graph is met once, which spares most of it the table.
+        let can_recur = owners > 1 || !self.is_catching_up || self.watched.contains(&address);
+        let (id, new) = match can_recur.then(|| self.shared.get(&address)).flatten() {
+            Some(&id) => (id, None),
+            None => {
+                let id = self.holdings.add(what(), owners);
+                if can_recur {
+                    self.shared.insert(address, id);
+                }
+                (id, Some(id))
+            }
+        };
         self.holdings.link(self.current, link, id);
         new
     }
@@ -186,12 +203,14 @@ impl Tracer {
     }
 
     fn catch_up(&mut self) {
+        self.is_catching_up = true;
         while let Some((id, waiting)) = self.waiting.pop() {
             self.enter(id, &mut |tracer| match &waiting {
                 Waiting::Tensor(tensor) => tensor.show_parts(tracer),
                 Waiting::Node(node) => node.show_parts(tracer),
             });
         }
+        self.is_catching_up = false;
     }
 }
 

@@ -1,5 +1,7 @@
 //! Each remedy, tried on a job and measured.
 
+use std::collections::BTreeSet;
+
 use oomph_memory::report::{Advice, COMBINATION, Fix, Report, Results, Trial};
 
 use super::{Checkpoints, Job, Level, Remedies, Run, fit};
@@ -58,6 +60,7 @@ fn together<'a>(remedies: impl IntoIterator<Item = &'a Remedy>) -> Remedies {
         no_grad: all.no_grad || change.no_grad,
         autocast: all.autocast.or(change.autocast),
         checkpoints: all.checkpoints.or(change.checkpoints),
+        checkpoint_operations: all.checkpoint_operations.or(change.checkpoint_operations),
         allocator: all.allocator.or(change.allocator),
     })
 }
@@ -154,17 +157,30 @@ impl Adviser<'_> {
             self.checkpoints(),
             ALLOCATOR_OPTIONS.map(allocator).into(),
         ];
-        if !seen.differentiates {
-            let line = "no_grad(|| /* forward pass */)";
-            all.push(vec![one("no_grad", line, Results::Same, Remedies { no_grad: true, ..none })]);
+        let unused = seen.graph_lines.values().filter(|line| !seen.differentiated.contains(line));
+        let unused = BTreeSet::from_iter(
+            self.job.without_backward.get_or_init(|| unused.cloned().collect()),
+        );
+        if !unused.is_empty() {
+            let lines =
+                Vec::from_iter(unused.iter().take(4).map(ToString::to_string)).join(" and ");
+            let more = if unused.len() > 4 { ", and so on" } else { "" };
+            let line = format!("no_grad(|| …) // around {lines}{more}");
+            all.push(vec![one(
+                "no_grad",
+                &line,
+                Results::Same,
+                Remedies { no_grad: true, ..none },
+            )]);
         }
         all
     }
 
     fn checkpoints(&self) -> Vec<Remedy> {
         let levels = self.baseline.seen.levels.iter().take(DEPTHS).enumerate();
-        let levels =
-            levels.filter(|(_, level)| level.most_calls > 0 && self.baseline.seen.differentiates);
+        let levels = levels.filter(|(_, level)| {
+            level.most_calls > 0 && !self.baseline.seen.differentiated.is_empty()
+        });
         let each = levels.clone().map(|(depth, level)| (level, Checkpoints { depth, every: 1 }));
         // Runs of the root of their number keep the least: one input for each, and one run's results.
         let long = levels.filter(|(_, level)| level.most_calls >= 4);
@@ -181,8 +197,14 @@ impl Adviser<'_> {
             each.chain(runs)
                 .map(|(level, where_to)| remedy(checkpoint_line(level, where_to), Some(where_to))),
         );
-        if all.is_empty() {
-            all.push(remedy("checkpoint(|| …)".into(), None));
+        // Modules that call no others, and plain tensor code, have only operations to go by.
+        if self.baseline.seen.levels.iter().all(|level| level.most_calls < 2) || all.is_empty() {
+            let every = self.baseline.seen.most_operations.isqrt() + 1;
+            let mut runs =
+                remedy(format!("checkpoint(|| …) // around each run of {every} operations"), None);
+            runs.change.checkpoint_operations =
+                (!self.baseline.seen.differentiated.is_empty()).then_some(every);
+            all.push(runs);
         }
         all
     }

@@ -48,9 +48,12 @@ fn first_accepted(
     let mut refusal: Option<Error> = None;
     for argument in arguments {
         match job.run(argument, remedies, false) {
-            // The very same words for another argument are not about the argument.
+            // An operation names its shapes, so the very same words are not about the argument.
             Err(error)
-                if refusal.as_ref().is_some_and(|first| first.to_string() == error.to_string()) =>
+                if error.kind() != ErrorKind::InvalidInput
+                    && refusal
+                        .as_ref()
+                        .is_some_and(|first| first.to_string() == error.to_string()) =>
             {
                 break;
             }
@@ -65,7 +68,14 @@ fn search(job: &Job<'_>) -> Result<Fit, Error> {
     let (mut fitting, mut too_large) = (Vec::<Run>::new(), None);
     for argument in (0..usize::BITS - 2).map(|doublings| 1 << doublings) {
         match first_accepted(job, Remedies::default(), (argument..2 * argument).take(WIDEST_GAP)) {
-            Err(error) if is_refusal(&error) && argument < LARGEST_REFUSED => {}
+            Err(error)
+                if is_refusal(&error)
+                    && fitting.last().is_some_and(|run| run.trial.argument <= argument / 4) =>
+            {
+                break;
+            }
+            Err(error)
+                if is_refusal(&error) && (argument < LARGEST_REFUSED || !fitting.is_empty()) => {}
             Err(error) => return Err(error),
             Ok(run) if run.trial.fits => fitting.push(run),
             Ok(run) => too_large = Some(run.trial.argument),
@@ -103,9 +113,9 @@ fn search(job: &Job<'_>) -> Result<Fit, Error> {
 /// Whether the job ignores its argument, or only repeats itself so many times.
 fn has_no_limit(runs: &[Run]) -> bool {
     let Some(last) = runs.last() else { return false };
-    let ignoring = runs.iter().rev().take_while(|run| run.seen.requested == last.seen.requested);
     let same_peak =
         runs.iter().rev().take_while(|run| run.trial.peak_allocated == last.trial.peak_allocated);
+    let ignoring = same_peak.clone().take_while(|run| run.seen.requested == last.seen.requested);
     ignoring.count() > FLAT_DOUBLINGS || same_peak.count() > 2 && last.seen.allocations > LONG_RUN
 }
 

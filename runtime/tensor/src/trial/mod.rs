@@ -2,20 +2,20 @@
 
 mod advise;
 mod fit;
+mod job;
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Weak};
 
 pub use advise::advise;
 #[cfg(feature = "cells")]
 pub(crate) use advise::advise_with;
 pub use fit::fit;
-use oomph_memory::report::Trial;
+use job::{Job, Run};
 
 use crate::autograd::Tape;
-use crate::context::{self, Modes};
-use crate::tensor::next_storage_serial;
-use crate::{DType, Device, Error, ErrorKind, Tensor, autocast, catch, random};
+use crate::{DType, Error, ErrorKind, Phase, Site, Tensor, autocast, context};
 
 /// What is done to a job.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub(crate) struct Remedies {
     no_grad: bool,
     autocast: Option<DType>,
     checkpoints: Option<Checkpoints>,
+    /// For a job with no modules: a checkpoint around each run of so many operations.
+    checkpoint_operations: Option<usize>,
     allocator: Option<&'static str>,
 }
 
@@ -39,7 +41,13 @@ struct Checkpoints {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Observed {
     pub(crate) work: f64,
-    pub(crate) differentiates: bool,
+    /// The line of each stretch of the graph's nodes, by the first one's number.
+    graph_lines: BTreeMap<u64, Site>,
+    /// The lines that backward has gone through.
+    differentiated: HashSet<Site>,
+    /// The operations that recorded a graph since the last backward pass, and the most ever.
+    operations: usize,
+    most_operations: usize,
     pub(crate) zeroes_gradients: bool,
     pub(crate) optimizer: Option<&'static str>,
     pub(crate) optimizer_steps: u64,
@@ -62,13 +70,39 @@ struct Level {
     example: Arc<str>,
 }
 
+#[derive(Default)]
 struct Running {
     /// Any earlier storage is from outside.
     first_storage: u64,
     remedies: Remedies,
     seen: Observed,
-    /// The checkpoint around the current run of modules.
+    /// The lines that run under `no_grad`.
+    no_grad_lines: HashSet<Site>,
+    /// The line that called the outermost module that is running.
+    model_line: Option<Site>,
+    /// The checkpoint around the current run of modules or operations.
     tape: Weak<Tape>,
+}
+
+impl Running {
+    /// The job's line that is running, outside all modules.
+    fn line(&self) -> Option<Site> {
+        context::read(|context| {
+            if context.depth == 0 { &context.site } else { &self.model_line }.clone()
+        })
+    }
+
+    /// Ends the last checkpoint of a remedy and starts the next, unless the job has its own open.
+    fn next_checkpoint(&mut self) {
+        let open = context::read(|context| context.modes.tape.clone());
+        if context::is_grad_enabled()
+            && open.is_none_or(|open| self.tape.ptr_eq(&Arc::downgrade(&open)))
+        {
+            let tape = Tape::new(None);
+            self.tape = Arc::downgrade(&tape);
+            context::replace_tape(Some(tape));
+        }
+    }
 }
 
 thread_local! {
@@ -108,6 +142,43 @@ pub(crate) fn check_own(operation: &str, tensor: &Tensor) {
     }
 }
 
+/// Applies the remedies to an operation, until the result is dropped.
+pub(crate) fn enter_operation(inputs: &[&Tensor]) -> Option<context::Restore<bool>> {
+    let is_forward =
+        || context::read(|context| context.phase == Phase::Forward && !context.modes.no_grad);
+    if !(is_running() && is_forward() && inputs.iter().any(|input| input.requires_grad())) {
+        return None;
+    }
+    let needs_no_graph = with_running(|running| {
+        let (seen, every) = (&mut running.seen, running.remedies.checkpoint_operations);
+        seen.operations += 1;
+        seen.most_operations = seen.most_operations.max(seen.operations);
+        if every.is_some_and(|every| (seen.operations - 1).is_multiple_of(every)) {
+            running.next_checkpoint();
+        }
+        running.line().is_some_and(|line| running.no_grad_lines.contains(&line))
+    });
+    needs_no_graph?.then(|| context::set(|context| &mut context.modes.no_grad, true))
+}
+
+/// Notes which line has recorded the node of this number.
+pub(crate) fn note_node(number: u64) {
+    with_running(|running| {
+        let line =
+            running.line().filter(|_| context::read(|context| context.phase == Phase::Forward))?;
+        let lines = &mut running.seen.graph_lines;
+        (lines.values().next_back() != Some(&line)).then(|| lines.insert(number, line))
+    });
+}
+
+/// Notes that backward has gone through the node of this number.
+pub(crate) fn note_differentiated(number: u64) {
+    observe(|seen| {
+        let line = seen.graph_lines.range(..=number).next_back();
+        seen.differentiated.extend(line.map(|line| line.1.clone()));
+    });
+}
+
 /// What a remedy asks of one call of a module.
 #[derive(Default)]
 pub(crate) struct ModuleRemedy {
@@ -118,6 +189,9 @@ pub(crate) struct ModuleRemedy {
 
 pub(crate) fn enter_module(depth: usize, path: &Arc<str>, type_name: &str) -> ModuleRemedy {
     let enter = |running: &mut Running| {
+        if depth == 0 {
+            running.model_line = running.line();
+        }
         let levels = &mut running.seen.levels;
         levels.resize(levels.len().max(depth + 2), Level::default());
         levels[depth + 1].calls = 0;
@@ -135,14 +209,8 @@ pub(crate) fn enter_module(depth: usize, path: &Arc<str>, type_name: &str) -> Mo
             remedy.checkpoints = depth == wanted.depth;
         } else if depth + 1 == wanted.depth {
             remedy._tape = Some(context::set(|context| &mut context.modes.tape, tape));
-        } else if depth == wanted.depth
-            && (level.calls - 1).is_multiple_of(wanted.every)
-            && context::is_grad_enabled()
-            && tape.is_none_or(|tape| running.tape.ptr_eq(&Arc::downgrade(&tape)))
-        {
-            let tape = Tape::new(None);
-            running.tape = Arc::downgrade(&tape);
-            context::replace_tape(Some(tape));
+        } else if depth == wanted.depth && (level.calls - 1).is_multiple_of(wanted.every) {
+            running.next_checkpoint();
         }
         Some(remedy)
     };
@@ -151,90 +219,17 @@ pub(crate) fn enter_module(depth: usize, path: &Arc<str>, type_name: &str) -> Mo
 
 /// Ends what a user would have wrapped around only the forward pass and the loss.
 pub(crate) fn before_backward() {
-    observe(|seen| seen.levels.iter_mut().take(1).for_each(|outermost| outermost.calls = 0));
+    observe(|seen| {
+        seen.operations = 0;
+        seen.levels.iter_mut().take(1).for_each(|outermost| outermost.calls = 0);
+    });
     let remedies = remedies();
     if remedies.autocast.is_some() {
         autocast::forget_casts();
     }
-    if remedies.checkpoints.is_some_and(|wanted| wanted.depth == 0 && wanted.every > 1) {
+    if remedies.checkpoint_operations.is_some()
+        || remedies.checkpoints.is_some_and(|wanted| wanted.depth == 0 && wanted.every > 1)
+    {
         context::replace_tape(None);
-    }
-}
-
-/// A job, and the device whose card it is tried on.
-struct Job<'a> {
-    code: &'a dyn Fn(usize),
-    device: Device,
-}
-
-/// One run of a job.
-struct Run {
-    trial: Trial,
-    seen: Observed,
-    /// What it ran out of memory with.
-    failure: Option<Error>,
-}
-
-/// Puts back the trial that was running before, if any.
-struct Outer(Option<Running>);
-
-impl Drop for Outer {
-    fn drop(&mut self) {
-        RUNNING.set(self.0.take());
-    }
-}
-
-impl<'a> Job<'a> {
-    fn new(code: &'a dyn Fn(usize)) -> Self {
-        // A real device's free memory changes, so all runs go by the first look at it.
-        Self { code, device: Device::current().simulated_twin(false) }
-    }
-
-    /// Runs it once. Running out of memory is an outcome, and any other failure an error.
-    fn run(&self, argument: usize, remedies: Remedies, is_unlimited: bool) -> Result<Run, Error> {
-        let card = self.device.simulated_twin(is_unlimited);
-        if let Some(options) = remedies.allocator {
-            card.memory().configure(options.parse()?);
-        }
-        let (first_storage, seen, tape) = (next_storage_serial(), Observed::default(), Weak::new());
-        let _outer = Outer(RUNNING.replace(Some(Running { first_storage, remedies, seen, tape })));
-        let modes = Modes { no_grad: remedies.no_grad, ..Modes::default() };
-        let _modes = context::set(|context| &mut context.modes, modes);
-        let code = || match remedies.autocast {
-            Some(dtype) => autocast(dtype, || (self.code)(argument)),
-            None => (self.code)(argument),
-        };
-        let outcome = card.scope(|| random::replaying(random::state(), || catch(code)));
-        let failure = match outcome {
-            Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
-            outcome => outcome.err(),
-        };
-        let (mut trial, highest) = (Trial::default(), card.memory().take_high_water());
-        (trial.argument, trial.fits) = (argument, failure.is_none());
-        (trial.peak_allocated, trial.peak_reserved) = (highest.allocated, highest.reserved);
-        let mut seen = with_running(|running| running.seen.clone()).unwrap_or_default();
-        let stats = card.stats();
-        (seen.requested, seen.allocations) =
-            (stats.requested_bytes.all.allocated, stats.allocation.all.allocated);
-        Ok(Run { trial, seen, failure })
-    }
-
-    /// Like [`Job::run`] on the card. If that fails, the figures are from a card with no limit.
-    fn measure(&self, argument: usize, remedies: Remedies) -> Result<Run, Error> {
-        let on_card = self.run(argument, remedies, false)?;
-        if on_card.trial.fits {
-            return Ok(on_card);
-        }
-        let mut unlimited = self.run(argument, remedies, true)?;
-        (unlimited.trial.fits, unlimited.failure) = (false, on_card.failure);
-        Ok(unlimited)
-    }
-
-    fn allocates_nothing(&self) -> Error {
-        let message = format!(
-            "The job allocated nothing on {}. It has to make its tensors on the current device and on its own thread.",
-            self.device
-        );
-        Error::new(ErrorKind::InvalidInput, message)
     }
 }

@@ -186,3 +186,21 @@ fn segments_count_what_is_pinned_and_have_a_tooltip_for_each_block() {
         assert_eq!(html.matches("<title>").count(), 3);
     });
 }
+
+#[test]
+fn one_tensor_that_swells_is_growth_and_one_huge_batch_is_not() {
+    let swollen = failure_on("t4", || {
+        (0..1000).fold(Tensor::zeros([0]), |all, _| Tensor::cat(&[all, mebibytes(100)], 0))
+    });
+    assert_eq!(swollen.verdict, Verdict::Growth);
+    let outlier = failure_on("t4", || {
+        let model = deep(8);
+        for rows in [5000, 4000, 6000, 500_000] {
+            model.forward(&Tensor::randn([rows, 1024])).sum().backward();
+        }
+    });
+    assert_eq!(
+        (outlier.verdict, outlier.findings[0].kind),
+        (Verdict::LiveTensors, FindingKind::LargerStep)
+    );
+}

@@ -143,3 +143,30 @@ fn a_leak_fails_an_ordinary_test() {
         assert_no_leak(6, || losses.push(model.forward(&Tensor::ones([8])).sum()));
     });
 }
+
+#[test]
+fn a_steady_leak_shows_beside_a_result_whose_size_varies() {
+    let mut sizes = [900, 300, 1500, 700, 1200, 400, 1100, 800, 200].into_iter();
+    let report = check(|kept, output| {
+        kept.one = Some(Tensor::zeros([sizes.next().unwrap(), 4096]));
+        kept.list.push(output.detach());
+    });
+    assert_cause(&report, LeakKind::Collection, Some("state.list"));
+    assert_eq!(report.device_bytes_per_step, 256 * KIB);
+}
+
+#[derive(Holds)]
+struct Link {
+    pixels: Vec<u8>,
+    next: Option<Box<Link>>,
+}
+
+#[test]
+fn a_holders_own_heap_counts_below_the_noise_of_the_process_and_along_a_list() {
+    let report = simulated("t4", || {
+        leak_check_with(9, &mut None, |head: &mut Option<Box<Link>>| {
+            *head = Some(Box::new(Link { pixels: vec![1; 40_000], next: head.take() }));
+        })
+    });
+    assert_cause(&report, LeakKind::HostHeap, Some("state.next.pixels"));
+}

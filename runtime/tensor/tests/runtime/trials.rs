@@ -55,6 +55,11 @@ fn a_search_copes_with_jobs_that_refuse_ignore_or_never_fit() {
             240
         );
         assert_eq!(fit(|n| Tensor::zeros([n, 1 << 30])).max, 0);
+        assert_eq!(fit(|n| (Tensor::zeros([n, 1 << 20]), assert!(n % 24 == 0))).max, 240);
+        assert_eq!(fit(|n| catch(|| Tensor::zeros([n, 1 << 20])).unwrap()).max, 256);
+        let epoch = |n: usize| (0..4096).step_by(n).for_each(|_| _ = Tensor::zeros([n, 1 << 17]));
+        assert_eq!(fit(epoch).max, 2048);
+        assert!(!fit(|n| Tensor::zeros([100]).narrow(0, 0, n).exp()).is_limit);
         assert!(!fit(|_| Tensor::zeros([1])).is_limit);
         assert!(!fit(|n| (0..n).for_each(|_| _ = Tensor::zeros([1]))).is_limit);
         assert!(failure(ErrorKind::InvalidInput, || fit(|n| n)).contains("allocated nothing"));
@@ -145,4 +150,45 @@ fn checkpoints_in_a_sequential_keep_its_gradients() {
         });
         assert!(plain == checkpointed && plain[0] != 0.0);
     });
+}
+
+#[test]
+fn a_pass_that_needs_no_graph_is_found_beside_one_that_does() {
+    let distil = |batch: usize, is_mended: bool| {
+        let layers = (0..12).map(|_| nn::sequential![nn::Linear::new(1024, 1024), nn::GELU]);
+        let (teacher, student) = (nn::Sequential::from_iter(layers), nn::Linear::new(1024, 1024));
+        let x = Tensor::randn([batch, 1024]);
+        let (taught, line) = (|| teacher.forward(&x).detach(), line!());
+        let target = if is_mended { no_grad(taught) } else { taught() };
+        student.forward(&x).l1_loss(&target).backward();
+        line
+    };
+    let advice = simulated("t4", || advise(|n| distil(n, false), 8192));
+    let (line, by_hand) = simulated("t4", || (distil(8192, true), max_memory_allocated()));
+    let fix = advice.recommended().unwrap();
+    assert_eq!((&*fix.name, fix.trial.peak_allocated), ("no_grad", by_hand), "{advice}");
+    assert!(fix.lines[0].ends_with(&format!("trials.rs:{line}")), "{advice}");
+}
+
+#[test]
+fn plain_tensor_code_gets_checkpoints_and_a_remedy_that_breaks_the_job_is_reported() {
+    let job = |batch: usize| {
+        let weights = [(); 24].map(|()| Tensor::randn([512, 512]).requires_grad_(true));
+        let mut optimizer = optim::SGD::new(weights.clone(), 0.1);
+        optimizer.zero_grad();
+        weights
+            .iter()
+            .fold(Tensor::randn([batch, 512]), |x, w| x.matmul(w).gelu())
+            .sum()
+            .backward();
+        optimizer.step();
+        weights[0].grad().expect("a gradient to log");
+    };
+    let advice = simulated("t4", || advise(job, 65_536));
+    let fix = advice.fix("checkpointing").unwrap();
+    assert!(fix.trial.peak_allocated < advice.baseline.peak_allocated / 2, "{advice}");
+    assert!(
+        advice.failed[0].0 == "freeing gradients"
+            && advice.failed[0].1.contains("a gradient to log")
+    );
 }

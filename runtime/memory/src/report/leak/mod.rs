@@ -19,6 +19,8 @@ pub struct LeakReport {
     pub leaking: bool,
     /// How often the step ran.
     pub steps: usize,
+    /// Whether, with no leak, some tensors still appeared after warm-up. More steps would tell.
+    pub grew_late: bool,
     /// The growth on the device.
     pub device_bytes_per_step: u64,
     /// The growth on the host, in heap and tensors.
@@ -300,6 +302,10 @@ impl Report for LeakReport {
             document = document.paragraph(
                 "The host's heap was not judged, because other threads were at work. In tests, pass `--test-threads=1`.",
             );
+        }
+        if self.grew_late {
+            document = document
+                .paragraph("Some of that came late. If it can come again, check with more steps.");
         }
         let Some(worst) = self.causes.first() else { return document };
         let bound = match worst.kind {

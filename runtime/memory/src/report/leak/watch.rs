@@ -1,16 +1,20 @@
 //! Tells a leak from warm-up, by readings after each step and samples after each third of them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{LeakCause, LeakKind, LeakReport, WarmUp, WarmUpKind};
 use crate::holdings::{Holdings, Tally, TallyKey};
 use crate::report::lines::{self, LineUse};
 use crate::snapshot::DeviceState;
 use crate::units::{KIB, MIB};
-use crate::{HostMemory, MemoryStats, Role};
+use crate::{HostMemory, Ledger, MemoryStats, Role};
 
 /// The C library's own caches count as heap in use, and can grow by nearly this much.
 const HEAP_NOISE: i64 = 256 * KIB as i64;
+/// A holder's own heap has no noise. Less than this in a step is a log of numbers, which is fine.
+const LEAST_HELD_HEAP: u64 = 16 * KIB;
 /// How much of the host the further steps of an open-ended check may take.
 const HOST_BUDGET: u64 = 512 * MIB;
 
@@ -34,13 +38,19 @@ pub struct Level {
     /// What live tensors asked for, which does not vary with padding.
     requested: u64,
     cached: u64,
+    blocks: u64,
 }
 
 impl From<&MemoryStats> for Level {
     fn from(stats: &MemoryStats) -> Self {
         let allocated = stats.allocated_bytes.all.current;
         let cached = stats.reserved_bytes.all.current - allocated;
-        Self { allocated, requested: stats.requested_bytes.all.current, cached }
+        Self {
+            allocated,
+            requested: stats.requested_bytes.all.current,
+            cached,
+            blocks: stats.allocation.all.current,
+        }
     }
 }
 
@@ -49,7 +59,6 @@ struct Sample {
     /// The number of blocks so far.
     time: u64,
     lines: Vec<LineUse>,
-    blocks: u64,
     tallies: BTreeMap<TallyKey, Tally>,
 }
 
@@ -66,6 +75,17 @@ pub struct LeakWatch {
     samples: Vec<Sample>,
     /// Whether an earlier verdict was a leak, after which the watch went on.
     was_extended: bool,
+}
+
+/// The ways in which a device's tensors grow.
+#[derive(Clone, Copy)]
+struct DeviceGrowth {
+    /// There are more and more of them.
+    piles: bool,
+    /// They take more with every step, perhaps because one gets larger.
+    swells: bool,
+    /// They did either, and have stopped.
+    is_over: bool,
 }
 
 /// Whether a figure rose in each of two stretches.
@@ -91,13 +111,13 @@ impl LeakWatch {
 
     /// Starts to watch a run of `steps` steps, of which there must be [`Self::MIN_STEPS`]. Unless it
     /// is shown all variables, it calls nothing unreachable that may have a holder.
-    pub fn new(steps: usize, before: &DeviceState, sees_all_variables: bool) -> Self {
+    pub fn new(steps: usize, before: &Ledger, sees_all_variables: bool) -> Self {
         assert!(steps >= Self::MIN_STEPS);
         Self {
             steps,
             sees_all_variables,
-            start_time: before.allocations,
-            before: Level::from(&before.stats),
+            start_time: before.allocations(),
+            before: Level::from(before.stats()),
             readings: Vec::new(),
             samples: Vec::new(),
             was_extended: false,
@@ -119,24 +139,26 @@ impl LeakWatch {
         self.samples.push(Sample {
             time: state.allocations,
             lines: lines::by_line(state.live_blocks()),
-            blocks: state.stats.allocation.all.current,
             tallies: holdings.tally(&state, self.start_time),
         });
         (left == 0).then(|| self.report(&state))
     }
 
-    /// After a report of a leak, goes on to three times the steps, in case a bounded buffer is still
-    /// filling. It declines if that would take half of the free memory, or after the first time an eighth.
-    pub fn extend(&mut self, report: &LeakReport) -> bool {
-        let more = 2 * self.steps as u64;
-        let share = if self.was_extended { 8 } else { 2 };
-        let has_room = report.steps_until_full.is_none_or(|left| more <= left / share)
-            && more * report.host_bytes_per_step <= HOST_BUDGET;
-        if has_room {
+    /// Goes on to three times the steps if the report leaves a doubt: what looks like a leak can be
+    /// a buffer that is still filling, and what came once can come again. It declines if that would
+    /// take half of the free memory, or after the first time an eighth.
+    pub fn extend(&mut self, report: &LeakReport, room: u64) -> bool {
+        let [first, _, last] = self.at_thirds(|level| level.allocated);
+        let free = room.saturating_sub(self.readings[self.steps - 1].highest);
+        // Twice the steps are three times the measured ones.
+        let goes_on = (report.leaking || report.grew_late)
+            && 3 * last.saturating_sub(first) <= free / if self.was_extended { 8 } else { 2 }
+            && 2 * self.steps as u64 * report.host_bytes_per_step <= HOST_BUDGET;
+        if goes_on {
             (self.steps, self.was_extended) = (3 * self.steps, true);
             self.samples.drain(..2);
         }
-        has_room
+        goes_on
     }
 
     fn third(&self) -> usize {
@@ -148,26 +170,32 @@ impl LeakWatch {
         std::iter::once(self.before).chain(self.readings.iter().map(|step| step.level))
     }
 
-    fn requested(&self) -> Vec<u64> {
-        self.levels().map(|level| level.requested).collect()
+    /// A figure at the end of each third.
+    fn at_thirds(&self, figure: fn(Level) -> u64) -> [u64; 3] {
+        [2, 1, 0].map(|left| figure(self.readings[self.steps - left * self.third() - 1].level))
     }
 
-    /// Whether tensors pile up on the device, or one swells with every step, and whether that is over.
-    fn device_growth(&self, state: &DeviceState) -> (bool, bool) {
-        let requested = self.requested();
-        let measured = &requested[self.steps - 2 * self.third()..];
-        let made_in = |times: std::ops::Range<u64>| {
+    /// Whether each step raised a figure.
+    fn rose(&self, figure: fn(Level) -> u64) -> impl Iterator<Item = bool> {
+        self.levels().zip(self.levels().skip(1)).map(move |pair| figure(pair.0) < figure(pair.1))
+    }
+
+    fn device_growth(&self, state: &DeviceState) -> DeviceGrowth {
+        let made_in = |third: usize| {
+            let times = self.samples[third].time..self.samples[third + 1].time;
             let made = state.live_blocks().filter(|block| times.contains(&block.serial));
-            HashSet::<_>::from_iter(made.map(|block| block.origin.in_loop()))
+            FxHashSet::<_>::from_iter(made.map(|block| block.origin.in_loop()))
         };
-        let [second, last] =
-            [0, 1].map(|at| made_in(self.samples[at].time..self.samples[at + 1].time));
+        let (bytes, blocks) = (|level: Level| level.requested, |level: Level| level.blocks);
+        let [more_bytes, more_blocks] = [bytes, blocks].map(|figure| rises(self.at_thirds(figure)));
         // What a step keeps until the next one can be more each time by chance, but none of it is old.
-        let piles =
-            rises([0, 1, 2].map(|at| self.samples[at].blocks)) && !second.is_disjoint(&last);
-        let swells = measured.is_sorted();
-        let grew = rises([0, 1, 2].map(|at| measured[at * self.third()])) && (piles || swells);
-        (grew, has_settled(requested.windows(2).map(|pair| pair[0] < pair[1])))
+        let piled = (more_bytes || more_blocks) && !made_in(0).is_disjoint(&made_in(1));
+        // Chance rarely makes the same number of tensors larger in every single step.
+        let [first, _, last] = self.at_thirds(blocks);
+        let swelled = more_bytes && first == last && self.levels().skip(1).map(bytes).is_sorted();
+        let piles = piled && !has_settled(self.rose(blocks));
+        let swells = swelled && !has_settled(self.rose(bytes));
+        DeviceGrowth { piles, swells, is_over: (piled || swelled) && !piles && !swells }
     }
 
     /// How much a figure of the host grew in each step.
@@ -188,7 +216,8 @@ impl LeakWatch {
         course
     }
 
-    /// By how much the host grew in the later thirds, if it did so steadily, and whether that is over.
+    /// By how much the host grew in the later thirds, if it did so steadily, and whether that is
+    /// over or no more than its ups and downs.
     fn host_growth(&self) -> (Option<u64>, bool) {
         let in_thirds = |changes: &[i64]| {
             [2, 1].map(|left| {
@@ -200,19 +229,22 @@ impl LeakWatch {
         let in_use = self.host_changes(HostMemory::in_use);
         let resident = self.host_changes(|host| host.resident_bytes.unwrap_or(0));
         let total: i64 = in_thirds(&in_use).iter().sum();
-        let usual = (total / (2 * self.third() as i64)).max(HEAP_NOISE);
+        let usual = (total / (2 * self.third() as i64)).max(LEAST_HELD_HEAP as i64);
         // A vector takes its heap in rare leaps, and then fills it page by page.
         let grew = is_steady(&in_use) || (total >= 2 * HEAP_NOISE && is_steady(&resident));
-        let is_over =
-            is_steady(&in_use) && has_settled(in_use.iter().map(|&bytes| bytes > usual / 16));
-        (grew.then_some(total as u64), is_over)
+        let rose = || in_use.iter().map(|&bytes| bytes > usual / 2);
+        let is_over = rose().filter(|&rose| rose).count() >= self.third() && has_settled(rose());
+        let largest_fall = in_use.iter().map(|&bytes| -bytes).max().unwrap_or(0);
+        let wavers = largest_fall > (total / 2).max(LEAST_HELD_HEAP as i64);
+        (grew.then_some(total as u64), is_over || wavers)
     }
 
     /// What each line's live blocks grew by in a step.
-    fn growing_lines(&self) -> Vec<LineUse> {
+    fn growing_lines(&self, growth: DeviceGrowth) -> Vec<LineUse> {
         let steps = 2 * self.third() as u64;
-        let earlier =
-            HashMap::<_, _>::from_iter(self.samples[0].lines.iter().map(|line| (line.key(), line)));
+        let earlier = FxHashMap::<_, _>::from_iter(
+            self.samples[0].lines.iter().map(|line| (line.key(), line)),
+        );
         let per_step = |line: &LineUse| {
             let (bytes, blocks) =
                 earlier.get(&line.key()).map_or((0, 0), |it| (it.bytes, it.blocks));
@@ -221,13 +253,15 @@ impl LeakWatch {
             let (bytes, blocks) = (bytes / steps, blocks.div_ceil(steps));
             (bytes > 0).then(|| LineUse { bytes, blocks, ..line.clone() })
         };
-        let middle =
-            HashMap::<_, _>::from_iter(self.samples[1].lines.iter().map(|line| (line.key(), line)));
+        let middle = FxHashMap::<_, _>::from_iter(
+            self.samples[1].lines.iter().map(|line| (line.key(), line)),
+        );
         // Padding can make a line look larger while it has the same tensors.
         let is_more = |line: &&LineUse| {
-            middle
-                .get(&line.key())
-                .is_some_and(|it| it.blocks < line.blocks || it.largest != line.largest)
+            let Some(middle) = middle.get(&line.key()) else { return false };
+            let first = earlier.get(&line.key()).map_or(0, |it| it.blocks);
+            (growth.piles || growth.swells) && rises([first, middle.blocks, line.blocks])
+                || growth.swells && middle.largest != line.largest
         };
         let mut lines =
             Vec::from_iter(self.samples[2].lines.iter().filter(is_more).filter_map(per_step));
@@ -236,16 +270,17 @@ impl LeakWatch {
     }
 
     /// The holders whose memory grows. Where a whole device or the host does not, they only take turns.
-    fn causes(&self, on_device: bool, on_host: bool, is_settled: bool) -> Vec<LeakCause> {
+    fn causes(&self, growth: DeviceGrowth, on_host: bool, host_is_over: bool) -> Vec<LeakCause> {
         let (steps, nothing) = (2 * self.third() as u64, Tally::default());
         let total = |figure: fn(&Tally) -> u64| {
             rises([0, 1, 2].map(|at| self.samples[at].tallies.values().map(figure).sum()))
         };
         let host_tensors = self.host_changes(|host| host.tensor_bytes);
         let has_host_tensors = total(|it| it.host_tensor_bytes)
-            && host_tensors[self.steps - steps as usize..].iter().all(|&bytes| bytes >= 0)
+            && host_tensors[1..].iter().all(|&bytes| bytes >= 0)
             && !has_settled(host_tensors.iter().map(|&bytes| bytes > 0));
-        let has_operations = total(|it| it.operations.len() as u64) && !is_settled;
+        let has_operations = total(|it| it.operations.len() as u64) && !growth.is_over;
+        let has_heap = total(|it| it.heap) && !host_is_over;
         let mut causes = Vec::new();
         for (key, last) in &self.samples[2].tallies {
             let all = [0, 1, 2].map(|at| self.samples[at].tallies.get(key).unwrap_or(&nothing));
@@ -257,10 +292,15 @@ impl LeakWatch {
                     .operations
                     .iter()
                     .any(|number| first < Some(number) && Some(number) <= second);
-            let is_cause = on_device && grows(|it| it.requested)
+            let is_cause = (growth.swells || growth.piles && grows(|it| it.blocks))
+                && grows(|it| it.requested)
                 || (on_host || has_host_tensors) && grows(|it| it.host_tensor_bytes)
                 || has_operations && graph_grows
-                || on_host && per_step(|it| it.heap) >= 2 * HEAP_NOISE as u64;
+                || on_host && per_step(|it| it.heap) >= 2 * HEAP_NOISE as u64
+                || has_heap
+                    && key.1 == LeakKind::HostHeap
+                    && grows(|it| it.heap)
+                    && per_step(|it| it.heap) >= steps * LEAST_HELD_HEAP;
             if !is_cause {
                 continue;
             }
@@ -326,11 +366,11 @@ impl LeakWatch {
 
     fn report(&self, state: &DeviceState) -> LeakReport {
         let (steps, last) = (2 * self.third() as u64, &self.readings[self.steps - 1]);
-        let (device_grew, is_settled) = self.device_growth(state);
+        let growth = self.device_growth(state);
         let (host_grew, host_is_settled) = self.host_growth();
         let host_growth = host_grew.filter(|_| !host_is_settled && last.was_alone);
-        let on_device = device_grew && !is_settled;
-        let mut causes = self.causes(on_device, host_growth.is_some(), device_grew && is_settled);
+        let mut causes =
+            self.causes(growth, host_growth.is_some(), host_is_settled && last.was_alone);
         let explained: u64 = causes.iter().map(|cause| cause.host_bytes_per_step).sum();
         let host_bytes_per_step = host_growth.map_or(explained, |bytes| bytes / steps);
         if explained < host_bytes_per_step / 2 {
@@ -339,15 +379,17 @@ impl LeakWatch {
         causes.sort_by_key(|cause| {
             std::cmp::Reverse(cause.bytes_per_step + cause.host_bytes_per_step)
         });
-        let lines = if on_device { self.growing_lines() } else { Vec::new() };
+        let lines = self.growing_lines(growth);
         let device_bytes_per_step = lines.iter().map(|line| line.bytes).sum();
         let room = state.driver.free + last.level.allocated + last.level.cached;
         let leaking = !causes.is_empty() || device_bytes_per_step > 0;
-        let rises_after_first = self.requested()[1..].windows(2).filter(|it| it[0] < it[1]).count();
-        let has_filled = self.was_extended || is_settled && rises_after_first > 0;
+        let grew_after_first = self.rose(|level| level.blocks).skip(1).any(|rose| rose);
+        let has_filled = grew_after_first && has_settled(self.rose(|level| level.blocks));
+        let [blocks_before, _, blocks_now] = self.at_thirds(|level| level.blocks);
         LeakReport {
             leaking,
             steps: self.steps,
+            grew_late: !leaking && blocks_now > blocks_before && !growth.is_over,
             device_bytes_per_step,
             host_bytes_per_step,
             steps_until_full: room.saturating_sub(last.highest).checked_div(device_bytes_per_step),
