@@ -172,7 +172,7 @@ def test_users_text_stays_text_in_every_report(kernel):
         }}
         let named = Named([("{name}".into(), nn::Linear::new(8, 4096))].into());
         let kept = /* </title></svg><script> */ named.forward(&Tensor::ones([1 << 18, 8]));""")
-    kernel.fail("named.forward(&Tensor::ones([1 << 20, 8]))", "OutOfMemory")
+    kernel.fail("named.forward(&Tensor::ones([5 << 18, 8]))", "OutOfMemory")
     for command in [":who named", ":why", ":peak", ":timeline", ":segments"]:
         html = kernel.run(command).shown("text/html")
         assert "&lt;" in html and not re.search("<img src=x|<script", html), command

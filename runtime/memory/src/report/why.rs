@@ -1,7 +1,9 @@
 //! A failed request in words: briefly as an error, and with all its evidence as `:why`.
 
 use super::lines::{self, request_phrase};
-use super::{Document, Finding, Growth, OutOfMemory, Report, Table, Verdict, holder, segments};
+use super::{
+    Document, Finding, FindingKind, Growth, OutOfMemory, Report, Table, Verdict, holder, segments,
+};
 use crate::units::{counted, format_size, grouped};
 use crate::{Refusal, Role};
 
@@ -88,7 +90,8 @@ impl OutOfMemory {
         let needed: u64 = needed.map(|role| self.alive.bytes_of(role)).iter().sum();
         let held = self.main_holder().map_or(0, |holder| holder.1).saturating_sub(needed);
         matches!(self.verdict, Verdict::RequestExceedsCard | Verdict::LiveTensors)
-            && finding.bytes >= held.max(self.figures.allocated / 6)
+            && (finding.kind == FindingKind::OptimizerTemporaries
+                || finding.bytes >= held.max(self.figures.allocated / 6))
     }
 
     fn remedy(&self) -> String {
