@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::jupyter::InstallPlace;
-use crate::{doctor, jupyter, notebook, repl, replay};
+use crate::{doctor, explain, jupyter, notebook, repl, replay, terminal};
 
 /// Reproduce, explain and fix GPU memory trouble.
 ///
@@ -46,6 +46,14 @@ enum Command {
         /// Save the notebook with its new outputs here
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
+    },
+    /// Explain an out-of-memory error of PyTorch, from a log or a pasted traceback
+    Explain {
+        /// The text; - is standard input
+        file: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
     },
     /// Replay a PyTorch memory snapshot through the allocator
     Replay {
@@ -114,6 +122,14 @@ fn dispatch(cli: Cli) -> Result<bool> {
             jupyter::serve(&connection_file, device).map(|()| true)
         }
         Some(Command::Install(place)) => jupyter::install(&place, device).map(|()| true),
+        Some(Command::Explain { .. }) if device.is_some() => misuse(
+            "`explain` reads the card from the message, so it takes no `--device` or `--card`",
+        ),
+        Some(Command::Explain { file, json }) => {
+            let report = explain::file(&file)?;
+            terminal::print_line(if json { &report.json } else { &report.text });
+            Ok(true)
+        }
         Some(Command::Replay { .. }) if device.is_some() => {
             misuse("`replay` follows the recorded device, so it takes no `--device` or `--card`")
         }

@@ -4,6 +4,7 @@ mod cell_process;
 mod cli;
 mod doctor;
 mod engine;
+mod explain;
 mod jupyter;
 mod notebook;
 mod repl;

@@ -108,6 +108,15 @@ impl Engine {
                     names.iter().filter_map(|name| self.variables.type_of(name)).collect();
                 Document::default().verbatim(types.join("\n"))
             }
+            ":explain" if !arguments.words.is_empty() => {
+                let path = arguments.text().filter(|path| path != "-");
+                let path = path.ok_or_else(|| arguments.misuse("needs the name of a file"))?;
+                arguments.finish()?;
+                let report = crate::explain::file(path.as_ref());
+                audience
+                    .report(report.map_err(|error| Failure::new("File", format!("{error:#}")))?);
+                return Ok(());
+            }
             ":explain" => {
                 let code = self.last_errors.codes().next().ok_or_else(|| {
                     invalid("There is no compile error with a code to explain.".into())

@@ -41,7 +41,7 @@ const EVCXRS: &[Entry] = entries! {
     ":doc" "NAME" "Show the documentation of a type or a function"
     ":dep" "CRATE = \"1\"" "Add a crate"
     ":show_deps" "" "List the crates"
-    ":explain" "" "Explain the last compile error"
+    ":explain" "[FILE]" "Explain the last compile error, or an out-of-memory message in a file"
     ":restart" "" "Drop all variables and free all devices"
     ":clear" "" "Also forget functions, types and crates"
     ":quit" "" "Leave"

@@ -11,6 +11,7 @@ mod holder;
 mod idle;
 mod leak;
 mod lines;
+mod message;
 mod oom;
 mod peak;
 mod replay;
@@ -39,6 +40,8 @@ pub use leak::{LeakCause, LeakKind, LeakReport, WarmUp, WarmUpKind};
 pub use leak::{LeakWatch, Level, Reading};
 pub use lines::LineUse;
 pub(crate) use lines::place;
+#[doc(hidden)]
+pub use message::{Explanation, Judged, Message, Sign};
 pub use oom::{Dropped, OutOfMemory};
 pub use peak::Peak;
 pub use replay::{DeviceReplay, Replay};

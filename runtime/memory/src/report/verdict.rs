@@ -20,6 +20,10 @@ pub enum Verdict {
     OtherProcesses,
     /// Live tensors fill the card.
     LiveTensors,
+    /// The system ended a process for want of the host's memory. Only a pasted message has this.
+    HostMemory,
+    /// A pasted message says too little.
+    NotEnoughInformation,
 }
 
 impl Refusal {
@@ -45,6 +49,18 @@ impl Refusal {
 }
 
 impl Verdict {
+    /// Whether the cache, or what others hold, would have made room. The larger comes first.
+    pub(super) fn of_pieces(
+        [cached, others]: [u64; 2],
+        [free, requested, capacity]: [u64; 3],
+    ) -> impl Iterator<Item = Self> {
+        let mut pieces = [(Self::Fragmentation, cached), (Self::OtherProcesses, others)];
+        pieces.sort_by_key(|piece| std::cmp::Reverse(piece.1));
+        let is_to_blame =
+            move |bytes: u64| bytes + free >= requested && bytes >= capacity / 100 * 3;
+        pieces.into_iter().filter(move |piece| is_to_blame(piece.1)).map(|piece| piece.0)
+    }
+
     /// Every cause that holds, the main one first. `grown` bytes are left over from earlier steps,
     /// and a change to the code would save `avoidable` ones.
     pub(super) fn all(figures: &Refusal, requested: u64, grown: u64, avoidable: u64) -> Vec<Self> {
@@ -54,19 +70,17 @@ impl Verdict {
         let (cached, others) = (figures.cached(), figures.outside() - figures.context());
         let (free, capacity) = (figures.driver.free, figures.driver.capacity);
         let limit = figures.allowed.filter(|&allowed| figures.reserved + tried > allowed);
-        let is_to_blame = |bytes: u64| bytes + free >= requested && bytes >= capacity / 100 * 3;
-        let mut pieces = [(Self::Fragmentation, cached), (Self::OtherProcesses, others)];
-        pieces.sort_by_key(|piece| std::cmp::Reverse(piece.1));
+        let pieces = Vec::from_iter(Self::of_pieces([cached, others], [free, requested, capacity]));
         // Any loop that fills a list grows, so that has to outweigh a cache that would have been enough.
-        let least_growth = if is_to_blame(cached) { 3 * cached } else { 0 };
+        let least_growth = if pieces.contains(&Self::Fragmentation) { 3 * cached } else { 0 };
         let has_grown = grown + cached + free >= requested
             && grown >= least_growth.max(limit.unwrap_or(capacity) / 10);
         let is_full = figures.allocated + requested > figures.room() / 10 * 9;
         let mut verdicts = Vec::from_iter(has_grown.then_some(Self::Growth));
         verdicts.extend(limit.filter(|_| free >= tried).map(|_| Self::Limit));
-        let tensors_lead = is_full && avoidable > pieces[0].1;
+        let tensors_lead = is_full && avoidable > cached.max(others);
         verdicts.extend(tensors_lead.then_some(Self::LiveTensors));
-        verdicts.extend(pieces.iter().filter(|piece| is_to_blame(piece.1)).map(|piece| piece.0));
+        verdicts.extend(pieces);
         verdicts
             .extend((is_full && !tensors_lead || verdicts.is_empty()).then_some(Self::LiveTensors));
         verdicts

@@ -111,7 +111,7 @@ impl OutOfMemory {
             ),
             Verdict::Fragmentation => "`:allocator expandable_segments:True` lets segments grow and shrink by pages. Set it before the tensors are made.".into(),
             Verdict::OtherProcesses => "`nvidia-smi` or `top` lists the processes. End one, or choose another device.".into(),
-            Verdict::LiveTensors => held.unwrap_or(
+            _ => held.unwrap_or(
                 "With the step in a `fn job(n: usize)`, `:advise job(32)` measures each remedy, and `:fit job` finds the largest `n`.".into(),
             ),
         }

@@ -1,0 +1,44 @@
+//! `oomph explain` and `:explain FILE`.
+
+mod figures;
+mod pasted;
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use oomph_memory::report::{Explanation, Rendered, Report};
+
+/// Far above any traceback, and most logs.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// Explains the messages in a file. `-` is standard input.
+pub fn file(path: &Path) -> Result<Rendered> {
+    let is_piped = path == Path::new("-");
+    let explain = || {
+        let source: Box<dyn Read> = if is_piped {
+            Box::new(std::io::stdin())
+        } else {
+            Box::new(std::fs::File::open(path)?)
+        };
+        let mut bytes = Vec::new();
+        source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            !bytes.starts_with(b"\x80"),
+            "it is a pickle, not text. `oomph replay` reads a snapshot"
+        );
+        ensure!(
+            bytes.len() as u64 <= MAX_BYTES,
+            "it is over 64 MiB. Its end will do, as in `tail -n 500`"
+        );
+        // A byte order mark decides otherwise, as that of PowerShell's UTF-16 does.
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        ensure!(!text.trim().is_empty(), "it is empty");
+        let explanation = Explanation::new(figures::messages(&text));
+        Ok(explanation.context("there is no out-of-memory error in it")?.render())
+    };
+    explain().with_context(|| match is_piped {
+        true => "cannot explain standard input".to_owned(),
+        false => format!("cannot explain {}", path.display()),
+    })
+}
