@@ -90,7 +90,8 @@ impl Table {
     }
 
     fn to_html(&self) -> String {
-        let mut html = String::from(r#"<table style="margin-left:0;table-layout:auto">"#);
+        // Jupyter would centre a table, away from the sentence that it belongs to.
+        let mut html = String::from(r#"<div style="width:fit-content"><table>"#);
         let header = (self.header(), None);
         for (index, (cells, share)) in std::iter::once(&header).chain(&self.rows).enumerate() {
             let tag = if index == 0 { "th" } else { "td" };
@@ -108,7 +109,7 @@ impl Table {
             }
             html += "</tr>";
         }
-        html + "</table>"
+        html + "</table></div>"
     }
 }
 
