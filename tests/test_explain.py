@@ -132,7 +132,7 @@ def test_damaged_messages_never_crash_it():
 
 def test_a_notebook_explains_a_file_too(kernel, tmp_path):
     (tmp_path / "my log").write_text(message(allocated=14))
-    assert "<title>tensors 14.00 GiB" in kernel.run(f":explain {tmp_path}/my log").shown(
+    assert "<title>tensors 14.00 GiB" in kernel.run(f":explain '{tmp_path}/my log'").shown(
         "text/html"
     )
-    assert kernel.json(f":explain --json {tmp_path}/my log")["verdict"] == "live_tensors"
+    assert kernel.json(f":explain --json '{tmp_path}/my log'")["verdict"] == "live_tensors"

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
+use crate::files::{FileCommand, Misuse};
 use crate::jupyter::InstallPlace;
-use crate::{doctor, explain, jupyter, notebook, repl, replay, terminal};
+use crate::{doctor, jupyter, notebook, repl, terminal};
 
 /// Reproduce, explain and fix GPU memory trouble.
 ///
@@ -47,22 +48,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Explain an out-of-memory error of PyTorch, from a log or a pasted traceback
-    Explain {
-        /// The text; - is standard input
-        file: PathBuf,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
-    /// Replay a PyTorch memory snapshot through the allocator
-    Replay {
-        /// A file from torch.cuda.memory._dump_snapshot
-        snapshot: PathBuf,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
+    #[command(flatten)]
+    File(FileCommand),
     /// Check the toolchain, Jupyter and the GPU, and say how to mend each
     Doctor {
         /// Print one JSON object
@@ -100,6 +87,7 @@ pub fn run() -> ExitCode {
     match dispatch(Cli::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
+        Err(error) if error.is::<Misuse>() => misuse(error),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -108,31 +96,28 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> Result<bool> {
-    let device = cli.device.name();
+    let device = || cli.device.name();
     match cli.command {
-        None => repl::run(device),
+        None => repl::run(device()),
         Some(Command::Run { notebooks, output: Some(_) }) if notebooks.len() > 1 => {
             misuse("`--output` takes one notebook")
         }
         Some(Command::Doctor { json }) => Ok(doctor::run(json)),
         Some(Command::Run { notebooks, output }) => {
-            notebook::run(&notebooks, output.as_deref(), device)
+            notebook::run(&notebooks, output.as_deref(), device())
         }
         Some(Command::Kernel { connection_file, .. }) => {
-            jupyter::serve(&connection_file, device).map(|()| true)
+            jupyter::serve(&connection_file, device()).map(|()| true)
         }
-        Some(Command::Install(place)) => jupyter::install(&place, device).map(|()| true),
-        Some(Command::Explain { .. }) if device.is_some() => misuse(
-            "`explain` reads the card from the message, so it takes no `--device` or `--card`",
-        ),
-        Some(Command::Explain { file, json }) => {
-            let report = explain::file(&file)?;
-            terminal::print_line(if json { &report.json } else { &report.text });
-            Ok(true)
+        Some(Command::Install(place)) => jupyter::install(&place, device()).map(|()| true),
+        Some(Command::File(_)) if cli.device.device.is_some() => {
+            misuse("this command uses no device, so it takes no `--device`")
         }
-        Some(Command::Replay { .. }) if device.is_some() => {
-            misuse("`replay` follows the recorded device, so it takes no `--device` or `--card`")
+        Some(Command::File(command)) => {
+            let answer = command.run(cli.device.card.as_deref())?;
+            let report = &answer.report;
+            terminal::print_line(if answer.wants_json { &report.json } else { &report.text });
+            Ok(answer.is_success)
         }
-        Some(Command::Replay { snapshot, json }) => replay::run(&snapshot, json),
     }
 }

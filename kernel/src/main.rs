@@ -5,6 +5,7 @@ mod cli;
 mod doctor;
 mod engine;
 mod explain;
+mod files;
 mod jupyter;
 mod notebook;
 mod repl;

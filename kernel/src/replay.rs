@@ -1,20 +1,33 @@
-//! `oomph replay`.
+//! `oomph replay` and `:replay`.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oomph_memory::report::Report;
 use oomph_memory::snapshot::Snapshot;
 
-use crate::terminal;
+use crate::files::{Answer, Misuse};
 
-/// Prints how well the allocator predicts a snapshot, and returns whether it did so exactly.
-pub fn run(path: &Path, json: bool) -> Result<bool> {
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A file from torch.cuda.memory._dump_snapshot
+    snapshot: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Says how well the allocator predicts a snapshot. It is a success if it does so exactly.
+pub fn run(arguments: &Arguments, card: Option<&str>) -> Result<Answer> {
+    ensure!(card.is_none(), Misuse("`replay` follows the recorded device".into()));
+    let path = &arguments.snapshot;
     let cannot = || format!("cannot replay {}", path.display());
     let snapshot =
         Snapshot::from_pickle(&std::fs::read(path).with_context(cannot)?).with_context(cannot)?;
     let report = oomph_memory::replay::replay(&snapshot, None).with_context(cannot)?;
-    let rendered = report.render();
-    terminal::print_line(if json { &rendered.json } else { &rendered.text });
-    Ok(report.is_exact())
+    Ok(Answer {
+        report: report.render(),
+        wants_json: arguments.json,
+        is_success: report.is_exact(),
+    })
 }

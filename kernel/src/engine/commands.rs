@@ -7,11 +7,26 @@ use oomph_memory::nearest;
 use super::arguments::{Arguments, invalid};
 use super::session::Audience;
 use super::{Engine, Failure, Output, forms, help};
+use crate::files::{FileCommand, Misuse};
 use crate::rust::{Code, Items};
 use crate::toolchain;
 
 fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     nearest(typed, known).map(|meant| format!(" Did you mean `{meant}`?")).unwrap_or_default()
+}
+
+fn names_archive(word: &str) -> bool {
+    word.trim_end_matches(['"', '\'']).ends_with(".pt2")
+}
+
+fn run_file_command(text: &str, audience: &mut Audience<'_>) -> Result<(), Failure> {
+    let line = text.split(" //").next().unwrap_or(text).trim().trim_start_matches(':');
+    let answer = FileCommand::run_line(line.trim_end_matches(';')).map_err(|error| {
+        let kind = if error.is::<Misuse>() { "InvalidInput" } else { "File" };
+        Failure::new(kind, format!("{error:#}").trim_end())
+    })?;
+    audience.report(answer.report);
+    Ok(())
 }
 
 impl Engine {
@@ -41,6 +56,13 @@ impl Engine {
             (":peak", _) => Command::Peak,
             (":timeline", _) => Command::Timeline { since_mark: arguments.flag("--since-mark") },
             (":segments", _) => Command::Segments,
+            (":replay", _) => return run_file_command(&command.text, audience),
+            (":explain", _) if !arguments.words.is_empty() => {
+                return run_file_command(&command.text, audience);
+            }
+            (":fit", None) if arguments.words.iter().any(|word| names_archive(word)) => {
+                return run_file_command(&command.text, audience);
+            }
             (":fit" | ":advise", block) => {
                 return self.try_job(arguments, command, block, audience);
             }
@@ -107,15 +129,6 @@ impl Engine {
                 let types: Vec<_> =
                     names.iter().filter_map(|name| self.variables.type_of(name)).collect();
                 Document::default().verbatim(types.join("\n"))
-            }
-            ":explain" if !arguments.words.is_empty() => {
-                let path = arguments.text().filter(|path| path != "-");
-                let path = path.ok_or_else(|| arguments.misuse("needs the name of a file"))?;
-                arguments.finish()?;
-                let report = crate::explain::file(path.as_ref());
-                audience
-                    .report(report.map_err(|error| Failure::new("File", format!("{error:#}")))?);
-                return Ok(());
             }
             ":explain" => {
                 let code = self.last_errors.codes().next().ok_or_else(|| {

@@ -4,16 +4,35 @@ mod figures;
 mod pasted;
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use oomph_memory::report::{Explanation, Rendered, Report};
 
+use crate::files::{Answer, Misuse};
+
 /// Far above any traceback, and most logs.
 const MAX_BYTES: u64 = 64 << 20;
 
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The text; - is standard input
+    file: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments, card: Option<&str>) -> Result<Answer> {
+    ensure!(
+        card.is_none(),
+        Misuse("`explain` reads the card from the message, so it takes no `--card`".into())
+    );
+    Ok(Answer { report: file(&arguments.file)?, wants_json: arguments.json, is_success: true })
+}
+
 /// Explains the messages in a file. `-` is standard input.
-pub fn file(path: &Path) -> Result<Rendered> {
+fn file(path: &Path) -> Result<Rendered> {
     let is_piped = path == Path::new("-");
     let explain = || {
         let source: Box<dyn Read> = if is_piped {
