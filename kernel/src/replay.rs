@@ -2,32 +2,55 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use oomph_memory::replay::{Question, replay, what_if};
 use oomph_memory::report::Report;
-use oomph_memory::snapshot::Snapshot;
+use oomph_memory::{AllocatorConfig, InvalidInput};
 
-use crate::files::{Answer, Misuse};
+use crate::explain::{self, input};
+use crate::files::Answer;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A file from torch.cuda.memory._dump_snapshot
+    /// A file from torch.cuda.memory._dump_snapshot; - is standard input
     snapshot: PathBuf,
+    /// Use this PYTORCH_CUDA_ALLOC_CONF in place of the recorded one
+    #[arg(long, value_parser = options)]
+    conf: Option<AllocatorConfig>,
+    /// Try many settings, and print the best
+    #[arg(long, conflicts_with = "conf")]
+    search: bool,
+    /// Look at this GPU alone
+    #[arg(long, value_name = "N")]
+    gpu: Option<u64>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-/// Says how well the allocator predicts a snapshot. It is a success if it does so exactly.
+/// People paste the whole line that sets the variable.
+fn options(text: &str) -> Result<AllocatorConfig, InvalidInput> {
+    text.split_once("ALLOC_CONF=").map_or(text, |halves| halves.1).parse()
+}
+
+/// Answers a question about a recorded run. With none, it checks the allocator's predictions, and
+/// is a success if they are exact.
 pub fn run(arguments: &Arguments, card: Option<&str>) -> Result<Answer> {
-    ensure!(card.is_none(), Misuse("`replay` follows the recorded device".into()));
-    let path = &arguments.snapshot;
-    let cannot = || format!("cannot replay {}", path.display());
-    let snapshot =
-        Snapshot::from_pickle(&std::fs::read(path).with_context(cannot)?).with_context(cannot)?;
-    let report = oomph_memory::replay::replay(&snapshot, None).with_context(cannot)?;
-    Ok(Answer {
-        report: report.render(),
-        wants_json: arguments.json,
-        is_success: report.is_exact(),
-    })
+    let question = Question {
+        conf: arguments.conf.clone(),
+        card: explain::card(card)?,
+        search: arguments.search,
+    };
+    let answer = || {
+        let mut snapshot = input::snapshot(&arguments.snapshot)?;
+        explain::keep_gpu(&mut snapshot, arguments.gpu)?;
+        if question.conf.is_some() || question.card.is_some() || question.search {
+            return Ok((what_if(&snapshot, &question)?.render(), true));
+        }
+        let report = replay(&snapshot, None)?;
+        anyhow::Ok((report.render(), report.is_exact()))
+    };
+    let (report, is_success) =
+        answer().with_context(|| format!("cannot replay {}", input::name(&arguments.snapshot)))?;
+    Ok(Answer { report, wants_json: arguments.json, is_success })
 }

@@ -56,6 +56,9 @@ impl Engine {
             (":peak", _) => Command::Peak,
             (":timeline", _) => Command::Timeline { since_mark: arguments.flag("--since-mark") },
             (":segments", _) => Command::Segments,
+            (":snapshot", _) => Command::Snapshot(
+                arguments.text().ok_or_else(|| arguments.misuse("needs the name of a file"))?,
+            ),
             (":replay", _) => return run_file_command(&command.text, audience),
             (":explain", _) if !arguments.words.is_empty() => {
                 return run_file_command(&command.text, audience);

@@ -30,8 +30,11 @@ const OURS: &[Entry] = entries! {
     ":peak" "" "Break the peak down, and show what was kept for nothing"
     ":timeline" "[--since-mark]" "Draw memory over time"
     ":segments" "" "Draw the blocks in their segments"
-    ":fit" "[--card C] job | { code with n }" "Find the largest argument for which a job fits"
+    ":fit" "[--card C] job | { code with n } | MODEL.pt2" "Find the largest argument, or batch, that fits"
     ":advise" "[--card C] job(32) | [n = 32] { code }" "Run a job under each remedy, and rank them"
+    ":snapshot" "FILE" "Save a snapshot that PyTorch's viewer opens"
+    ":explain" "[FILE [FILE]] [--html FILE]" "Explain a PyTorch error or snapshot, or the last compile error"
+    ":replay" "FILE [--conf C] [--card C] [--search]" "Replay a snapshot, as it was or with other settings"
     ":help" "" "List the commands"
 };
 
@@ -41,7 +44,6 @@ const EVCXRS: &[Entry] = entries! {
     ":doc" "NAME" "Show the documentation of a type or a function"
     ":dep" "CRATE = \"1\"" "Add a crate"
     ":show_deps" "" "List the crates"
-    ":explain" "[FILE]" "Explain the last compile error, or an out-of-memory message in a file"
     ":restart" "" "Drop all variables and free all devices"
     ":clear" "" "Also forget functions, types and crates"
     ":quit" "" "Leave"

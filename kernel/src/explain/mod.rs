@@ -1,63 +1,116 @@
 //! `oomph explain` and `:explain FILE`.
 
 mod figures;
+pub mod input;
 mod pasted;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use oomph_memory::report::{Explanation, Rendered, Report};
+use oomph_memory::Card;
+use oomph_memory::report::{Difference, Document, Explanation, Recorded, Report};
+use oomph_memory::snapshot::Snapshot;
 
 use crate::files::{Answer, Misuse};
-
-/// Far above any traceback, and most logs.
-const MAX_BYTES: u64 = 64 << 20;
+use input::Input;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The text; - is standard input
+    /// A log, a pasted traceback or a snapshot; - is standard input
     file: PathBuf,
+    /// A second snapshot, to see what changed from the first
+    second: Option<PathBuf>,
+    /// Also write one self-contained page, with the timeline and the segments
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Look at this GPU of a snapshot alone
+    #[arg(long, value_name = "N")]
+    gpu: Option<u64>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(arguments: &Arguments, card: Option<&str>) -> Result<Answer> {
-    ensure!(
-        card.is_none(),
-        Misuse("`explain` reads the card from the message, so it takes no `--card`".into())
-    );
-    Ok(Answer { report: file(&arguments.file)?, wants_json: arguments.json, is_success: true })
+/// Reads the value of `--card`.
+pub fn card(name: Option<&str>) -> Result<Option<Card>, Misuse> {
+    name.map(|name| name.parse::<Card>().map_err(|error| Misuse(error.to_string()))).transpose()
 }
 
-/// Explains the messages in a file. `-` is standard input.
-fn file(path: &Path) -> Result<Rendered> {
-    let is_piped = path == Path::new("-");
-    let explain = || {
-        let source: Box<dyn Read> = if is_piped {
-            Box::new(std::io::stdin())
-        } else {
-            Box::new(std::fs::File::open(path)?)
+/// Leaves one device in a snapshot, if one is asked for.
+pub fn keep_gpu(snapshot: &mut Snapshot, gpu: Option<u64>) -> Result<()> {
+    let Some(gpu) = gpu else { return Ok(()) };
+    let all = Vec::from_iter(snapshot.devices.iter().map(|it| it.device.to_string())).join(", ");
+    snapshot.devices.retain(|recording| recording.device == gpu);
+    ensure!(!snapshot.devices.is_empty(), "it has nothing on GPU {gpu}, only on these: {all}");
+    Ok(())
+}
+
+fn cannot(path: &Path) -> String {
+    format!("cannot explain {}", input::name(path))
+}
+
+impl Arguments {
+    fn analyse(&self, mut snapshot: Snapshot, card: Option<&Card>) -> Result<Recorded> {
+        keep_gpu(&mut snapshot, self.gpu)?;
+        Ok(Recorded::new(&snapshot, card)?)
+    }
+
+    fn answer(&self, report: &impl Report, page: impl FnOnce() -> Document) -> Result<Answer> {
+        if let Some(path) = &self.html {
+            let inputs = Vec::from_iter([&self.file].into_iter().chain(&self.second));
+            let is_input = |input: &&PathBuf| {
+                path.canonicalize().is_ok_and(|it| input.canonicalize().ok() == Some(it))
+            };
+            ensure!(
+                !inputs.iter().any(is_input),
+                Misuse("`--html` would write over the file that is read".into())
+            );
+            let names =
+                inputs.iter().map(|input| input::name(input.file_name().map_or(input, Path::new)));
+            let page =
+                page().to_page(&format!("GPU memory in {}", Vec::from_iter(names).join(" and ")));
+            std::fs::write(path, page)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(Answer { report: report.render(), wants_json: self.json, is_success: true })
+    }
+}
+
+/// Explains the messages in a text, or a snapshot, or the difference between two.
+pub fn run(arguments: &Arguments, card_name: Option<&str>) -> Result<Answer> {
+    let (card, file) = (card(card_name)?, &arguments.file);
+    if let Some(second) = &arguments.second {
+        let analyse = |path: &PathBuf| {
+            let analysed =
+                input::snapshot(path).and_then(|it| arguments.analyse(it, card.as_ref()));
+            analysed.with_context(|| format!("cannot compare {}", input::name(path)))
         };
-        let mut bytes = Vec::new();
-        source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(
-            !bytes.starts_with(b"\x80"),
-            "it is a pickle, not text. `oomph replay` reads a snapshot"
-        );
-        ensure!(
-            bytes.len() as u64 <= MAX_BYTES,
-            "it is over 64 MiB. Its end will do, as in `tail -n 500`"
-        );
-        // A byte order mark decides otherwise, as that of PowerShell's UTF-16 does.
-        let text = encoding_rs::UTF_8.decode(&bytes).0;
-        ensure!(!text.trim().is_empty(), "it is empty");
-        let explanation = Explanation::new(figures::messages(&text));
-        Ok(explanation.context("there is no out-of-memory error in it")?.render())
-    };
-    explain().with_context(|| match is_piped {
-        true => "cannot explain standard input".to_owned(),
-        false => format!("cannot explain {}", path.display()),
-    })
+        let both = [analyse(file)?, analyse(second)?];
+        let difference = Difference::new(&both[0], &both[1])?;
+        let parts = ["The first snapshot:", "The second snapshot:"].into_iter().zip(&both);
+        let add = |page: Document, (title, it): (_, &Recorded)| {
+            page.paragraph(title).followed_by(it.page())
+        };
+        return arguments.answer(&difference, || parts.fold(difference.document(), add));
+    }
+    match input::read(file).with_context(|| cannot(file))? {
+        Input::Snapshot(snapshot) => {
+            let report =
+                arguments.analyse(snapshot, card.as_ref()).with_context(|| cannot(file))?;
+            arguments.answer(&report, || report.page())
+        }
+        Input::Text(text) => {
+            ensure!(
+                card.is_none() && arguments.gpu.is_none(),
+                Misuse(
+                    "`--card` and `--gpu` are for snapshots. A message names both itself".into()
+                )
+            );
+            let report = Explanation::new(figures::messages(&text));
+            let report = report
+                .context("there is no out-of-memory error in it")
+                .with_context(|| cannot(file))?;
+            arguments.answer(&report, || report.document())
+        }
+    }
 }

@@ -92,6 +92,11 @@ impl AllocatorConfig {
         self.policy
     }
 
+    /// The value of `PYTORCH_CUDA_ALLOC_CONF`, which is empty for the defaults.
+    pub(crate) fn for_pytorch(&self) -> String {
+        self.to_string().trim_start_matches("backend:native").trim_start_matches(',').to_owned()
+    }
+
     pub(crate) fn large_segment(&self) -> u64 {
         self.large_segment.unwrap_or(DEFAULT_LARGE_SEGMENT)
     }

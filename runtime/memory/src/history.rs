@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use rustc_hash::FxHashSet;
 
-use crate::snapshot::Block;
+use crate::snapshot::{Action, Block, Stack, TraceEntry};
 use crate::{DriverMemory, Origin};
 
 /// How many freed blocks a device remembers, and how many marks.
@@ -108,6 +108,9 @@ impl History {
     }
 }
 
+/// The numbers of blocks made and freed so far, which order all events.
+type Moment = (u64, u64);
+
 /// The bounded part of a ledger.
 #[derive(Default)]
 pub(crate) struct Past {
@@ -115,6 +118,10 @@ pub(crate) struct Past {
     pub(crate) freed: VecDeque<Life>,
     pub(crate) marks: VecDeque<(u64, Mark)>,
     pub(crate) complete_from: u64,
+    driver_events: VecDeque<(Moment, TraceEntry)>,
+    frees: u64,
+    /// From here on no event is missing, and the allocator's options are the present ones.
+    trace_from: Moment,
     /// A loop repeats its origins, so each is kept once.
     origins: FxHashSet<Arc<Origin>>,
     booked_heap: i64,
@@ -138,9 +145,59 @@ impl Past {
     pub(crate) fn remember(&mut self, life: Life) {
         if self.freed.len() == HISTORY_LIMIT {
             self.complete_from = self.freed.pop_front().and_then(|life| life.freed_at).unwrap_or(0);
+            self.trace_from = self.trace_from.max((self.complete_from, self.first_free()));
         }
         self.freed.push_back(life);
+        self.frees += 1;
         self.book_heap();
+    }
+
+    /// The number of frees that are forgotten.
+    fn first_free(&self) -> u64 {
+        self.frees - self.freed.len() as u64
+    }
+
+    pub(crate) fn note_driver_event(&mut self, time: u64, event: TraceEntry) {
+        if self.driver_events.len() == HISTORY_LIMIT
+            && let Some((moment, _)) = self.driver_events.pop_front()
+        {
+            self.trace_from = self.trace_from.max(moment);
+        }
+        self.driver_events.push_back(((time, self.frees), event));
+        self.book_heap();
+    }
+
+    /// Starts the trace again from here.
+    pub(crate) fn restart_trace(&mut self, time: u64) {
+        self.driver_events.clear();
+        self.trace_from = (time, self.frees);
+    }
+
+    /// The events as PyTorch would have recorded them, and how many allocations came before them.
+    pub(crate) fn trace<'a>(
+        &'a self,
+        live: impl Iterator<Item = &'a Life>,
+    ) -> (Vec<TraceEntry>, u64) {
+        let of_block = |action, Life { block, .. }: &Life| TraceEntry {
+            stack: Some(Arc::new(Stack::of(block.origin.clone()))),
+            ..TraceEntry::new(action, block.address, block.requested_size, 0)
+        };
+        // The sort is stable. At one moment the driver's events come first, and an allocation last.
+        let mut events = Vec::from_iter(self.driver_events.iter().cloned());
+        for (number, life) in (self.first_free()..).zip(&self.freed) {
+            let moment = (life.freed_at.unwrap_or(0), number);
+            events.extend(
+                [Action::FreeRequested, Action::FreeCompleted]
+                    .map(|it| (moment, of_block(it, life))),
+            );
+        }
+        let made = live.chain(&self.freed);
+        events.extend(
+            made.map(|life| ((life.block.serial, u64::MAX), of_block(Action::Alloc, life))),
+        );
+        events.retain(|event| event.0 >= self.trace_from);
+        events.sort_by_key(|event| event.0);
+        (events.into_iter().map(|event| event.1).collect(), self.trace_from.0)
     }
 
     pub(crate) fn mark(&mut self, time: u64, mark: Mark) {
@@ -157,6 +214,7 @@ impl Past {
     fn book_heap(&mut self) {
         let bytes = self.freed.capacity() * size_of::<Life>()
             + self.marks.capacity() * size_of::<(u64, Mark)>()
+            + self.driver_events.capacity() * size_of::<(Moment, TraceEntry)>()
             + self.origins.capacity() * (size_of::<usize>() + 1)
             + self.origins.len() * ORIGIN_HEAP;
         let change = bytes as i64 - std::mem::replace(&mut self.booked_heap, bytes as i64);

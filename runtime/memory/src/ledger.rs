@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::history::Past;
 use crate::report::{OutOfMemory, Peak};
-use crate::snapshot::{Block, BlockState, DeviceState, TraceEntry};
+use crate::snapshot::{Action, Block, BlockState, DeviceRecording, DeviceState, Stack, TraceEntry};
 use crate::{
     Allocator, AllocatorConfig, Capped, DriverMemory, History, Life, Mark, MemoryStats, Origin,
     Role, Usage,
@@ -40,9 +40,11 @@ pub struct HighWater {
 impl Ledger {
     /// An empty ledger for the device of this name.
     pub fn new(device: String, source: Capped, config: AllocatorConfig) -> Self {
+        let mut allocator = Allocator::new(source, config);
+        allocator.driver_events = Some(Vec::new());
         Self {
             device,
-            allocator: Allocator::new(source, config),
+            allocator,
             live: FxHashMap::default(),
             allocations: 0,
             past: Past::default(),
@@ -55,7 +57,9 @@ impl Ledger {
     /// Allocates a block and returns its address. Zero bytes get address 0 and no entry.
     pub fn allocate(&mut self, bytes: u64, origin: Origin) -> Result<u64, Box<OutOfMemory>> {
         let peak_before = self.stats().allocated_bytes.all.peak;
-        let placed = match self.allocator.allocate(bytes, STREAM) {
+        let placed = self.allocator.allocate(bytes, STREAM);
+        self.note_driver_events(Some(&origin));
+        let placed = match placed {
             Ok(placed) if placed.size == 0 => return Ok(placed.address),
             Ok(placed) => placed,
             Err(refusal) => {
@@ -87,6 +91,21 @@ impl Ledger {
             self.freed_since_peak.push(life.clone());
         }
         self.past.remember(life);
+        self.note_driver_events(None);
+    }
+
+    /// Moves them from the allocator into the past. `request` is what caused them, if one did.
+    fn note_driver_events(&mut self, request: Option<&Origin>) {
+        let events = self.allocator.driver_events.as_mut().map(std::mem::take);
+        for mut event in events.into_iter().flatten() {
+            event.in_retry = request.is_some() && event.action.is_release();
+            if event.action == Action::Oom {
+                event.device_free = Some(self.driver_memory().free);
+                event.stack =
+                    request.map(|origin| Stack::of(self.past.intern(origin.clone())).into());
+            }
+            self.past.note_driver_event(self.allocations, event);
+        }
     }
 
     /// Records that a block now serves another purpose.
@@ -169,7 +188,9 @@ impl Ledger {
 
     /// Releases every wholly free segment, and returns their bytes.
     pub fn empty_cache(&mut self) -> u64 {
-        self.allocator.empty_cache()
+        let released = self.allocator.empty_cache();
+        self.note_driver_events(None);
+        released
     }
 
     /// The allocator's options.
@@ -179,13 +200,23 @@ impl Ledger {
 
     /// Changes the allocator's options, after releasing what was cached under the old ones.
     pub fn configure(&mut self, config: AllocatorConfig) {
-        self.allocator.empty_cache();
+        self.empty_cache();
+        if config != *self.config() {
+            self.past.restart_trace(self.allocations);
+        }
         self.allocator.configure(config);
     }
 
     /// The allocator's events since the last call. The first call starts the recording.
     pub fn take_trace(&mut self) -> Vec<TraceEntry> {
         self.allocator.take_trace()
+    }
+
+    /// The present with what led up to it, and the number of earlier allocations that are missing.
+    pub fn recording(&self) -> (DeviceRecording, u64) {
+        let (trace, missing) = self.past.trace(self.live.values());
+        let DeviceState { segments, driver, .. } = self.state();
+        (DeviceRecording { device: 0, segments, trace, driver: Some(driver) }, missing)
     }
 
     /// A copy of the present, for the reports.

@@ -36,6 +36,9 @@ impl Role {
         Role::Workspace,
         Role::Other,
     ];
+
+    /// Those that training cannot do without, whoever holds them.
+    pub(crate) const NEEDED: [Role; 3] = [Role::Parameter, Role::Gradient, Role::OptimizerState];
 }
 
 impl fmt::Display for Role {
@@ -85,13 +88,16 @@ pub enum Site {
         /// The line's text.
         code: Arc<str>,
     },
+    /// A frame of a stack in a snapshot.
+    #[doc(hidden)]
+    Frame { path: Arc<str>, line: u32, function: Arc<str> },
 }
 
 impl Site {
     /// The line's text, where it is known.
     pub fn code(&self) -> Option<&str> {
         match self {
-            Site::File { .. } => None,
+            Site::File { .. } | Site::Frame { .. } => None,
             Site::Cell { code, .. } => Some(code),
         }
     }
@@ -101,7 +107,7 @@ impl Site {
 impl Hash for Site {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Site::File { line, .. } => (0, *line).hash(state),
+            Site::File { line, .. } | Site::Frame { line, .. } => (0, *line).hash(state),
             Site::Cell { cell, line, .. } => (*cell, *line).hash(state),
         }
     }
@@ -110,7 +116,9 @@ impl Hash for Site {
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Site::File { path, line } => write!(f, "{path}:{line}"),
+            Site::File { path, line } | Site::Frame { path, line, .. } => {
+                write!(f, "{path}:{line}")
+            }
             Site::Cell { cell, line, .. } => write!(f, "cell {cell}, line {line}"),
         }
     }

@@ -11,6 +11,18 @@ pub struct DriverMemory {
     pub free: u64,
 }
 
+impl DriverMemory {
+    /// The most that an allocator could have, which has `reserved` bytes now.
+    pub fn room(&self, reserved: u64) -> u64 {
+        self.free + reserved
+    }
+
+    /// What the context, libraries and other processes hold beside such an allocator.
+    pub fn outside(&self, reserved: u64) -> u64 {
+        self.capacity.saturating_sub(self.room(reserved))
+    }
+}
+
 /// A driver: it grants or refuses memory, and takes it back.
 pub trait SegmentSource {
     /// The address of `size` new bytes, or `None` for a refusal.
@@ -38,6 +50,13 @@ pub struct SimulatedDriver {
 }
 
 const SIMULATED_TOP: u64 = 1 << 63;
+
+impl SimulatedDriver {
+    /// A driver whose first `bytes` addresses are taken, and the lowest of those.
+    pub(crate) fn after(bytes: u64) -> (Self, u64) {
+        (Self { handed_out: bytes }, SIMULATED_TOP - bytes)
+    }
+}
 
 impl SegmentSource for SimulatedDriver {
     fn allocate(&mut self, size: u64) -> Option<u64> {

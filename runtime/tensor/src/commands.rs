@@ -1,7 +1,10 @@
 //! The kernel's commands as functions. All of them concern the current device.
 
+use std::path::Path;
+
 use oomph_memory::report::{
-    CacheRelease, MemorySummary, Peak, Report, Segments, SinceMark, Timeline, Who, Why,
+    CacheRelease, MemorySummary, Peak, Report, SavedSnapshot, Segments, SinceMark, Timeline, Who,
+    Why,
 };
 use oomph_memory::{HostMemory, Ledger, MemoryStats, history_heap_bytes};
 
@@ -143,6 +146,19 @@ pub fn timeline_since_mark() -> Timeline {
 /// The layout of blocks in segments.
 pub fn segments() -> Segments {
     Segments::new(&Device::current().memory().inspect(Ledger::state))
+}
+
+/// Saves the device's segments and its history in the format of PyTorch's memory snapshots.
+#[track_caller]
+pub fn snapshot(file: impl AsRef<Path>) -> SavedSnapshot {
+    let (device, file) = (Device::current(), file.as_ref());
+    let (bytes, report) =
+        device.memory().inspect(|ledger| SavedSnapshot::prepare(ledger, device.to_string(), file));
+    if let Err(problem) = std::fs::write(file, bytes) {
+        let message = format!("Cannot write {}: {problem}.", file.display());
+        Error::new(crate::ErrorKind::File, message).raise()
+    }
+    report
 }
 
 /// Shows a report: as a table in a notebook, and as text anywhere else.

@@ -68,8 +68,7 @@ impl Check {
     /// Goes on to three times the steps, if those would be quick and leave room.
     #[cfg(feature = "cells")]
     pub(crate) fn extend(&mut self, report: &LeakReport, time_limit: Duration) -> bool {
-        let room =
-            self.device.driver_memory().free + self.device.stats().reserved_bytes.all.current;
+        let room = self.device.driver_memory().room(self.device.stats().reserved_bytes.all.current);
         3 * self.started.elapsed() <= time_limit && self.watch.extend(report, room)
     }
 }

@@ -46,7 +46,7 @@ pub use autograd::{checkpoint, save_on_cpu};
 pub use commands::{
     display, empty_cache, host_memory, mark, max_memory_allocated, max_memory_reserved,
     memory_allocated, memory_reserved, memory_stats, memory_summary, peak, reset_peak, segments,
-    set_allocator, set_device, since_mark, timeline, timeline_since_mark, why,
+    set_allocator, set_device, since_mark, snapshot, timeline, timeline_since_mark, why,
 };
 pub use context::{enable_grad, is_grad_enabled, no_grad};
 pub use device::Device;
@@ -88,7 +88,7 @@ pub mod prelude {
         leak_check, leak_check_with, manual_seed, mark, max_memory_allocated, max_memory_reserved,
         memory_allocated, memory_reserved, memory_stats, memory_summary, models, ndarray, no_grad,
         peak, progress, reset_peak, save_on_cpu, segments, set_allocator, set_device, since_mark,
-        timeline, timeline_since_mark, who, why,
+        snapshot, timeline, timeline_since_mark, who, why,
     };
 }
 

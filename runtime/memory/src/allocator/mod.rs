@@ -5,7 +5,7 @@ mod expandable;
 mod layout;
 mod release;
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 pub(crate) use blocks::PoolKey;
 use blocks::{BlockId, Blocks, State};
@@ -49,10 +49,12 @@ pub struct Allocator<S: SegmentSource> {
     source: S,
     config: AllocatorConfig,
     blocks: Blocks,
-    live: HashMap<u64, BlockId>,
+    live: FxHashMap<u64, BlockId>,
     stats: MemoryStats,
     /// What happened since the last [`Self::take_trace`], once that was called.
     trace: Option<Vec<TraceEntry>>,
+    /// The grants, releases and failures, for an owner that sets this and then takes them out.
+    pub(crate) driver_events: Option<Vec<TraceEntry>>,
 }
 
 impl<S: SegmentSource> Allocator<S> {
@@ -62,9 +64,10 @@ impl<S: SegmentSource> Allocator<S> {
             source,
             config: AllocatorConfig::default(),
             blocks: Blocks::default(),
-            live: HashMap::new(),
+            live: FxHashMap::default(),
             stats: MemoryStats::default(),
             trace: None,
+            driver_events: None,
         };
         allocator.configure(config);
         allocator
@@ -321,8 +324,10 @@ impl<S: SegmentSource> Allocator<S> {
     }
 
     fn record(&mut self, action: Action, address: u64, size: u64, stream: u64) {
-        if let Some(trace) = &mut self.trace {
-            trace.push(TraceEntry::new(action, address, size, stream));
+        let lists =
+            [self.trace.as_mut(), self.driver_events.as_mut().filter(|_| action.is_drivers())];
+        for list in lists.into_iter().flatten() {
+            list.push(TraceEntry::new(action, address, size, stream));
         }
     }
 }

@@ -5,17 +5,21 @@ use std::collections::VecDeque;
 use crate::snapshot::TraceEntry;
 use crate::{DriverMemory, SegmentSource};
 
-/// Snapshots do not record the card, so this stands in for one that is large enough.
+/// PyTorch's snapshots do not record the card, so this stands in for one that is large enough.
 const CAPACITY: u64 = 1 << 40;
 
 /// Grants memory where the recording's next segment event is a grant, and refuses otherwise.
-#[derive(Default)]
 pub(super) struct RecordedDriver {
     /// The segment events of the current request that have not happened yet.
     pub expected: VecDeque<TraceEntry>,
+    capacity: u64,
 }
 
 impl RecordedDriver {
+    pub fn new(recorded: Option<DriverMemory>) -> Self {
+        Self { expected: VecDeque::new(), capacity: recorded.map_or(CAPACITY, |it| it.capacity) }
+    }
+
     fn grant(&mut self) -> Option<u64> {
         self.expected.pop_front_if(|entry| entry.action.is_growth()).map(|entry| entry.address)
     }
@@ -49,6 +53,6 @@ impl SegmentSource for RecordedDriver {
     }
 
     fn memory(&self) -> DriverMemory {
-        DriverMemory { capacity: CAPACITY, free: CAPACITY }
+        DriverMemory { capacity: self.capacity, free: CAPACITY }
     }
 }

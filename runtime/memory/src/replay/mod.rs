@@ -4,9 +4,16 @@
 //! every block's address, every segment event and the final layout.
 
 mod driver;
+mod follow;
+mod script;
 mod start;
+mod steps;
+mod what_if;
 
 use driver::RecordedDriver;
+pub(crate) use follow::{FailedRequest, Run};
+pub(crate) use steps::{BEFORE_THE_RECORDING, Steps};
+pub use what_if::{Question, what_if};
 
 use crate::report::{DeviceReplay, Replay};
 use crate::snapshot::{Action, BlockState, DeviceRecording, Segment, Snapshot, TraceEntry};
@@ -16,38 +23,49 @@ use crate::{Allocator, AllocatorConfig, InvalidInput, TieBreak};
 ///
 /// A snapshot does not say which PyTorch wrote it, so without `tie_break` both orders are tried.
 pub fn replay(snapshot: &Snapshot, tie_break: Option<TieBreak>) -> Result<Replay, InvalidInput> {
-    let config: AllocatorConfig = snapshot.settings.parse()?;
     let devices = snapshot.devices.iter().map(|recording| {
-        let run = |tie_break| replay_device(recording, config.clone().with_tie_break(tie_break));
-        let first = run(tie_break.unwrap_or_default())?;
-        if first.first_miss.is_none() || tie_break.is_some() {
-            return Ok(first);
-        }
-        let by_age = run(TieBreak::Age)?;
-        Ok(if by_age.addresses_predicted > first.addresses_predicted { by_age } else { first })
+        Ok(replay_best(recording, &recorded_config(snapshot, recording)?, tie_break)?.0)
     });
     Ok(Replay { devices: devices.collect::<Result<_, InvalidInput>>()? })
 }
 
+/// The options that a device ran under.
+fn recorded_config(
+    snapshot: &Snapshot,
+    recording: &DeviceRecording,
+) -> Result<AllocatorConfig, InvalidInput> {
+    let mut config: AllocatorConfig = snapshot.settings.parse()?;
+    // The segments outrank the settings: a platform may lack the option that was asked for.
+    config.expandable = match recording.trace.iter().rfind(|entry| entry.action.is_growth()) {
+        Some(entry) => entry.action == Action::SegmentMap,
+        None => recording.segments.iter().any(|segment| segment.is_expandable),
+    };
+    Ok(config)
+}
+
+/// Also returns the order among equal blocks that predicted best.
+fn replay_best(
+    recording: &DeviceRecording,
+    config: &AllocatorConfig,
+    tie_break: Option<TieBreak>,
+) -> Result<(DeviceReplay, TieBreak), InvalidInput> {
+    let start = start::undo(recording, config)?;
+    let run =
+        |order| (replay_device(recording, &start, config.clone().with_tie_break(order)), order);
+    let first = run(tie_break.unwrap_or_default());
+    if first.0.first_miss.is_none() || tie_break.is_some() {
+        return Ok(first);
+    }
+    let by_age = run(TieBreak::Age);
+    Ok(if by_age.0.addresses_predicted > first.0.addresses_predicted { by_age } else { first })
+}
+
 fn replay_device(
     recording: &DeviceRecording,
-    mut config: AllocatorConfig,
-) -> Result<DeviceReplay, InvalidInput> {
-    let count = |wanted: fn(Action) -> bool| {
-        recording.trace.iter().filter(|entry| wanted(entry.action)).count() as u64
-    };
-    // The segments outrank the settings: a platform may lack the option that was asked for.
-    if count(|action| action == Action::SegmentMap) > 0 {
-        config.expandable = true;
-    } else if count(|action| action == Action::SegmentAlloc) > 0 {
-        config.expandable = false;
-    } else {
-        config.expandable = recording.segments.iter().any(|segment| segment.is_expandable);
-    }
-    let start = start::undo(recording, &config).map_err(|problem| {
-        InvalidInput::new(format!("device {} contradicts itself: {problem}", recording.device))
-    })?;
-    let mut allocator = Allocator::new(RecordedDriver::default(), config);
+    start: &start::Start,
+    config: AllocatorConfig,
+) -> DeviceReplay {
+    let mut allocator = Allocator::new(RecordedDriver::new(recording.driver), config);
     allocator.restore(&start.segments, &start.range_bases);
     allocator.reset_peaks();
     allocator.take_trace();
@@ -55,20 +73,18 @@ fn replay_device(
         Player { recording, allocator, position: 0, addresses: 0, segment_events: 0, retries: 0 };
     let first_miss = player.play().err();
     let stats = player.allocator.stats();
-    Ok(DeviceReplay {
+    DeviceReplay {
         device: recording.device,
-        allocations: count(|action| action == Action::Alloc),
+        allocations: recording.count(|action| action == Action::Alloc),
         addresses_predicted: player.addresses,
-        segment_events: count(|action| {
-            action.is_growth() || action.is_release() || action == Action::Oom
-        }),
+        segment_events: recording.count(Action::is_drivers),
         segment_events_predicted: player.segment_events,
         peak_allocated: stats.allocated_bytes.all.peak,
         peak_reserved: stats.reserved_bytes.all.peak,
         retries: player.retries,
         ooms: stats.num_ooms,
         first_miss,
-    })
+    }
 }
 
 struct Player<'a> {
@@ -94,8 +110,10 @@ impl Player<'_> {
                     continue;
                 }
             }
-            self.allocator.take_trace();
-            self.position += 1;
+            // With no cache, a free also releases its segment.
+            let released = self.allocator.take_trace().iter().any(|it| it.action.is_release());
+            self.position += 1 + usize::from(released);
+            self.segment_events += u64::from(released);
         }
         let occupied = |segments: &[Segment]| -> Vec<(u64, u64, bool)> {
             let blocks = segments.iter().flat_map(|segment| &segment.blocks);
@@ -128,22 +146,12 @@ impl Player<'_> {
             Some(request) if by_request => {
                 self.allocator.source_mut().expected = rest[..events].iter().cloned().collect();
                 let before = self.allocator.stats().num_alloc_retries;
-                let pool = self.private_pool_at(request.address);
+                let pool = self.recording.private_pool_at(request.address);
                 _ = self.allocator.allocate_in(request.size, request.stream, pool);
                 self.retries += self.allocator.stats().num_alloc_retries - before;
             }
             _ => _ = self.allocator.empty_cache(),
         }
-    }
-
-    /// A trace does not say which requests a CUDA graph captured; the final segments do.
-    fn private_pool_at(&self, address: u64) -> (u64, u64) {
-        let segments = &self.recording.segments;
-        let before =
-            segments[..segments.partition_point(|segment| segment.address <= address)].last();
-        before
-            .filter(|segment| address < segment.address + segment.size)
-            .map_or((0, 0), |segment| segment.private_pool)
     }
 
     fn check_predictions(&mut self) -> Result<(), String> {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::AllocatorConfig;
 use crate::allocator::PoolKey;
 use crate::snapshot::{Action, Block, BlockState, DeviceRecording, Segment, TraceEntry};
 use crate::units::MIB;
+use crate::{AllocatorConfig, InvalidInput, Policy};
 
 /// Where replay begins.
 pub(super) struct Start {
@@ -16,7 +16,16 @@ pub(super) struct Start {
 }
 
 /// Undoes the trace. An error says how the recording contradicts itself.
-pub(super) fn undo(recording: &DeviceRecording, config: &AllocatorConfig) -> Result<Start, String> {
+pub(super) fn undo(
+    recording: &DeviceRecording,
+    config: &AllocatorConfig,
+) -> Result<Start, InvalidInput> {
+    undo_entries(recording, config).map_err(|problem| {
+        InvalidInput::new(format!("device {} contradicts itself: {problem}", recording.device))
+    })
+}
+
+fn undo_entries(recording: &DeviceRecording, config: &AllocatorConfig) -> Result<Start, String> {
     let pools = PoolFinder::new(recording);
     let mut segments = BTreeMap::new();
     let mut live = BTreeMap::new();
@@ -52,10 +61,9 @@ pub(super) fn undo(recording: &DeviceRecording, config: &AllocatorConfig) -> Res
             Action::FreeRequested => {
                 live.entry(address).and_modify(|block| block.state = BlockState::Allocated);
             }
-            Action::SegmentAlloc | Action::SegmentMap => cut_out(&mut segments, address, size),
+            Action::SegmentAlloc | Action::SegmentMap => _ = cut_out(&mut segments, address, size),
             Action::SegmentFree | Action::SegmentUnmap => {
-                let expandable = entry.action == Action::SegmentUnmap;
-                segments.insert(address, Segment::new(address, size, pools.of(entry), expandable));
+                segments.insert(address, pools.segment(entry));
             }
             Action::Oom => {}
         }
@@ -80,13 +88,14 @@ pub(super) fn undo(recording: &DeviceRecording, config: &AllocatorConfig) -> Res
     }
 }
 
-/// Removes `size` bytes at `address` from the segments that cover them.
-fn cut_out(segments: &mut BTreeMap<u64, Segment>, address: u64, size: u64) {
-    let end = address + size;
+/// Removes `size` bytes at `address` from the segments that cover them, and returns how many did.
+pub(super) fn cut_out(segments: &mut BTreeMap<u64, Segment>, address: u64, size: u64) -> u64 {
+    let (end, mut removed) = (address + size, 0);
     while let Some((&start, last)) = segments.range(..end).next_back()
         && start + last.size > address
     {
         let last = segments.remove(&start).expect("it was just found");
+        removed += end.min(start + last.size) - address.max(start);
         if start + last.size > end {
             segments.insert(
                 end,
@@ -97,10 +106,19 @@ fn cut_out(segments: &mut BTreeMap<u64, Segment>, address: u64, size: u64) {
             segments.insert(start, Segment { size: address - start, ..last });
         }
     }
+    removed
+}
+
+/// The size of a block that has `room` up to the next one, or up to its segment's end.
+pub(super) fn padded(size: u64, room: u64, segment: &Segment, config: &AllocatorConfig) -> u64 {
+    // The large pool never has a free block this small, and never splits an oversize one.
+    let is_padding = room <= size + MIB || config.is_oversize(size);
+    let can_pad = !segment.is_small && !segment.is_expandable && config.policy == Policy::Native;
+    if can_pad && is_padding { room } else { size }
 }
 
 /// Joins mapped runs that touch, since a block may span both.
-fn join_runs(segments: impl Iterator<Item = Segment>) -> Result<Vec<Segment>, String> {
+pub(super) fn join_runs(segments: impl Iterator<Item = Segment>) -> Result<Vec<Segment>, String> {
     let mut joined: Vec<Segment> = Vec::new();
     for segment in segments {
         match joined.last_mut() {
@@ -131,14 +149,10 @@ fn fill(
         live.extract_if(segment.address..limit, |_, _| true).map(|entry| entry.1).collect();
     for block in blocks.iter_mut().rev() {
         let room = limit - block.address;
-        let gap = room
-            .checked_sub(block.size)
-            .ok_or_else(|| format!("two blocks overlap at {limit:#x}"))?;
-        // The large pool never has a free block this small, and never splits an oversize one.
-        let is_padding = gap <= MIB || config.is_oversize(block.size);
-        if !segment.is_small && !segment.is_expandable && is_padding {
-            block.size = room;
+        if room < block.size {
+            return Err(format!("two blocks overlap at {limit:#x}"));
         }
+        block.size = padded(block.size, room, segment, config);
         limit = block.address;
     }
     segment.blocks = blocks;
@@ -146,13 +160,13 @@ fn fill(
 }
 
 /// Finds the pool of a segment that only the trace mentions.
-struct PoolFinder {
+pub(super) struct PoolFinder {
     /// Addresses in the expandable ranges, and whether they served the small pool.
     known: BTreeMap<u64, bool>,
 }
 
 impl PoolFinder {
-    fn new(recording: &DeviceRecording) -> Self {
+    pub fn new(recording: &DeviceRecording) -> Self {
         let runs = recording.segments.iter().filter(|segment| segment.is_expandable);
         let mut known: BTreeMap<_, _> = runs.map(|run| (run.address, run.is_small)).collect();
         if recording
@@ -169,8 +183,14 @@ impl PoolFinder {
         Self { known }
     }
 
+    /// The segment that an entry grants or releases.
+    pub fn segment(&self, entry: &TraceEntry) -> Segment {
+        let is_expandable = matches!(entry.action, Action::SegmentMap | Action::SegmentUnmap);
+        Segment::new(entry.address, entry.size, self.of(entry), is_expandable)
+    }
+
     fn of(&self, entry: &TraceEntry) -> PoolKey {
-        let small = if entry.action == Action::SegmentFree {
+        let small = if matches!(entry.action, Action::SegmentAlloc | Action::SegmentFree) {
             entry.size == 2 * MIB
         } else {
             // Ranges are far apart, so the nearest known address lies in the same one.

@@ -44,7 +44,9 @@ fn by_module(blocks: &[&Block]) -> Vec<ModuleUse> {
     let grouped = |depth: usize| {
         let mut groups = BTreeMap::<&str, u64>::new();
         for (path, bytes) in &leaves {
-            let end = path.match_indices('.').nth(depth).map_or(path.len(), |dot| dot.0);
+            // A line in a Python package has no parts.
+            let dot = path.match_indices('.').nth(depth).filter(|_| !path.contains(".py:"));
+            let end = dot.map_or(path.len(), |dot| dot.0);
             *groups.entry(&path[..end]).or_default() += bytes;
         }
         groups
@@ -57,10 +59,15 @@ fn by_module(blocks: &[&Block]) -> Vec<ModuleUse> {
     uses
 }
 
+pub(super) fn by_role<'a>(blocks: impl Iterator<Item = &'a Block>) -> BTreeMap<Role, u64> {
+    let mut roles: BTreeMap<Role, u64> = Role::ALL.iter().map(|&role| (role, 0)).collect();
+    blocks.for_each(|block| *roles.entry(block.origin.role).or_default() += block.size);
+    roles
+}
+
 impl Breakdown {
     pub(super) fn new(blocks: &[&Block]) -> Self {
-        let mut roles: BTreeMap<Role, u64> = Role::ALL.iter().map(|&role| (role, 0)).collect();
-        blocks.iter().for_each(|block| *roles.entry(block.origin.role).or_default() += block.size);
+        let roles = by_role(blocks.iter().copied());
         Self { roles, modules: by_module(blocks), lines: lines::by_line(blocks.iter().copied()) }
     }
 
@@ -95,7 +102,8 @@ impl Breakdown {
             table
         };
         let roles = self.roles.iter().map(|(role, &bytes)| (role.to_string(), bytes));
-        let modules = self.modules.iter().take(MODULE_ROWS);
+        let modules =
+            self.modules.iter().take(MODULE_ROWS).filter(|row| row.bytes as f64 >= total / 200.0);
         let modules = modules.map(|row| (shortened(&row.module, 48), row.bytes));
         document
             .side_by_side(table("role", roles.collect()), table("module", modules.collect()))

@@ -9,6 +9,9 @@ const TEXT_WIDTH: usize = 100;
 const TABLE_WIDTH: usize = 108;
 const LEAST_CODE_WIDTH: usize = 16;
 const BAR_CELLS: f64 = 16.0;
+const PAGE_STYLE: &str = ":root{color-scheme:light dark}body{font:15px/1.5 sans-serif;max-width:64em;margin:2em auto;padding:0 1em}\
+h1{font-size:1.3em}table{border-collapse:collapse;margin:.5em 0 1em;font-size:13px}th,td{padding:.2em .6em}\
+tr{border-bottom:1px solid #8884}";
 
 /// Paragraphs and tables. In paragraphs, text between backticks is code; all else is plain text.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -153,6 +156,12 @@ impl Document {
         self
     }
 
+    /// Adds all of another document.
+    pub fn followed_by(mut self, other: Self) -> Self {
+        self.parts.extend(other.parts);
+        self
+    }
+
     /// The document for a terminal.
     pub fn to_text(&self) -> String {
         let parts = self.parts.iter().map(|part| match part {
@@ -180,6 +189,19 @@ impl Document {
         });
         // The two classes keep MathJax away from dollar signs in users' code.
         format!(r#"<div class="tex2jax_ignore mathjax_ignore">{}</div>"#, parts.collect::<String>())
+    }
+
+    /// The document as a page that runs no script and fetches nothing.
+    pub fn to_page(&self, title: &str) -> String {
+        let (title, body) = (escape(title), self.to_html());
+        format!(
+            r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title><style>{PAGE_STYLE}</style></head>
+<body><h1>{title}</h1>{body}</body></html>
+"#
+        )
     }
 }
 

@@ -180,7 +180,7 @@ pub(super) fn larger_step(blocks: &[&Block], history: &History) -> Option<Findin
     })
 }
 
-fn optimizer_temporaries(blocks: &[&Block]) -> Option<Finding> {
+pub(super) fn optimizer_temporaries(blocks: &[&Block]) -> Option<Finding> {
     let temporaries =
         select(blocks, |origin| origin.phase == Phase::Optimizer && origin.role == Role::Other);
     let at = place(temporaries.last()?.origin.site.as_ref());

@@ -11,7 +11,7 @@ const HTML_WIDTH: f64 = 240.0;
 /// The gauge as text and as HTML.
 pub fn gauge(device: &str, stats: &MemoryStats, driver: DriverMemory) -> (String, String) {
     let (allocated, reserved) = (stats.allocated_bytes.all, stats.reserved_bytes.all.current);
-    let room = driver.free + reserved;
+    let room = driver.room(reserved);
     let [used, cached] =
         [allocated.current, reserved].map(|bytes| bytes as f64 / room.max(1) as f64);
     let [now, room, peak] = [allocated.current, room, allocated.peak].map(format_size);

@@ -137,9 +137,7 @@ impl Survey {
             parts.sort_by_key(|part| (Reverse(part.bytes + part.host_bytes), part.path.clone()));
             shared.push(largest_shared.map(|(_, position)| walk.visits[position].id));
             let origin = holdings.block(walk.visits[position].id).map(|block| &block.0.origin);
-            let is_needed = origin.is_some_and(|origin| {
-                matches!(origin.role, Role::Parameter | Role::Gradient | Role::OptimizerState)
-            });
+            let is_needed = origin.is_some_and(|origin| Role::NEEDED.contains(&origin.role));
             survey.holders.push(Holder {
                 operation: origin.map(|origin| origin.operation),
                 site: origin.and_then(|origin| origin.site.clone()),

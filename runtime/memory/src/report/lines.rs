@@ -11,6 +11,7 @@ use crate::{Origin, Phase, Role, Site};
 
 /// More rows than this would not fit a screen.
 pub(super) const MAX_ROWS: usize = 8;
+const MAX_PATH_BYTES: usize = 36;
 const MAX_CODE_CHARS: usize = 48;
 
 /// The live blocks that one operation on one line made.
@@ -23,7 +24,7 @@ pub struct LineUse {
     pub operation: &'static str,
     /// What the blocks are used for.
     pub role: Role,
-    /// The type and shape of the largest tensor among them.
+    /// The type and shape of the largest tensor among them, or its size where those are unknown.
     pub largest: String,
     /// The number of blocks.
     pub blocks: u64,
@@ -56,7 +57,7 @@ pub(super) fn by_line<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<LineUs
             site: site.cloned(),
             operation,
             role,
-            largest: largest.origin.tensor(),
+            largest: largest.tensor(),
             blocks,
             bytes,
         })
@@ -66,7 +67,35 @@ pub(super) fn by_line<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<LineUs
 }
 
 pub(crate) fn place(site: Option<&Site>) -> String {
-    site.map_or("an unknown line".to_owned(), Site::to_string)
+    match site {
+        // The end of a path tells files apart.
+        Some(Site::Frame { path, line, .. }) if path.len() > MAX_PATH_BYTES => {
+            let mut folders = path.match_indices(['/', '\\']).map(|found| &path[found.0..]);
+            let end =
+                folders.clone().find(|end| end.len() < MAX_PATH_BYTES).or(folders.next_back());
+            format!(
+                "{}:{line}",
+                shortened(&end.map_or(path.to_string(), |end| format!("…{end}")), MAX_CODE_CHARS)
+            )
+        }
+        Some(site) => site.to_string(),
+        None => "an unknown line".to_owned(),
+    }
+}
+
+/// A line's text, or the function that it is in.
+pub(super) fn reminder(site: Option<&Site>) -> String {
+    let text = match site {
+        Some(Site::Frame { function, .. }) if function.is_empty() || &**function == "<module>" => {
+            String::new()
+        }
+        Some(Site::Frame { path, function, .. }) if path.starts_with("cell ") => {
+            function.to_string()
+        }
+        Some(Site::Frame { function, .. }) => format!("in {function}"),
+        site => site.and_then(Site::code).unwrap_or_default().into(),
+    };
+    shortened(&text, MAX_CODE_CHARS)
 }
 
 /// A request in words, such as "`relu` in `Net.0` asked for a tensor of f32 [4], at cell 2, line 1".
@@ -96,8 +125,6 @@ pub(super) fn table(amount: &str, lines: &[LineUse], rows: usize) -> Table {
         Table::new(&[&format!(">{amount}"), ">tensors", "operation", "largest", "made at", "code"]);
     let (shown, rest) = lines.split_at(lines.len().min(rows));
     for line in shown {
-        let code = line.site.as_ref().and_then(Site::code).unwrap_or_default();
-        let code = shortened(code, MAX_CODE_CHARS);
         let (bytes, blocks) = (format_size(line.bytes), grouped(line.blocks));
         table.row([
             bytes,
@@ -109,7 +136,7 @@ pub(super) fn table(amount: &str, lines: &[LineUse], rows: usize) -> Table {
             },
             line.largest.clone(),
             place(line.site.as_ref()),
-            code,
+            reminder(line.site.as_ref()),
         ]);
     }
     if !rest.is_empty() {

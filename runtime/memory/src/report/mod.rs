@@ -14,7 +14,9 @@ mod lines;
 mod message;
 mod oom;
 mod peak;
+mod recorded;
 mod replay;
+mod saved;
 mod segments;
 mod since_mark;
 mod stats_table;
@@ -23,6 +25,7 @@ mod svg;
 mod timeline;
 mod trials;
 mod verdict;
+mod what_if;
 mod who;
 mod why;
 
@@ -44,7 +47,12 @@ pub(crate) use lines::place;
 pub use message::{Explanation, Judged, Message, Sign};
 pub use oom::{Dropped, OutOfMemory};
 pub use peak::Peak;
+#[doc(hidden)]
+pub use recorded::{
+    DeviceDifference, Difference, LineChange, Recorded, RecordedDevice, RecordedFailure, StepGrowth,
+};
 pub use replay::{DeviceReplay, Replay};
+pub use saved::SavedSnapshot;
 pub use segments::{PinnedSegment, Segments};
 pub use since_mark::SinceMark;
 pub use summary::MemorySummary;
@@ -53,6 +61,8 @@ pub use timeline::{Timeline, TimelinePoint};
 pub use trials::COMBINATION;
 pub use trials::{Advice, Fit, Fix, Results, Trial};
 pub use verdict::Verdict;
+#[doc(hidden)]
+pub use what_if::{DeviceWhatIf, Outcome, RefusedRequest, WhatIf};
 pub use who::Who;
 pub use why::Why;
 
@@ -92,4 +102,4 @@ macro_rules! display_as_text {
 }
 
 display_as_text!(Advice, CacheRelease, Chart, Fit, LeakReport, MemorySummary, OutOfMemory, Peak);
-display_as_text!(Replay, Segments, SinceMark, Timeline, Who, Why);
+display_as_text!(Replay, SavedSnapshot, Segments, SinceMark, Timeline, Who, Why);

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::lines::{self, LineUse, place, shortened};
 use super::svg::{INK, Svg, colour_of, letter_of};
 use super::{Document, Report, Table};
+use crate::replay::BEFORE_THE_RECORDING;
 use crate::snapshot::{Block, BlockState, DeviceState, Segment};
 use crate::units::{counted, format_size};
 use crate::{Role, Site};
@@ -64,7 +65,11 @@ pub(super) fn table(pinned: &[PinnedSegment]) -> Table {
         let Some(first) = segment.pinned_by.first() else { continue };
         let others = segment.pinned_by.iter().map(|line| line.blocks).sum::<u64>() - 1;
         let others = if others > 0 { format!(" and {others} more") } else { String::new() };
-        let pins = format!("{} from {}{others}", first.largest, first.operation);
+        let tensor = match first.operation {
+            "" | BEFORE_THE_RECORDING => first.largest.clone(),
+            operation => format!("{} from {operation}", first.largest),
+        };
+        let pins = tensor + &others;
         table.row([&sizes.map(format_size)[..], &[pins, place(first.site.as_ref())]].concat());
     }
     table
@@ -118,7 +123,7 @@ impl Piece<'_> {
             count => format!(" in {count} blocks, such as"),
         };
         let mut lines = vec![
-            format!("{size}{among}: {}, {}", origin.tensor(), origin.role),
+            format!("{size}{among}: {}, {}", block.tensor(), origin.role),
             format!("{} at {}", origin.operation, place(origin.site.as_ref())),
         ];
         lines.extend(origin.site.as_ref().and_then(Site::code).map(|code| shortened(code, 60)));
@@ -146,7 +151,10 @@ fn pieces(segment: &Segment, least: u64) -> Vec<Piece<'_>> {
 impl Segments {
     /// Describes a device's layout.
     pub fn new(state: &DeviceState) -> Self {
-        let all = &state.segments;
+        Self::of(&state.device, &state.segments)
+    }
+
+    pub(super) fn of(device: &str, all: &[Segment]) -> Self {
         let mut drawn = Vec::from_iter(all);
         // Half of the rows go to what is pinned, and the rest to the largest.
         drawn.sort_by_cached_key(|segment| Reverse(pinned_bytes(segment)));
@@ -154,7 +162,7 @@ impl Segments {
         drawn.truncate(DRAWN_ROWS);
         drawn.sort_by_key(|segment| Reverse(segment.size));
         Self {
-            device: state.device.clone(),
+            device: device.into(),
             segments: all.len() as u64,
             reserved_bytes: all.iter().map(|segment| segment.size).sum(),
             cached_bytes: all.iter().map(cached).sum(),
@@ -226,34 +234,54 @@ impl Segments {
     }
 }
 
+impl Segments {
+    pub(super) fn figures(&self) -> String {
+        let [reserved, cached, pinned, largest] =
+            [self.reserved_bytes, self.cached_bytes, self.pinned_bytes, self.largest_free_block]
+                .map(format_size);
+        format!(
+            "{reserved} is reserved on {} in {}, and {cached} of it is cached. Live tensors pin {pinned} of that, and the largest gap is {largest}.",
+            self.device,
+            counted(self.segments, "segment")
+        )
+    }
+
+    pub(super) fn draw(&self, document: Document) -> Document {
+        let document = document.picture(self.to_svg(), self.to_text());
+        match self.segments - self.drawn.len() as u64 {
+            0 => document,
+            hidden => document.paragraph(format!(
+                "These are the largest segments and the most pinned. Not drawn: {}.",
+                counted(hidden, "segment")
+            )),
+        }
+    }
+
+    fn is_large(&self, bytes: u64) -> bool {
+        bytes > self.reserved_bytes / 10 && bytes > 20 << 20
+    }
+
+    pub(super) fn is_fragmented(&self) -> bool {
+        self.is_large(self.pinned_bytes)
+    }
+
+    pub(super) fn worst_pins(&self) -> Table {
+        table(&self.pinned_segments[..self.pinned_segments.len().min(3)])
+    }
+}
+
 impl Report for Segments {
     fn document(&self) -> Document {
         if self.segments == 0 {
             return Document::new(format!("The allocator of {} has no segment.", self.device));
         }
-        let [reserved, cached, pinned, largest] =
-            [self.reserved_bytes, self.cached_bytes, self.pinned_bytes, self.largest_free_block]
-                .map(format_size);
-        let mut document = Document::new(format!(
-            "{reserved} is reserved on {} in {}, and {cached} of it is cached. Live tensors pin {pinned} of that, and the largest gap is {largest}.",
-            self.device,
-            counted(self.segments, "segment")
-        ))
-        .picture(self.to_svg(), self.to_text());
-        if let hidden @ 1.. = self.segments - self.drawn.len() as u64 {
-            document = document.paragraph(format!(
-                "These are the largest segments and the most pinned. Not drawn: {}.",
-                counted(hidden, "segment")
-            ));
-        }
-        let is_large = |bytes: u64| bytes > self.reserved_bytes / 10 && bytes > 20 << 20;
-        if is_large(self.pinned_bytes) {
-            let worst = &self.pinned_segments[..self.pinned_segments.len().min(3)];
-            return document.table(table(worst)).paragraph(
+        let document = self.draw(Document::new(self.figures()));
+        if self.is_fragmented() {
+            return document.table(self.worst_pins()).paragraph(
                 "`:allocator expandable_segments:True` avoids most of this, if it is set before the tensors are made.",
             );
         }
-        document.paragraph(match is_large(self.cached_bytes) {
+        document.paragraph(match self.is_large(self.cached_bytes) {
             true => "`:empty_cache` gives the wholly free segments back.",
             false => "The layout wastes little. `:who` shows what holds the rest.",
         })

@@ -36,22 +36,14 @@ pub struct MemorySummary {
 impl MemorySummary {
     /// Sums up a device.
     pub fn new(state: &DeviceState, host: HostMemory) -> Self {
-        let mut roles: BTreeMap<Role, u64> = Role::ALL.iter().map(|&role| (role, 0)).collect();
-        let mut workspace_bytes = 0;
-        for block in state.live_blocks() {
-            *roles.entry(block.origin.role).or_default() += block.size;
-            if block.origin.role == Role::Workspace {
-                workspace_bytes += block.requested_size;
-            }
-        }
-        let taken = state.driver.capacity.saturating_sub(state.driver.free);
+        let workspaces = state.live_blocks().filter(|block| block.origin.role == Role::Workspace);
         Self {
             device: state.device.clone(),
             capacity_bytes: state.driver.capacity,
             free_bytes: state.driver.free,
-            outside_allocator_bytes: taken.saturating_sub(state.stats.reserved_bytes.all.current),
-            workspace_bytes,
-            roles,
+            outside_allocator_bytes: state.driver.outside(state.stats.reserved_bytes.all.current),
+            workspace_bytes: workspaces.map(|block| block.requested_size).sum(),
+            roles: super::breakdown::by_role(state.live_blocks()),
             host,
             stats: state.stats.clone(),
             full: false,

@@ -29,7 +29,7 @@ pub enum Verdict {
 impl Refusal {
     /// What the context, libraries and other processes hold.
     pub fn outside(&self) -> u64 {
-        self.driver.capacity.saturating_sub(self.driver.free + self.reserved)
+        self.driver.outside(self.reserved)
     }
 
     /// What is reserved and not allocated.

@@ -85,9 +85,7 @@ impl OutOfMemory {
     }
 
     fn finding_leads(&self, finding: &Finding) -> bool {
-        // Training cannot do without these, whoever holds them.
-        let needed = [Role::Parameter, Role::Gradient, Role::OptimizerState];
-        let needed: u64 = needed.map(|role| self.alive.bytes_of(role)).iter().sum();
+        let needed: u64 = Role::NEEDED.map(|role| self.alive.bytes_of(role)).iter().sum();
         let held = self.main_holder().map_or(0, |holder| holder.1).saturating_sub(needed);
         matches!(self.verdict, Verdict::RequestExceedsCard | Verdict::LiveTensors)
             && (finding.kind == FindingKind::OptimizerTemporaries

@@ -1,11 +1,17 @@
 //! The state and the history of a device's memory, from a [`Ledger`](crate::Ledger) or from PyTorch.
 
+mod frame;
 mod pickle;
 mod read;
+mod stack;
+mod write;
 
 use std::sync::{Arc, LazyLock};
 
+pub(crate) use stack::Stack;
+
 use crate::allocator::PoolKey;
+use crate::units::format_size;
 use crate::{DriverMemory, MemoryStats, Origin};
 
 /// A recording from `torch.cuda.memory._dump_snapshot`.
@@ -28,6 +34,33 @@ pub struct DeviceRecording {
     pub segments: Vec<Segment>,
     /// What led up to them. It can be empty, or start in the middle of the run.
     pub trace: Vec<TraceEntry>,
+    /// The card at the end of the trace. PyTorch does not record it.
+    pub driver: Option<DriverMemory>,
+}
+
+impl DeviceRecording {
+    /// The bytes taken from the driver at the end of the trace.
+    pub fn reserved(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size).sum()
+    }
+
+    pub(crate) fn count(&self, wanted: impl Fn(Action) -> bool) -> u64 {
+        self.trace.iter().filter(|entry| wanted(entry.action)).count() as u64
+    }
+
+    /// The place in the trace of the last request that failed.
+    pub(crate) fn last_failure(&self) -> Option<usize> {
+        self.trace.iter().rposition(|entry| entry.action == Action::Oom)
+    }
+
+    /// A trace does not say which requests a CUDA graph captured; the final segments do.
+    pub(crate) fn private_pool_at(&self, address: u64) -> (u64, u64) {
+        let before = self.segments.partition_point(|segment| segment.address <= address);
+        self.segments[..before]
+            .last()
+            .filter(|segment| address < segment.address + segment.size)
+            .map_or((0, 0), |segment| segment.private_pool)
+    }
 }
 
 /// A live device at one moment.
@@ -83,6 +116,21 @@ impl Segment {
         PoolKey { private: self.private_pool, small: self.is_small, stream: self.stream }
     }
 
+    /// Fills the gaps between its blocks with free ones.
+    pub(crate) fn add_free_blocks(&mut self) {
+        let (mut blocks, mut end) = (Vec::new(), self.address);
+        let gap = |from: u64, to: u64| {
+            (from < to).then(|| Block::new(from, to - from, 0, BlockState::Free))
+        };
+        for block in self.blocks.drain(..) {
+            blocks.extend(gap(end, block.address));
+            end = block.address + block.size;
+            blocks.push(block);
+        }
+        blocks.extend(gap(end, self.address + self.size));
+        self.blocks = blocks;
+    }
+
     /// The blocks that are not free.
     pub fn occupied(&self) -> impl Iterator<Item = &Block> {
         self.blocks.iter().filter(|block| block.state != BlockState::Free)
@@ -112,6 +160,14 @@ impl Block {
         static UNKNOWN: LazyLock<Arc<Origin>> = LazyLock::new(Arc::default);
         Self { address, size, requested_size, state, serial: 0, origin: UNKNOWN.clone() }
     }
+
+    /// Its tensor's type and shape, or its size where those were not recorded.
+    pub(crate) fn tensor(&self) -> String {
+        match self.origin.dtype {
+            "" => format_size(self.requested_size),
+            _ => self.origin.tensor(),
+        }
+    }
 }
 
 /// Whether a block is in use.
@@ -139,11 +195,15 @@ pub struct TraceEntry {
     pub stream: u64,
     /// Whether a release is known to come from a request's retry rather than from `empty_cache`.
     pub in_retry: bool,
+    /// What the driver had left when a request failed, where that is known.
+    pub device_free: Option<u64>,
+    /// Who made a request, where that is known.
+    pub(crate) stack: Option<Arc<Stack>>,
 }
 
 impl TraceEntry {
     pub(crate) fn new(action: Action, address: u64, size: u64, stream: u64) -> Self {
-        Self { action, address, size, stream, in_retry: false }
+        Self { action, address, size, stream, in_retry: false, device_free: None, stack: None }
     }
 }
 
@@ -188,6 +248,11 @@ impl Action {
 
     pub(crate) fn is_growth(self) -> bool {
         matches!(self, Action::SegmentAlloc | Action::SegmentMap)
+    }
+
+    /// Whether it is a grant, a release or a failure.
+    pub(crate) fn is_drivers(self) -> bool {
+        self.is_growth() || self.is_release() || self == Action::Oom
     }
 
     pub(crate) fn is_release(self) -> bool {

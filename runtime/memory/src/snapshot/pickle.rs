@@ -3,16 +3,25 @@
 //! Snapshots refer to each stack frame thousands of times. General readers copy a value at each
 //! reference, so a small file can fill the memory; here values are nodes that refer to each other.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 
 use crate::InvalidInput;
 
 type NodeId = u32;
 
+/// A snapshot nests six deep.
+const MAX_DEPTH: usize = 64;
+/// About 20 million events, and 3 GiB of our own memory.
+const MAX_VALUES: usize = 1 << 27;
+/// Records have a dozen keys and texts are short. What many references share must be cheap to read.
+const MAX_KEYS: usize = 64;
+const MAX_TEXT: usize = 1024;
+
 #[derive(Debug)]
 enum Node<'a> {
+    /// Also any integer that is negative or has over 64 bits.
     None,
-    Int(i128),
+    Int(u64),
     Float(f64),
     Text(&'a [u8]),
     List(Vec<NodeId>),
@@ -43,10 +52,17 @@ impl<'a> Pickle<'a> {
                 _ if bytes[0] != PROTO => "it is not a pickle of protocol 2 or later. Save one with `torch.cuda.memory._dump_snapshot(path)`".to_owned(),
                 Fault::Truncated => format!("it is truncated: the data stops in the middle, after {} bytes. Copy or save it again", bytes.len()),
                 Fault::Code => format!("it names a Python class or function at byte {offset}, and a snapshot is plain data. Nothing in it was run"),
+                Fault::TooDeep => format!("it nests deeper than {MAX_DEPTH} levels, which no snapshot does"),
+                Fault::TooMany => format!("it has over {MAX_VALUES} values. Record with a lower `max_entries`"),
                 Fault::Damaged => format!("it is damaged at byte {offset}"),
             })
         })?;
         Ok(Self { nodes: machine.nodes, root })
+    }
+
+    /// Above every [`Value::identity`].
+    pub fn values(&self) -> usize {
+        self.nodes.len()
     }
 
     pub fn root(&self) -> Value<'_> {
@@ -56,13 +72,13 @@ impl<'a> Pickle<'a> {
 
 impl<'a> Value<'a> {
     /// The same for all references to one object.
-    pub fn identity(self) -> u32 {
-        self.id
+    pub fn identity(self) -> usize {
+        self.id as usize
     }
 
     pub fn as_u64(self) -> Option<u64> {
         match *self.node() {
-            Node::Int(value) => u64::try_from(value).ok(),
+            Node::Int(value) => Some(value),
             _ => None,
         }
     }
@@ -74,11 +90,16 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn as_str(self) -> Option<&'a str> {
+    pub fn as_bytes(self) -> Option<&'a [u8]> {
         match self.node() {
-            Node::Text(bytes) => std::str::from_utf8(bytes).ok(),
+            Node::Text(bytes) => Some(&bytes[..bytes.len().min(MAX_TEXT)]),
             _ => None,
         }
+    }
+
+    /// A file's name need not be UTF-8.
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        self.as_bytes().map(String::from_utf8_lossy)
     }
 
     pub fn as_list(self) -> Option<impl ExactSizeIterator<Item = Value<'a>>> {
@@ -93,8 +114,19 @@ impl<'a> Value<'a> {
         let is_key = |id: NodeId| matches!(self.nodes[id as usize], Node::Text(text) if text == key.as_bytes());
         items
             .chunks_exact(2)
-            .rfind(|pair| is_key(pair[0]))
+            .take(MAX_KEYS)
+            .find(|pair| is_key(pair[0]))
             .map(|pair| Value { id: pair[1], ..self })
+    }
+
+    /// The whole number under `key`.
+    pub fn number(self, key: &str) -> Option<u64> {
+        self.get(key)?.as_u64()
+    }
+
+    /// The text under `key`, or an empty one.
+    pub fn text(self, key: &str) -> &'a [u8] {
+        self.get(key).and_then(Value::as_bytes).unwrap_or_default()
     }
 
     /// The items of the list under `key`, or none.
@@ -112,6 +144,8 @@ const PROTO: u8 = 0x80;
 enum Fault {
     Truncated,
     Code,
+    TooDeep,
+    TooMany,
     Damaged,
 }
 
@@ -121,7 +155,7 @@ struct Machine<'a> {
     nodes: Vec<Node<'a>>,
     stack: Vec<NodeId>,
     marks: Vec<usize>,
-    memo: HashMap<u64, NodeId>,
+    memo: Vec<NodeId>,
 }
 
 impl<'a> Machine<'a> {
@@ -132,6 +166,7 @@ impl<'a> Machine<'a> {
                 b'.' => return self.top(),
                 PROTO => _ = self.take(1)?,
                 0x95 => _ = self.take(8)?, // FRAME
+                b'(' if self.marks.len() == MAX_DEPTH => return Err(Fault::TooDeep),
                 b'(' => self.marks.push(self.stack.len()),
                 b'N' => self.push(Node::None)?,
                 0x88 => self.push(Node::Int(1))?, // NEWTRUE
@@ -180,25 +215,26 @@ impl<'a> Machine<'a> {
     }
 
     fn push(&mut self, node: Node<'a>) -> Result<(), Fault> {
-        self.stack.push(NodeId::try_from(self.nodes.len()).map_err(|_| Fault::Damaged)?);
+        if self.nodes.len() == MAX_VALUES {
+            return Err(Fault::TooMany);
+        }
+        self.stack.push(self.nodes.len() as NodeId);
         self.nodes.push(node);
         Ok(())
     }
 
     fn push_unsigned(&mut self, width: u64) -> Result<(), Fault> {
         let value = self.number(width)?;
-        self.push(Node::Int(value.into()))
+        self.push(Node::Int(value))
     }
 
     fn push_signed(&mut self, width: u64) -> Result<(), Fault> {
         let bytes = self.take(width)?;
-        if bytes.len() > 16 {
-            return self.push(Node::None);
-        }
-        let sign = if bytes.last().is_some_and(|&high| high >= 0x80) { -1 } else { 0 };
-        self.push(Node::Int(
-            bytes.iter().rev().fold(sign, |value, &byte| value << 8 | i128::from(byte)),
-        ))
+        let is_negative = bytes.last().is_some_and(|&high| high >= 0x80);
+        let value = bytes.iter().rev().try_fold(0u64, |value, &byte| {
+            value.checked_mul(256).map(|value| value | u64::from(byte))
+        });
+        self.push(value.filter(|_| !is_negative).map_or(Node::None, Node::Int))
     }
 
     fn push_text(&mut self, width: u64) -> Result<(), Fault> {
@@ -231,14 +267,20 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    /// Python numbers its keys in order, from 0 or from 1.
     fn remember(&mut self, key: u64) -> Result<(), Fault> {
-        self.memo.insert(key, self.top()?);
+        let (top, key) = (self.top()?, key as usize);
+        if key > self.memo.len() + 1 {
+            return Err(Fault::Damaged);
+        }
+        self.memo.resize(self.memo.len().max(key + 1), top);
+        self.memo[key] = top;
         Ok(())
     }
 
     fn recall(&mut self, width: u64) -> Result<(), Fault> {
         let key = self.number(width)?;
-        self.stack.push(*self.memo.get(&key).ok_or(Fault::Damaged)?);
+        self.stack.push(*self.memo.get(key as usize).ok_or(Fault::Damaged)?);
         Ok(())
     }
 }

@@ -1,17 +1,22 @@
 //! From PyTorch's pickled dictionaries, in every layout that it has written, to a [`Snapshot`].
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::pickle::{Pickle, Value};
+use super::stack::Stacks;
 use super::{Action, Block, BlockState, DeviceRecording, Segment, Snapshot, TraceEntry};
-use crate::InvalidInput;
 use crate::allocator::PoolKey;
 use crate::units::MIB;
+use crate::{DriverMemory, InvalidInput};
 
 /// No real address comes near this, so sums of checked figures cannot overflow.
 const MAX_ADDRESS: u64 = 1 << 62;
 /// No device holds this much.
 const MAX_SIZE: u64 = 1 << 46;
+/// All sizes in a file together, so that no sum of them overflows.
+const MAX_TOTAL: u64 = 1 << 62;
+const MAX_RECORDS: usize = 1 << 26;
+const MAX_DEVICES: usize = 256;
 
 impl Snapshot {
     /// Reads a snapshot pickle. Nothing in it is executed, and one that names a class is refused.
@@ -24,10 +29,12 @@ impl Snapshot {
                 "it is a pickle, but not a memory snapshot: it has no list of `segments`",
             )
         })?;
-        let mut reader = Reader { records_left: bytes.len(), retry_stacks: HashMap::new() };
+        let stacks = Stacks::new(pickle.values());
+        let records_left = MAX_RECORDS.min(bytes.len() / 2);
+        let mut reader = Reader { records_left, bytes_left: MAX_TOTAL, stacks };
         let mut devices = BTreeMap::<u64, DeviceRecording>::new();
         for segment in segments {
-            let device = segment.get("device").and_then(Value::as_u64).unwrap_or(0);
+            let device = segment.number("device").unwrap_or(0);
             devices.entry(device).or_default().segments.push(reader.segment(segment)?);
         }
         for (device, trace) in (0..).zip(root.items("device_traces")) {
@@ -37,41 +44,59 @@ impl Snapshot {
                 }
             }
         }
+        if devices.len() > MAX_DEVICES {
+            return Err(InvalidInput::new(format!("it has over {MAX_DEVICES} devices")));
+        }
+        let ours = root.get("oomph");
         for (&device, recording) in &mut devices {
             recording.device = device;
             recording.segments.sort_by_key(|segment| segment.address);
+            recording.driver = ours.and_then(|ours| {
+                let capacity = ours.number("capacity")?.min(MAX_ADDRESS);
+                Some(DriverMemory { capacity, free: ours.number("free")?.min(capacity) })
+            });
         }
-        let settings = root.get("allocator_settings").map(settings).unwrap_or_default();
+        let settings = match ours.and_then(|ours| ours.get("options")?.as_str()) {
+            Some(options) => options.into_owned(),
+            None => root.get("allocator_settings").map(settings).unwrap_or_default(),
+        };
         Ok(Self { devices: devices.into_values().collect(), settings })
     }
 }
 
-struct Reader {
+struct Reader<'a> {
     /// Lists that are referred to again and again could otherwise multiply a small file.
     records_left: usize,
-    retry_stacks: HashMap<u32, bool>,
+    bytes_left: u64,
+    stacks: Stacks<'a>,
 }
 
-impl Reader {
+impl<'a> Reader<'a> {
     fn count_record(&mut self) -> Result<(), InvalidInput> {
         let left = self.records_left.checked_sub(1);
         self.records_left = left.ok_or_else(|| {
-            InvalidInput::new("it has more records than bytes, which no real snapshot has")
+            InvalidInput::new("it has more records than a real snapshot of its size")
         })?;
         Ok(())
     }
 
-    fn segment(&mut self, value: Value<'_>) -> Result<Segment, InvalidInput> {
+    fn size(&mut self, record: Value<'_>, kind: &str, key: &str) -> Result<u64, InvalidInput> {
+        let size = figure(record, kind, key, MAX_SIZE.min(self.bytes_left))?;
+        self.bytes_left -= size;
+        Ok(size)
+    }
+
+    fn segment(&mut self, value: Value<'a>) -> Result<Segment, InvalidInput> {
         self.count_record()?;
         let address = figure(value, "a segment", "address", MAX_ADDRESS)?;
-        let size = figure(value, "a segment", "total_size", MAX_SIZE)?;
+        let size = self.size(value, "a segment", "total_size")?;
         let mut pool_id = value.items("segment_pool_id").map(|part| part.as_u64().unwrap_or(0));
         let pool = PoolKey {
             private: (pool_id.next().unwrap_or(0), pool_id.next().unwrap_or(0)),
-            small: value
-                .get("segment_type")
-                .and_then(Value::as_str)
-                .map_or(size == 2 * MIB, |kind| kind == "small"),
+            small: match value.text("segment_type") {
+                b"" => size == 2 * MIB,
+                kind => kind == b"small",
+            },
             stream: stream(value),
         };
         let mut segment = Segment::new(address, size, pool, flag(value, "is_expandable"));
@@ -80,52 +105,59 @@ impl Reader {
         for block in value.items("blocks") {
             self.count_record()?;
             let block_size = figure(block, "a block", "size", size - offset)?;
-            let state = match block.get("state").and_then(Value::as_str) {
-                Some("inactive") => BlockState::Free,
-                Some("active_pending_free" | "active_awaiting_free") => BlockState::AwaitingFree,
+            let state = match block.text("state") {
+                b"inactive" => BlockState::Free,
+                b"active_pending_free" | b"active_awaiting_free" => BlockState::AwaitingFree,
                 _ => BlockState::Allocated,
             };
-            let requested = block
-                .get("requested_size")
-                .or_else(|| block.items("history").next()?.get("real_size"));
-            let requested = match state {
-                BlockState::Free => 0,
-                _ => requested.and_then(Value::as_u64).unwrap_or(block_size).min(block_size),
-            };
-            segment.blocks.push(Block::new(address + offset, block_size, requested, state));
+            let mut read = Block::new(address + offset, block_size, 0, state);
+            if state != BlockState::Free {
+                let history = block.items("history").next();
+                let requested =
+                    block.number("requested_size").or_else(|| history?.number("real_size"));
+                read.requested_size = requested.unwrap_or(block_size).clamp(1, block_size);
+                if let Some(stack) = self.stacks.of(block).or_else(|| self.stacks.of(history?)) {
+                    read.origin = stack.origin.clone();
+                }
+            }
+            segment.blocks.push(read);
             offset += block_size;
         }
+        segment.add_free_blocks();
         Ok(segment)
     }
 
     /// `None` is an entry that does not change memory, such as `snapshot`.
-    fn trace_entry(&mut self, value: Value<'_>) -> Result<Option<TraceEntry>, InvalidInput> {
+    fn trace_entry(&mut self, value: Value<'a>) -> Result<Option<TraceEntry>, InvalidInput> {
         self.count_record()?;
-        let name = value.get("action").and_then(Value::as_str);
-        let Some(&(action, _)) = Action::NAMES.iter().find(|known| Some(known.1) == name) else {
+        let name = value.text("action");
+        let Some(&(action, _)) = Action::NAMES.iter().find(|known| known.1.as_bytes() == name)
+        else {
             return Ok(None);
         };
-        let (address, max_size) = match action {
-            Action::Oom => (0, MAX_ADDRESS),
-            _ => (figure(value, "a trace entry", "addr", MAX_ADDRESS)?, MAX_SIZE),
+        let kind = "a trace entry";
+        let (address, size) = match action {
+            Action::Oom => (0, figure(value, kind, "size", MAX_ADDRESS)?),
+            _ => (figure(value, kind, "addr", MAX_ADDRESS)?, self.size(value, kind, "size")?),
         };
-        let size = figure(value, "a trace entry", "size", max_size)?;
         let mut entry = TraceEntry::new(action, address, size, stream(value));
-        if action.is_release()
-            && let Some(frames) = value.get("frames")
-        {
-            entry.in_retry = *self.retry_stacks.entry(frames.identity()).or_insert_with(|| {
-                let mut names =
-                    value.items("frames").filter_map(|frame| frame.get("name")?.as_str());
-                names.any(|name| name.contains("::malloc("))
-            });
+        match action {
+            Action::Alloc => entry.stack = self.stacks.of(value),
+            Action::Oom => {
+                entry.stack = self.stacks.of(value);
+                entry.device_free = value.number("device_free").map(|free| free.min(MAX_SIZE));
+            }
+            _ if action.is_release() => {
+                entry.in_retry = self.stacks.of(value).is_some_and(|stack| stack.in_request);
+            }
+            _ => {}
         }
         Ok(Some(entry))
     }
 }
 
 fn figure(record: Value<'_>, kind: &str, key: &str, max: u64) -> Result<u64, InvalidInput> {
-    let value = record.get(key).and_then(Value::as_u64).filter(|value| (1..=max).contains(value));
+    let value = record.number(key).filter(|value| (1..=max).contains(value));
     value.ok_or_else(|| {
         InvalidInput::new(format!(
             "it is not a whole memory snapshot: {kind} has no possible `{key}`"
@@ -134,11 +166,11 @@ fn figure(record: Value<'_>, kind: &str, key: &str, max: u64) -> Result<u64, Inv
 }
 
 fn stream(record: Value<'_>) -> u64 {
-    record.get("stream").and_then(Value::as_u64).unwrap_or(0)
+    record.number("stream").unwrap_or(0)
 }
 
 fn flag(record: Value<'_>, key: &str) -> bool {
-    record.get(key).and_then(Value::as_u64) == Some(1)
+    record.number(key) == Some(1)
 }
 
 /// The options that affect placement. The recorded values outrank the recorded variable, which
@@ -147,7 +179,7 @@ fn settings(recorded: Value<'_>) -> String {
     let variable = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"]
         .into_iter()
         .find_map(|key| recorded.get(key)?.as_str());
-    let mut options: Vec<String> = (variable.unwrap_or_default().split(','))
+    let mut options: Vec<String> = (variable.as_deref().unwrap_or_default().split(','))
         .map(|option| option.trim().to_owned())
         .filter(|option| {
             option.starts_with("large_segment_size_mb")
@@ -157,9 +189,7 @@ fn settings(recorded: Value<'_>) -> String {
     if flag(recorded, "expandable_segments") {
         options.push("expandable_segments:True".into());
     }
-    if let Some(size) =
-        recorded.get("max_split_size").and_then(Value::as_u64).filter(|&size| size < MAX_SIZE)
-    {
+    if let Some(size) = recorded.number("max_split_size").filter(|&size| size < MAX_SIZE) {
         options.push(format!("max_split_size_mb:{}", size / MIB));
     }
     if let Some(threshold) =

@@ -1,7 +1,8 @@
 //! Reading and replaying snapshots that these tests write themselves.
 
-use oomph_memory::replay::replay;
-use oomph_memory::snapshot::{Action, BlockState, Snapshot};
+use oomph_memory::replay::{Question, replay, what_if};
+use oomph_memory::report::{Difference, Recorded, Report};
+use oomph_memory::snapshot::{BlockState, Snapshot};
 use oomph_memory::units::MIB;
 use serde_json::{Value, json};
 
@@ -61,17 +62,7 @@ fn recording(options: &str, seed: u64, first_step: usize) -> (Value, u64) {
         }
     }
     let trace = allocator.take_trace().into_iter().map(|entry| {
-        let action = match entry.action {
-            Action::Alloc => "alloc",
-            Action::FreeRequested => "free_requested",
-            Action::FreeCompleted => "free_completed",
-            Action::SegmentAlloc => "segment_alloc",
-            Action::SegmentFree => "segment_free",
-            Action::SegmentMap => "segment_map",
-            Action::SegmentUnmap => "segment_unmap",
-            _ => "oom",
-        };
-        json!({"action": action, "addr": low(entry.address), "size": entry.size, "stream": entry.stream})
+        json!({"action": entry.action.name(), "addr": low(entry.address), "size": entry.size, "stream": entry.stream})
     });
     let segments = allocator.segments().into_iter().map(|segment| {
         let blocks = segment.blocks.iter().map(|block| {
@@ -97,9 +88,15 @@ fn a_run_replays_exactly_from_its_start_and_from_its_middle() {
     for options in ["", "expandable_segments:True", "max_split_size_mb:32"] {
         for (seed, first_step) in (0..20).flat_map(|seed| [(seed, 0), (seed, 120)]) {
             let (snapshot, peak_reserved) = recording(options, seed, first_step);
-            let report = replay(&Snapshot::from_pickle(&pickle(&snapshot)).unwrap(), None).unwrap();
+            let snapshot = Snapshot::from_pickle(&pickle(&snapshot)).unwrap();
+            let report = replay(&snapshot, None).unwrap();
             assert!(report.is_exact(), "`{options}`, seed {seed}, from {first_step}: {report}");
             assert_eq!(report.devices[0].peak_reserved, peak_reserved);
+            let followed = Recorded::new(&snapshot, None).unwrap().devices.remove(0);
+            assert_eq!(
+                (followed.peak_allocated, followed.peak_reserved),
+                (report.devices[0].peak_allocated, peak_reserved)
+            );
         }
     }
 }
@@ -136,18 +133,121 @@ fn bad_files_are_refused_with_their_cause() {
 }
 
 #[test]
-fn a_damaged_file_never_panics() {
-    let mut refused = 0;
+fn deep_or_self_multiplying_files_are_refused() {
+    let deep = [&b"\x80\x04"[..], &b"](".repeat(1 << 20)].concat();
+    // One list of a thousand entries, as the trace of each of a thousand devices.
+    let entry = pickle(&json!({"action": "alloc", "addr": 512, "size": 1}));
+    let multiplied = [
+        &b"\x80\x04}(\x8c\x08segments]\x8c\x0ddevice_traces](]\x94("[..],
+        &entry[2..entry.len() - 1],
+        b"\x94",
+        &b"h\x01".repeat(1000),
+        b"e",
+        &b"h\x00".repeat(1000),
+        b"eu.",
+    ];
+    for (bytes, cause) in [(deep, "nests deeper than 64"), (multiplied.concat(), "more records")] {
+        let problem = Snapshot::from_pickle(&bytes).unwrap_err().to_string();
+        assert!(problem.contains(cause), "{problem}");
+    }
+}
+
+/// Whether the file was accepted.
+fn read_in_every_way(bytes: &[u8], asks_what_if: bool) -> bool {
+    let Ok(read) = Snapshot::from_pickle(bytes) else { return false };
+    _ = replay(&read, None).map(|report| report.render());
+    if let Ok(report) = Recorded::new(&read, None) {
+        _ = (report.render(), report.page().to_page(""));
+        _ = Difference::new(&report, &report).map(|difference| difference.render());
+    }
+    for conf in [None, "expandable_segments:True".parse().ok()].into_iter().filter(|_| asks_what_if)
+    {
+        _ = what_if(&read, &Question { conf, ..Question::default() }).map(|report| report.render());
+    }
+    true
+}
+
+fn with_stacks(mut snapshot: Value) -> Value {
+    let frames = [
+        ("t.py", "f"),
+        ("torch/optim/a.py", "step"),
+        ("torch/autograd/g.py", "grad"),
+        ("", "::malloc("),
+    ];
+    for (at, entry) in snapshot["device_traces"][0].as_array_mut().unwrap().iter_mut().enumerate() {
+        let (file, name) = frames[at / 3 % 4];
+        entry["frames"] = json!([{"filename": file, "line": 1 + at % 2, "name": name}]);
+    }
+    snapshot
+}
+
+/// `OOMPH_MUTATIONS` asks for a longer run.
+fn mutations() -> usize {
+    std::env::var("OOMPH_MUTATIONS").map_or(1500, |count| count.parse().unwrap())
+}
+
+#[test]
+fn damaged_bytes_never_panic() {
+    let mut accepted = Vec::new();
     for options in ["", "expandable_segments:True"] {
-        let (whole, mut random) =
-            (pickle(&recording(options, 1, 260).0), fastrand::Rng::with_seed(1));
-        for _ in 0..3000 {
+        let whole = pickle(&with_stacks(recording(options, 1, 260).0));
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..mutations() {
             let mut bytes = whole.clone();
             bytes[random.usize(..whole.len())] = random.u8(..);
-            refused += usize::from(
-                Snapshot::from_pickle(&bytes).and_then(|read| replay(&read, None)).is_err(),
-            );
+            accepted.push(read_in_every_way(&bytes, round % 8 == 0));
         }
     }
-    assert!(refused > 0);
+    assert!(accepted.contains(&true) && accepted.contains(&false));
+}
+
+/// Replaces, repeats or removes one thing somewhere in a value.
+fn mutate(value: &mut Value, random: &mut fastrand::Rng) {
+    let actions = [
+        "alloc",
+        "free_completed",
+        "segment_alloc",
+        "segment_unmap",
+        "segment_map",
+        "oom",
+        "inactive",
+    ];
+    match value {
+        Value::Array(items) if !items.is_empty() => {
+            let (at, other) = (random.usize(..items.len()), random.usize(..items.len()));
+            match random.u8(..12) {
+                0 => _ = items.remove(at),
+                1 => items.insert(other, items[at].clone()),
+                2 => items.swap(at, other),
+                _ => mutate(&mut items[at], random),
+            }
+        }
+        Value::Object(entries) => {
+            let at = random.usize(..entries.len());
+            mutate(entries.values_mut().nth(at).unwrap(), random);
+        }
+        Value::Number(number) => {
+            let (old, power) = (number.as_u64().unwrap(), 1u64 << random.u32(..64));
+            *value = json!(
+                [power, power - 1, old.wrapping_add(power), old.wrapping_sub(power), old / 2]
+                    [random.usize(..5)]
+            );
+        }
+        Value::Bool(flag) => *flag ^= true,
+        _ => *value = json!(actions[random.usize(..actions.len())]),
+    }
+}
+
+#[test]
+fn well_formed_nonsense_never_panics() {
+    let mut accepted = Vec::new();
+    for options in ["", "expandable_segments:True"] {
+        let whole = with_stacks(recording(options, 1, 260).0);
+        for seed in 0..mutations() {
+            let (mut snapshot, mut random) = (whole.clone(), fastrand::Rng::with_seed(seed as u64));
+            (0..random.u8(1..5)).for_each(|_| mutate(&mut snapshot, &mut random));
+            accepted.push(read_in_every_way(&pickle(&snapshot), seed % 4 == 0));
+        }
+    }
+    assert!(accepted.contains(&true) && accepted.contains(&false));
 }

@@ -76,6 +76,7 @@ pub(super) fn answer(command: Command) -> Result<(), Error> {
         Command::Peak => display(&crate::peak()),
         Command::Timeline { since_mark: true } => display(&crate::timeline_since_mark()),
         Command::Timeline { since_mark: false } => display(&crate::timeline()),
+        Command::Snapshot(file) => display(&crate::snapshot(file)),
         Command::Segments => display(&crate::segments()),
     }
     Ok(())

@@ -33,6 +33,7 @@ pub enum Command {
         since_mark: bool,
     },
     Segments,
+    Snapshot(String),
 }
 
 /// To the kernel, with a number. The sender waits for the reply, which keeps events in order with

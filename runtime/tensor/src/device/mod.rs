@@ -66,7 +66,7 @@ impl Device {
     #[track_caller]
     pub(crate) fn simulated_twin(&self, is_unlimited: bool) -> Self {
         let (driver, reserved) = (self.driver_memory(), self.stats().reserved_bytes.all.current);
-        let outside = driver.capacity.saturating_sub(driver.free + reserved);
+        let outside = driver.outside(reserved);
         let workspace = self.0.workspace_bytes as u64;
         let spec = self.0.spec.simulated([driver.capacity, outside, workspace], is_unlimited);
         let device = Self::open(spec).unwrap_or_else(|error| error.raise());

@@ -15,6 +15,7 @@ mod memory;
 mod modules;
 mod pytorch;
 mod remedies;
+mod snapshots;
 mod trials;
 mod values;
 mod weights;

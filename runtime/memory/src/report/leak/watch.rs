@@ -381,7 +381,7 @@ impl LeakWatch {
         });
         let lines = self.growing_lines(growth);
         let device_bytes_per_step = lines.iter().map(|line| line.bytes).sum();
-        let room = state.driver.free + last.level.allocated + last.level.cached;
+        let room = state.driver.room(last.level.allocated + last.level.cached);
         let leaking = !causes.is_empty() || device_bytes_per_step > 0;
         let grew_after_first = self.rose(|level| level.blocks).skip(1).any(|rose| rose);
         let has_filled = grew_after_first && has_settled(self.rose(|level| level.blocks));

@@ -2,6 +2,8 @@
 
 mod words;
 
+pub(super) use words::{RECORD, with_advice};
+
 use super::Verdict;
 use crate::units::MIB;
 

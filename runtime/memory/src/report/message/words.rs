@@ -9,7 +9,7 @@ const TEXT_CELLS: f64 = 72.0;
 const BAR_WIDTH: f64 = 756.0;
 const OTHER_ROWS: usize = 8;
 
-const RECORD: &str = r#"    torch.cuda.memory._record_memory_history(max_entries=100_000)
+pub(in crate::report) const RECORD: &str = r#"    torch.cuda.memory._record_memory_history(max_entries=100_000)
     try:
         train()
     finally:
@@ -24,6 +24,16 @@ const PROBE: &str = r#"    import psutil  # pip install psutil
 /// The sizes of figures that the verdict has already found.
 fn sizes<const N: usize>(figures: [Option<u64>; N]) -> [String; N] {
     figures.map(|bytes| format_size(bytes.unwrap_or(0)))
+}
+
+pub(in crate::report) fn with_advice(
+    document: Document,
+    helps: &[&str],
+    useless: &str,
+) -> Document {
+    let mut list = Table::new(&["What helps"]);
+    helps.iter().for_each(|help| list.row([(*help).to_owned()]));
+    document.table(list).paragraph(format!("No help: {useless}"))
 }
 
 impl Message {
@@ -114,6 +124,13 @@ impl Message {
                 ],
                 "`torch.cuda.empty_cache()` in this process, or any allocator setting.",
             ),
+            Verdict::Growth => (
+                &[
+                    "Find what keeps these tensors, such as a list or a running sum. Keep loss.item() or x.detach().cpu().",
+                    "Evaluate under torch.no_grad(), and detach a state that is carried from step to step.",
+                ],
+                "a smaller batch or a larger card, which only put the failure off, or `torch.cuda.empty_cache()`.",
+            ),
             Verdict::LiveTensors => (
                 &[
                     "If earlier steps ran, something is kept: log loss.item(), and evaluate under torch.no_grad().",
@@ -126,8 +143,15 @@ impl Message {
         }
     }
 
+    pub(in crate::report) fn add_advice(&self, document: Document, verdict: Verdict) -> Document {
+        match self.advice(verdict) {
+            ([], _) => document,
+            (helps, useless) => with_advice(document, helps, useless),
+        }
+    }
+
     /// The card as a bar, and under it the request at the same scale.
-    fn picture(&self) -> Option<(Svg, String)> {
+    pub(in crate::report) fn picture(&self) -> Option<(Svg, String)> {
         let parts = [
             ("tensors", self.allocated?, '█', COLOURS[0], 1.0),
             ("cached", self.reserved_unallocated.unwrap_or(0), '░', COLOURS[0], 0.4),
@@ -150,7 +174,10 @@ impl Message {
             svg.text(x + 16.0, 60.0, "start", words);
             keys.push(format!("{letter} {words}"));
         };
-        for (name, bytes, letter, colour, opacity) in parts {
+        // A snapshot does not show what is outside.
+        for (name, bytes, letter, colour, opacity) in
+            parts.into_iter().filter(|part| part.1 > 0 || part.2 != '#')
+        {
             let (share, words) = (bytes as f64 / scale, format!("{name} {}", format_size(bytes)));
             let place = [start * BAR_WIDTH, 2.0, share * BAR_WIDTH, 24.0];
             svg.rectangle(colour, opacity, place);
@@ -199,12 +226,7 @@ impl Report for Explanation {
                 _ => format!("A second cause holds too. {}", message.cause(verdict)),
             });
         }
-        document = document.table(table(&self.others));
-        if let (helps @ [_, ..], useless) = message.advice(*verdict) {
-            let mut list = Table::new(&["What helps"]);
-            helps.iter().for_each(|help| list.row([(*help).to_owned()]));
-            document = document.table(list).paragraph(format!("No help: {useless}"));
-        }
+        document = message.add_advice(document.table(table(&self.others)), *verdict);
         match verdict {
             _ if message.sign == Some(Sign::SharedMemory) => document,
             _ if message.is_on_host() => document
@@ -216,6 +238,7 @@ impl Report for Explanation {
                 document
                     .paragraph("To see which lines hold the memory, record a snapshot:")
                     .verbatim(RECORD)
+                    .paragraph("Then run `oomph explain snapshot.pickle`.")
             }
             Verdict::NotEnoughInformation => document
                 .paragraph("Paste the whole log, and look in `nvidia-smi` for other processes."),

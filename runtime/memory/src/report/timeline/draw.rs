@@ -1,6 +1,7 @@
 //! A timeline as SVG and as text.
 
 use super::{Timeline, TimelinePoint};
+use crate::report::Document;
 use crate::report::lines::{place, shortened};
 use crate::report::svg::{INK, RED, Svg, colour_of, letter_of};
 use crate::units::{counted, format_size, grouped};
@@ -45,7 +46,11 @@ impl Timeline {
         lines.join("\n")
     }
 
-    pub(super) fn to_svg(&self) -> Svg {
+    pub(in crate::report) fn draw(&self, document: Document) -> Document {
+        document.picture(self.to_svg(), self.to_text())
+    }
+
+    fn to_svg(&self) -> Svg {
         let [left, top, width, height] = PLOT;
         let (right, bottom, each) = (left + width, top + height, width / self.points.len() as f64);
         let mut svg = Svg::new(bottom + 40.0);
@@ -71,14 +76,15 @@ impl Timeline {
         let reserved = self.most(|point| point.reserved);
         let levels =
             [("capacity", self.capacity_bytes, RED, dashed), ("reserved", reserved, INK, thin)];
-        for (name, bytes, colour, style) in levels {
+        // A snapshot seldom shows the card's capacity.
+        for (name, bytes, colour, style) in levels.into_iter().filter(|level| level.1 > 0) {
             let ends = key(&mut svg, &format!("{name} {}", format_size(bytes)));
             match bytes <= self.highest() {
                 true => svg.line(colour, style, ends),
                 false => svg.text(ends[0].0 + 10.0, ends[0].1 + 4.0, "middle", "↑"),
             }
         }
-        if self.capacity_bytes <= self.highest() {
+        if (1..=self.highest()).contains(&self.capacity_bytes) {
             svg.line(RED, dashed, [left, right].map(|x| (x, y(self.capacity_bytes))));
         }
         for role in self.roles().into_iter().rev() {
@@ -133,7 +139,7 @@ impl Timeline {
         }
     }
 
-    pub(super) fn to_text(&self) -> String {
+    fn to_text(&self) -> String {
         let (highest, count) = (self.highest(), self.points.len());
         let columns = Vec::from_iter((0..TEXT_COLUMNS).filter_map(|column| {
             let first = column * count / TEXT_COLUMNS;

@@ -109,7 +109,7 @@ impl Timeline {
         });
         Self {
             device: history.device.clone(),
-            capacity_bytes: history.driver.free + history.reserved,
+            capacity_bytes: history.driver.room(history.reserved),
             points: fullest.chain([history.now]).map(point).collect(),
             after_steps: requested_at(&steps, history),
             steps,
@@ -158,7 +158,7 @@ impl Report for Timeline {
         if self.points.len() == 1 && self.failures.is_empty() && self.now().allocated == 0 {
             return Document::new(format!("Nothing has been allocated on {}.", self.device));
         }
-        let mut document = Document::new(self.conclusion()).picture(self.to_svg(), self.to_text());
+        let mut document = self.draw(Document::new(self.conclusion()));
         if self.allocations_cut > 0 {
             document = document.paragraph(format!(
                 "The history was cut: it keeps the last {} freed blocks, so the first {} are not shown.",

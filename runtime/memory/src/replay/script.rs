@@ -1,0 +1,212 @@
+//! A trace as bare requests, which can be made of any allocator on any card.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::Run;
+use super::start::Start;
+use crate::report::{Outcome, RefusedRequest};
+use crate::snapshot::{Action, BlockState, DeviceRecording, Segment, TraceEntry};
+use crate::units::MIB;
+use crate::{Allocator, AllocatorConfig, Capped, SimulatedDriver, Site};
+
+/// Stands in for a card with no limit.
+const AMPLE: u64 = 1 << 44;
+
+/// What a card leaves for the allocator, if it has a limit, and what it keeps for the context.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Space {
+    pub room: Option<u64>,
+    pub context: u64,
+}
+
+/// Blocks are numbered in order, with those that were there before the trace first.
+enum Call<'a> {
+    Allocate(&'a TraceEntry, (u64, u64)),
+    RequestFree(usize),
+    CompleteFree(usize),
+    EmptyCache,
+    /// The last request that failed. Nothing is known of its life, so it is freed at once.
+    Attempt(&'a TraceEntry),
+}
+
+pub(super) struct Script<'a> {
+    start: &'a [Segment],
+    /// It numbers the blocks alike, and knows their lines.
+    run: &'a Run,
+    calls: Vec<Call<'a>>,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(recording: &'a DeviceRecording, start: &'a Start, run: &'a Run) -> Self {
+        let blocks = start.segments.iter().flat_map(Segment::occupied);
+        let mut numbers: FxHashMap<u64, usize> =
+            blocks.map(|block| block.address).zip(0..).collect();
+        let (mut calls, mut made, last_failure) =
+            (Vec::new(), numbers.len(), recording.last_failure());
+        let mut position = 0;
+        for group in recording.trace.chunk_by(|a, b| a.action.is_release() && b.action.is_release())
+        {
+            let entry = &group[0];
+            match entry.action {
+                Action::Alloc => {
+                    numbers.insert(entry.address, made);
+                    made += 1;
+                    calls.push(Call::Allocate(entry, recording.private_pool_at(entry.address)));
+                }
+                Action::FreeRequested => {
+                    calls.extend(numbers.get(&entry.address).map(|&it| Call::RequestFree(it)))
+                }
+                Action::FreeCompleted => {
+                    calls.extend(numbers.remove(&entry.address).map(Call::CompleteFree))
+                }
+                Action::Oom if Some(position) == last_failure => calls.push(Call::Attempt(entry)),
+                action if action.is_release() => {
+                    let next = recording.trace.get(position + group.len());
+                    let is_retry =
+                        entry.in_retry || next.is_some_and(|next| next.action == Action::Oom);
+                    calls.extend((!is_retry).then_some(Call::EmptyCache));
+                }
+                _ => {}
+            }
+            position += group.len();
+        }
+        Self { start: &start.segments, run, calls }
+    }
+
+    /// The bytes that were alive before the trace.
+    pub fn earlier_bytes(&self) -> u64 {
+        self.start.iter().flat_map(Segment::occupied).map(|block| block.size).sum()
+    }
+
+    /// An allocator in the recorded starting layout with its blocks' addresses, if that can be had.
+    fn restored(
+        &self,
+        config: &AllocatorConfig,
+        capacity: u64,
+        context: u64,
+    ) -> Option<(Allocator<Capped>, Vec<u64>)> {
+        let (lowest, last) = (self.start.first()?.address, self.start.last()?);
+        let taken = context + self.start.iter().map(|segment| segment.size).sum::<u64>();
+        // On a larger card, recorded ranges would grow into each other.
+        if taken > capacity || self.start.iter().any(|segment| segment.is_expandable) {
+            return None;
+        }
+        let (driver, base) = SimulatedDriver::after(last.address + last.size - lowest);
+        let mut segments = self.start.to_vec();
+        for segment in &mut segments {
+            let blocks = segment.blocks.iter_mut().map(|block| &mut block.address);
+            blocks
+                .chain([&mut segment.address])
+                .for_each(|address| *address = *address - lowest + base);
+        }
+        let mut allocator =
+            Allocator::new(Capped::new(Box::new(driver), capacity, taken), config.clone());
+        allocator.restore(&segments, &BTreeMap::new());
+        Some((
+            allocator,
+            segments.iter().flat_map(Segment::occupied).map(|it| it.address).collect(),
+        ))
+    }
+
+    /// Makes every call. Earlier blocks keep their places if asked, and else are allocated first.
+    pub fn run(&self, config: &AllocatorConfig, space: Space, keeps_layout: bool) -> Outcome {
+        let capacity = space.room.unwrap_or(AMPLE) + space.context;
+        let restored =
+            keeps_layout.then(|| self.restored(config, capacity, space.context)).flatten();
+        let earlier = if restored.is_some() { &[] } else { self.start };
+        let (mut allocator, addresses) = restored.unwrap_or_else(|| {
+            let driver = Capped::new(Box::new(SimulatedDriver::default()), capacity, space.context);
+            (Allocator::new(driver, config.clone()), Vec::new())
+        });
+        let refused = self.play(&mut allocator, earlier, addresses).err();
+        let stats = allocator.stats();
+        Outcome {
+            conf: config.for_pytorch(),
+            fits: refused.is_none(),
+            peak_allocated: stats.allocated_bytes.all.peak,
+            peak_reserved: stats.reserved_bytes.all.peak,
+            retries: stats.num_alloc_retries,
+            least_room: None,
+            refused,
+        }
+    }
+
+    fn play(
+        &self,
+        allocator: &mut Allocator<Capped>,
+        earlier: &[Segment],
+        mut addresses: Vec<u64>,
+    ) -> Result<(), RefusedRequest> {
+        for segment in earlier {
+            for block in segment.occupied() {
+                let bytes = block.requested_size;
+                let placed = allocator.allocate_in(bytes, segment.stream, segment.private_pool);
+                let refused = |_| RefusedRequest {
+                    after: 0,
+                    bytes,
+                    site: block.origin.site.clone(),
+                    failed_before: false,
+                };
+                addresses.push(placed.map_err(refused)?.address);
+                if block.state == BlockState::AwaitingFree {
+                    allocator.request_free(addresses[addresses.len() - 1]);
+                }
+            }
+        }
+        let first = addresses.len();
+        for call in &self.calls {
+            let mut allocate = |entry: &TraceEntry, pool| {
+                allocator.allocate_in(entry.size, entry.stream, pool).map_err(|_| RefusedRequest {
+                    after: (addresses.len() - first) as u64,
+                    bytes: entry.size,
+                    site: self.site_of(entry, addresses.len()),
+                    failed_before: entry.action == Action::Oom,
+                })
+            };
+            match *call {
+                Call::Allocate(entry, pool) => {
+                    let placed = allocate(entry, pool)?;
+                    addresses.push(placed.address);
+                }
+                Call::Attempt(entry) => {
+                    let placed = allocate(entry, (0, 0))?;
+                    allocator.free(placed.address);
+                }
+                Call::RequestFree(number) => allocator.request_free(addresses[number]),
+                Call::CompleteFree(number) => allocator.free(addresses[number]),
+                Call::EmptyCache => _ = allocator.empty_cache(),
+            }
+        }
+        Ok(())
+    }
+
+    fn site_of(&self, entry: &TraceEntry, number: usize) -> Option<Site> {
+        match entry.action {
+            Action::Oom => self.run.failure.as_ref()?.origin.site.clone(),
+            _ => self.run.history.made_at(number as u64)?.block.origin.site.clone(),
+        }
+    }
+
+    /// A run in `space`, with the least room in which another one passed.
+    pub fn measure(&self, config: &AllocatorConfig, space: Space, keeps_layout: bool) -> Outcome {
+        let run = |room| self.run(config, Space { room, ..space }, keeps_layout);
+        let ample = run(None);
+        // Padding differs a little from one layout to another, so less than that peak can do.
+        let (mut fails, mut passes) = (ample.peak_allocated / 10 * 9, ample.peak_reserved);
+        // A memory fraction needs more than it lets the allocator have.
+        if let Some(fraction) = config.fraction.filter(|&fraction| fraction > 0.0) {
+            passes = (((passes + 2 * MIB) as f64 / fraction) as u64).min(AMPLE);
+        }
+        while ample.fits && passes - fails > (passes / 500).max(2 * MIB) {
+            let middle = fails.midpoint(passes);
+            *if run(Some(middle)).fits { &mut passes } else { &mut fails } = middle;
+        }
+        let least_room = ample.fits.then_some(passes);
+        let outcome = if space.room.is_some() { run(space.room) } else { ample };
+        let is_less =
+            |least: u64| if outcome.fits { least.min(space.room.unwrap_or(least)) } else { least };
+        Outcome { least_room: least_room.map(is_less), ..outcome }
+    }
+}

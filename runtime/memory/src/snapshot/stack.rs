@@ -1,0 +1,196 @@
+//! From a list of frames to the user's line, the operation and the role of a block.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::frame::{Activity, Frame, Owner, printable};
+use super::pickle::Value;
+use crate::{Origin, Phase, Role};
+
+/// Deeper than Python's own limit on recursion.
+const MAX_FRAMES: usize = 4096;
+/// Names are kept for good, so a file cannot add many, or long ones.
+const MAX_NAMES: usize = 1 << 14;
+const MAX_NAME_CHARS: usize = 48;
+const MAX_DIMENSIONS: usize = 64;
+
+/// What one stack says. Equal stacks share one.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Stack {
+    pub origin: Arc<Origin>,
+    /// Whether the origin's line is the user's own.
+    pub has_users_line: bool,
+    /// Whether it has no frame, like that of a thread without Python where C++ is not recorded.
+    pub is_empty: bool,
+    /// Whether the allocator was serving a request.
+    pub in_request: bool,
+    /// Whether this is the first gradient of a call of `backward()`.
+    pub starts_backward: bool,
+    /// Tells apart the paths by which the program got here.
+    pub path: u64,
+    /// The same, up to the first call of a module. `None` where only layers can have led here.
+    pub outer_path: Option<u64>,
+}
+
+impl Stack {
+    pub fn of(origin: Arc<Origin>) -> Self {
+        Self { origin, ..Self::default() }
+    }
+}
+
+/// An origin's names are `'static`, since a live device's are constants.
+fn keep_name(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = String::from_iter(name.chars().take(MAX_NAME_CHARS));
+    match names.get(&*name) {
+        Some(known) => known,
+        None if names.len() == MAX_NAMES => "",
+        None => {
+            let kept: &str = name.leak();
+            names.insert(kept);
+            kept
+        }
+    }
+}
+
+/// Reads each frame and each stack once, however often a file refers to it.
+pub(super) struct Stacks<'a> {
+    /// By a value's identity: one more than its place among the frames or the stacks, once read.
+    seen: [Vec<u32>; 2],
+    frames: Vec<(Frame, Option<Origin>)>,
+    frame_places: FxHashMap<(&'a [u8], u32, &'a [u8]), u32>,
+    stacks: Vec<Arc<Stack>>,
+    stack_places: FxHashMap<Vec<u32>, u32>,
+    key: Vec<u32>,
+}
+
+impl<'a> Stacks<'a> {
+    /// For a pickle of so many values.
+    pub fn new(values: usize) -> Self {
+        let (frames, frame_places, stacks, stack_places, key) = Default::default();
+        Self {
+            seen: [vec![0; values], vec![0; values]],
+            frames,
+            frame_places,
+            stacks,
+            stack_places,
+            key,
+        }
+    }
+
+    /// The stack of a block or of a trace entry, if it has a list of frames.
+    pub fn of(&mut self, record: Value<'a>) -> Option<Arc<Stack>> {
+        let list = record.get("frames")?;
+        if self.seen[1][list.identity()] == 0 {
+            self.key.clear();
+            for frame in list.as_list()?.take(MAX_FRAMES) {
+                let place = self.frame(frame);
+                let (frame, ours) = &self.frames[place as usize];
+                self.key.extend((frame.matters() || ours.is_some()).then_some(place));
+            }
+            let place = self.stack_places.get(&self.key).copied().unwrap_or_else(|| {
+                self.stacks.push(Arc::new(self.read_stack()));
+                self.stack_places.insert(self.key.clone(), self.stacks.len() as u32);
+                self.stacks.len() as u32
+            });
+            self.seen[1][list.identity()] = place;
+        }
+        Some(self.stacks[self.seen[1][list.identity()] as usize - 1].clone())
+    }
+
+    fn frame(&mut self, value: Value<'a>) -> u32 {
+        let seen = &mut self.seen[0][value.identity()];
+        if *seen == 0 {
+            let line = value.number("line").and_then(|line| line.try_into().ok()).unwrap_or(0);
+            let key = (value.text("filename"), line, value.text("name"));
+            *seen = *self.frame_places.entry(key).or_insert_with(|| {
+                self.frames
+                    .push((Frame::new(key.0, line, key.2), value.get("oomph").map(our_origin)));
+                self.frames.len() as u32
+            });
+        }
+        *seen - 1
+    }
+
+    /// The frames come innermost first.
+    fn read_stack(&self) -> Stack {
+        let frames = Vec::from_iter(self.key.iter().map(|&place| &self.frames[place as usize].0));
+        let first_of = |owner| frames.iter().position(|frame| frame.owner == owner);
+        let line =
+            first_of(Owner::User).or(first_of(Owner::Package)).or(first_of(Owner::Framework));
+        let site = line.map(|at| frames[at].site.clone());
+        let inside = &frames[..line.unwrap_or(frames.len())];
+        let activities = || frames.iter().filter_map(|frame| frame.activity);
+        let does = |wanted| activities().any(|activity| activity == wanted);
+        let innermost = activities().find(|&activity| activity != Activity::Request);
+        let (role, phase) = match innermost {
+            Some(Activity::Workspace) => (Role::Workspace, Phase::Forward),
+            Some(Activity::Weights) => (Role::Parameter, Phase::Forward),
+            Some(Activity::ModuleCall | Activity::Layers) => (Role::Activation, Phase::Forward),
+            Some(Activity::BackwardCall | Activity::Backward) => (Role::Gradient, Phase::Backward),
+            Some(Activity::Optimizer) => (Role::OptimizerState, Phase::Optimizer),
+            _ => (Role::Other, Phase::Forward),
+        };
+        let ours = self.key.first().and_then(|&place| self.frames[place as usize].1.clone());
+        let origin = ours.unwrap_or_else(|| Origin {
+            role,
+            // A checkpoint runs modules again during backward.
+            phase: if does(Activity::Backward) { Phase::Backward } else { phase },
+            operation: keep_name(operation(&frames)),
+            module: inside.iter().find_map(|frame| frame.in_package.clone()),
+            ..Origin::default()
+        });
+        let in_module = |frame: &&Frame| frame.activity == Some(Activity::ModuleCall);
+        let outer = frames.iter().rposition(in_module).map_or(0, |at| at + 1);
+        let can_start_round = !does(Activity::Layers)
+            && site.is_some()
+            && matches!(
+                (origin.role, origin.phase),
+                (Role::Activation | Role::Other, Phase::Forward)
+            );
+        Stack {
+            origin: Arc::new(Origin { site, ..origin }),
+            has_users_line: first_of(Owner::User).is_some(),
+            is_empty: frames.is_empty(),
+            in_request: does(Activity::Request),
+            starts_backward: innermost == Some(Activity::BackwardCall) && !does(Activity::Backward),
+            path: FxBuildHasher.hash_one(&self.key),
+            outer_path: can_start_round.then(|| FxBuildHasher.hash_one(&self.key[outer..])),
+        }
+    }
+}
+
+/// What Python called last: the outermost native operation, or else the innermost function.
+fn operation<'a>(frames: &[&'a Frame]) -> &'a str {
+    let native = frames.iter().take_while(|frame| frame.owner == Owner::Native).count();
+    let outermost = frames[..native].iter().rev().chain(frames.get(native));
+    outermost.filter_map(|frame| frame.operation.as_deref()).next().unwrap_or_default()
+}
+
+/// What our own snapshots add to their innermost frame.
+fn our_origin(facts: Value<'_>) -> Origin {
+    let text = |key| printable(facts.text(key));
+    let is = |key, name: serde_json::Value| name == *text(key);
+    let phases = [Phase::Backward, Phase::Optimizer];
+    let shape = facts.items("shape").take(MAX_DIMENSIONS).filter_map(Value::as_u64);
+    Origin {
+        shape: shape.map(|length| length as usize).collect(),
+        dtype: keep_name(&text("dtype")),
+        role: Role::ALL
+            .iter()
+            .copied()
+            .find(|role| is("role", serde_json::json!(role)))
+            .unwrap_or_default(),
+        operation: keep_name(&text("operation")),
+        phase: phases
+            .into_iter()
+            .find(|phase| is("phase", serde_json::json!(phase)))
+            .unwrap_or_default(),
+        module: Some(text("module")).filter(|module| !module.is_empty()).map(Arc::from),
+        ..Origin::default()
+    }
+}
