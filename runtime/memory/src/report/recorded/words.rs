@@ -217,7 +217,7 @@ impl RecordedDevice {
             ),
             (
                 if self.failure.is_none() { cached } else { 0 },
-                "The cache: `oomph replay --search` measures what allocator settings would save.",
+                "The cache: oomph replay --search measures what allocator settings would save.",
             ),
         ];
         if self.bytes_without_line() > of(Role::Other) / 2 {
