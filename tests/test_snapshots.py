@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 
 import pytest
 from harness import OOMPH, ROOT, oomph
-from recorder import CALL, LINEAR, MIB, TORCH, Recorder, training, user
+from recorder import BACKWARD, CALL, LINEAR, MIB, TORCH, Recorder, training, user
 
 RECORDINGS = ROOT.parent / "shared/recordings"
 
@@ -76,6 +76,33 @@ def test_kept_outputs_grow_and_a_bounded_buffer_does_not(explain, native, first_
     assert [line["site"] for line in growth(99)["lines"]] == ["model.py:22"]
 
 
+def test_growth_is_seen_whatever_ends_or_interrupts_the_run(explain):
+    returned, caught, wrapped = training(30, 99), training(30, 99), training(60, 99)
+    returned.free(*returned.live)
+    caught.trace.insert(9, {"action": "oom", "size": 9000 * MIB, "device_free": 0})
+    wrapped.fail(400, 10, user(7))
+    del wrapped.trace[:-160]
+    evaluating = training(9)
+    for _ in range(30):
+        evaluating.free(evaluating.alloc(12, user(11)))
+        evaluating.alloc(20, LINEAR, CALL, user(22, "forward"), CALL, user(12))
+    for run in [returned, caught, wrapped, evaluating]:
+        assert explain(run)["growth"]["bytes_per_step"] == 20 * MIB
+    assert explain(caught)["failure"]["recovered"]
+    assert explain(wrapped)["failure"]["verdict"] == "growth"
+
+
+def test_a_list_that_is_emptied_now_and_then_does_not_grow(explain):
+    run, kept = Recorder(), []
+    for step in range(1, 30):
+        kept.append(run.alloc(20, LINEAR, CALL, user(7)))
+        run.free(run.alloc(12, BACKWARD, user(8)))
+        if step % 8 == 0:
+            run.free(*kept)
+            kept = []
+    assert explain(run)["growth"] is None
+
+
 def test_a_loop_without_backward_is_found_and_the_layers_of_one_pass_are_none(explain):
     loop, layers, swelling = Recorder(), Recorder(), Recorder()
     so_far = swelling.alloc(12, user(1))
@@ -87,7 +114,8 @@ def test_a_loop_without_backward_is_found_and_the_layers_of_one_pass_are_none(ex
         swelling.free(old)
     assert explain(loop)["growth"]["bytes_per_step"] == 30 * MIB
     assert explain(layers)["growth"] is None
-    assert explain(swelling)["growth"]["bytes_per_step"] == 2 * MIB
+    # Each round ends with the old tensor beside the new one, and both have grown.
+    assert explain(swelling)["growth"]["bytes_per_step"] == 2 * 2 * MIB
 
 
 @pytest.mark.parametrize(
@@ -109,6 +137,22 @@ def test_a_failure_gets_its_cause_and_what_was_alive_then(
     device = explain(run, *options)
     assert (device["failure"]["verdict"], device["failure"]["site"]) == (verdict, "model.py:21")
     assert mib_by_line(device)["/home/me/train.py:3"] == 100 and device["allocated_at_dump"] == 0
+
+
+@pytest.mark.parametrize(
+    ("owner", "key"),
+    [({"segment_pool_id": (0, 1)}, "graphs"), ({"stream": 7}, "other_streams")],
+)
+def test_a_cache_that_the_request_may_not_use_is_named(explain, owner, key):
+    run = Recorder()
+    at = run.alloc(3000, user(1))
+    run.trace = [entry | owner for entry in run.trace]
+    run.note("free_requested", "free_completed", addr=at, size=3000 * MIB)
+    run.live[at]["state"] = "inactive"
+    run.fail(2000, 10, user(2))
+    snapshot = run.snapshot()
+    snapshot["segments"][0] |= owner
+    assert explain(snapshot)["failure"][f"cached_for_{key}"] == 3000 * MIB
 
 
 def test_a_packages_line_stands_beside_the_users(explain):

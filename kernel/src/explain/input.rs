@@ -79,7 +79,13 @@ fn head_of(source: &mut dyn Read) -> std::io::Result<Vec<u8>> {
 }
 
 fn refuse_other_kinds(head: &[u8]) -> Result<()> {
-    let kinds: [(&[u8], &str); 7] = [
+    let kinds: [(&[u8], &str); 10] = [
+        (
+            b"{\"segments\"",
+            "it is a snapshot in JSON. Save the pickle of `torch.cuda.memory._dump_snapshot`",
+        ),
+        (b"(dp0\n", "it is a pickle of protocol 0. Save it with protocol 2 or later"),
+        (b"}q\0(", "it is a pickle of protocol 1. Save it with protocol 2 or later"),
         (
             b"PK\x03\x04",
             "it is a zip archive, as `torch.save` writes. Unpack it if a snapshot is inside. For an exported model, use `oomph fit`",

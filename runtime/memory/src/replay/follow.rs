@@ -26,7 +26,7 @@ pub(crate) struct Run {
     pub failure: Option<FailedRequest>,
     /// The segments at the end.
     pub segments: Vec<Segment>,
-    pub steps: Steps,
+    pub loops: Vec<Steps>,
     /// Why the trace could not be used, if so.
     pub problem: Option<String>,
 }
@@ -37,6 +37,7 @@ pub(crate) struct FailedRequest {
     /// The size of the segment that it needed.
     pub tried: u64,
     pub device_free: u64,
+    pub stream: u64,
     pub origin: Arc<Origin>,
     pub segments: Vec<Segment>,
 }
@@ -200,7 +201,11 @@ impl Run {
                 action => {
                     follower.reserved -= cut_out(&mut follower.segments, entry.address, entry.size);
                     if action.is_growth() {
-                        follower.segments.insert(entry.address, pools.segment(entry));
+                        let private_pool = recording.private_pool_at(entry.address);
+                        follower.segments.insert(
+                            entry.address,
+                            Segment { private_pool, ..pools.segment(entry) },
+                        );
                         follower.reserved += entry.size;
                         peak_reserved = peak_reserved.max(follower.reserved);
                     }
@@ -234,12 +239,13 @@ impl Run {
             time,
             bytes: entry.size,
             tried: config.segment_size(entry.size),
+            stream: entry.stream,
             device_free: entry.device_free.unwrap_or(0),
             origin: entry.stack.as_ref().map(|stack| backward.origin_of(stack)).unwrap_or_default(),
             segments: settle(segments),
         });
-        let (segments, steps) = (settle(segments), Steps::find(&lives, &stacks));
-        marks.extend(steps.ends.iter().map(|&time| (time, Mark::Step)));
+        let (segments, loops) = (settle(segments), Steps::find(&lives, &stacks));
+        marks.extend(loops.iter().flat_map(|steps| &steps.ends).map(|&time| (time, Mark::Step)));
         marks.sort_by_key(|mark| mark.0);
         let driver = recording.driver.unwrap_or(DriverMemory { capacity: 0, free: 0 });
         let (device, now) = (format!("GPU {}", recording.device), lives.len() as u64);
@@ -253,7 +259,7 @@ impl Run {
             peak_reserved,
             failure,
             segments,
-            steps,
+            loops,
             problem: None,
         }
     }

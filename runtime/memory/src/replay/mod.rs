@@ -12,7 +12,7 @@ mod what_if;
 
 use driver::RecordedDriver;
 pub(crate) use follow::{FailedRequest, Run};
-pub(crate) use steps::{BEFORE_THE_RECORDING, Steps};
+pub(crate) use steps::BEFORE_THE_RECORDING;
 pub use what_if::{Question, what_if};
 
 use crate::report::{DeviceReplay, Replay};

@@ -80,21 +80,28 @@ impl<'a> Script<'a> {
         self.start.iter().flat_map(Segment::occupied).map(|block| block.size).sum()
     }
 
-    /// An allocator in the recorded starting layout with its blocks' addresses, if that can be had.
+    /// Whether the recorded starting layout can be had. Ranges would grow into each other on a larger card.
+    pub fn can_keep_layout(&self) -> bool {
+        !self.start.iter().any(|segment| segment.is_expandable)
+    }
+
+    /// An allocator in the recorded starting layout with its blocks' addresses, if the card holds that.
     fn restored(
         &self,
         config: &AllocatorConfig,
         capacity: u64,
         context: u64,
     ) -> Option<(Allocator<Capped>, Vec<u64>)> {
-        let (lowest, last) = (self.start.first()?.address, self.start.last()?);
-        let taken = context + self.start.iter().map(|segment| segment.size).sum::<u64>();
-        // On a larger card, recorded ranges would grow into each other.
-        if taken > capacity || self.start.iter().any(|segment| segment.is_expandable) {
-            return None;
-        }
-        let (driver, base) = SimulatedDriver::after(last.address + last.size - lowest);
         let mut segments = self.start.to_vec();
+        let taken = |segments: &[Segment]| context + segments.iter().map(|it| it.size).sum::<u64>();
+        if taken(&segments) > capacity {
+            // A smaller card would have emptied its cache.
+            segments.retain(|segment| segment.occupied().next().is_some());
+        }
+        let taken = Some(taken(&segments)).filter(|&taken| taken <= capacity)?;
+        let lowest = segments.first().map_or(0, |first| first.address);
+        let end = segments.last().map_or(0, |last| last.address + last.size);
+        let (driver, base) = SimulatedDriver::after(end - lowest);
         for segment in &mut segments {
             let blocks = segment.blocks.iter_mut().map(|block| &mut block.address);
             blocks
@@ -113,14 +120,28 @@ impl<'a> Script<'a> {
     /// Makes every call. Earlier blocks keep their places if asked, and else are allocated first.
     pub fn run(&self, config: &AllocatorConfig, space: Space, keeps_layout: bool) -> Outcome {
         let capacity = space.room.unwrap_or(AMPLE) + space.context;
-        let restored =
-            keeps_layout.then(|| self.restored(config, capacity, space.context)).flatten();
-        let earlier = if restored.is_some() { &[] } else { self.start };
-        let (mut allocator, addresses) = restored.unwrap_or_else(|| {
+        let empty = || {
             let driver = Capped::new(Box::new(SimulatedDriver::default()), capacity, space.context);
-            (Allocator::new(driver, config.clone()), Vec::new())
-        });
-        let refused = self.play(&mut allocator, earlier, addresses).err();
+            Allocator::new(driver, config.clone())
+        };
+        let (mut allocator, refused);
+        match keeps_layout.then(|| self.restored(config, capacity, space.context)) {
+            None => {
+                allocator = empty();
+                refused = self.play(&mut allocator, self.start, Vec::new()).err();
+            }
+            Some(Some((restored, addresses))) => {
+                allocator = restored;
+                refused = self.play(&mut allocator, &[], addresses).err();
+            }
+            Some(None) => {
+                let bytes = self.earlier_bytes();
+                (allocator, refused) = (
+                    empty(),
+                    Some(RefusedRequest { after: 0, bytes, site: None, failed_before: false }),
+                );
+            }
+        }
         let stats = allocator.stats();
         Outcome {
             conf: config.for_pytorch(),

@@ -101,7 +101,8 @@ pub(super) fn settle_origins(lives: &mut [Life], stacks: &[Option<&Stack>]) -> B
 
 impl Steps {
     /// Optimizers tell best, then backward passes, then the rhythm of the user's own loop.
-    pub(super) fn find(lives: &[Life], stacks: &[Option<&Stack>]) -> Self {
+    /// Training comes first, and then any loop after it, such as an evaluation.
+    pub(super) fn find(lives: &[Life], stacks: &[Option<&Stack>]) -> Vec<Self> {
         let traced = &lives[lives.len() - stacks.len()..];
         let starts_backward = |stack: &Option<&Stack>| stack.is_some_and(|it| it.starts_backward);
         // Hooks interrupt a backward pass, so its call is a better start than a change of phase.
@@ -126,14 +127,12 @@ impl Steps {
             ends.len() >= LEAST_ROUNDS && ends[ends.len() - 1] > last_backward_but_one / 2
         };
         let ends = if keeps_up(&optimizer) || backward.is_empty() { optimizer } else { backward };
-        let trained = Self { ends, loop_line: None };
-        if trained.ends.len() >= LEAST_ROUNDS {
-            return trained;
-        }
-        // The layers of one training pass have a rhythm too.
-        let from = traced.partition_point(|life| Some(&life.block.serial) < trained.ends.last());
-        let rhythm = Self::by_rhythm(&traced[from..], &stacks[from..]);
-        rhythm.filter(|_| from < traced.len() / 2 || from == 0).unwrap_or(trained)
+        let from = traced.partition_point(|life| Some(&life.block.serial) < ends.last());
+        // The layers of an unfinished step have a rhythm too.
+        let step = ends.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(from as u64);
+        let is_long = (traced.len() - from) as u64 > step + step / 4;
+        let rhythm = is_long.then(|| Self::by_rhythm(&traced[from..], &stacks[from..]));
+        [Self { ends, loop_line: None }].into_iter().chain(rhythm.flatten()).collect()
     }
 
     /// A round starts with the first block that some line outside all modules makes.

@@ -1,7 +1,7 @@
 //! A recorded run under other options, or on another card.
 
 use super::script::{Script, Space};
-use super::{Run, recorded_config, replay_best, start};
+use super::{FailedRequest, Run, recorded_config, replay_best, start};
 use crate::report::{DeviceWhatIf, Outcome, WhatIf};
 use crate::snapshot::{Action, DeviceRecording, Snapshot};
 use crate::{AllocatorConfig, Card, InvalidInput};
@@ -78,8 +78,12 @@ fn ask(
         ));
     }
     // Other options would have led to another starting layout, so then all runs start without one.
-    let keeps_layout = configs.iter().all(|config| *config == recorded);
     let script = Script::new(recording, &start, &run);
+    let keeps_layout = script.can_keep_layout() && configs.iter().all(|config| *config == recorded);
+    let as_recorded = |failure: &FailedRequest| Space { room: Some(failure.room()), ..space };
+    let control = run.failure.as_ref().map(|it| {
+        script.run(&recorded.clone().with_tie_break(tie_break), as_recorded(it), keeps_layout)
+    });
     let outcomes: Vec<Outcome> = std::thread::scope(|scope| {
         let measure = |config: AllocatorConfig| {
             let script = &script;
@@ -101,6 +105,7 @@ fn ask(
         outcome: outcomes[outcomes.len() - 1].clone(),
         recorded_peak_allocated: run.peak_allocated,
         recorded_peak_reserved: run.peak_reserved,
+        misses_failure: control.is_some_and(|outcome| outcome.fits),
         has_failure: run.failure.is_some(),
         bytes_placed_afresh: if keeps_layout { 0 } else { script.earlier_bytes() },
         tried: outcomes,

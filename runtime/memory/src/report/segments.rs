@@ -37,7 +37,7 @@ fn free_blocks(segment: &Segment) -> impl Iterator<Item = u64> {
     segment.blocks.iter().filter(|block| block.state == BlockState::Free).map(|block| block.size)
 }
 
-fn cached(segment: &Segment) -> u64 {
+pub(super) fn cached(segment: &Segment) -> u64 {
     free_blocks(segment).sum()
 }
 

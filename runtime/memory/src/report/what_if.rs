@@ -63,6 +63,8 @@ pub struct DeviceWhatIf {
     pub recorded_peak_reserved: u64,
     /// Whether a request failed in the recording.
     pub has_failure: bool,
+    /// Whether a replay with the recorded options and room passes even so. A pass then proves nothing.
+    pub misses_failure: bool,
     /// The bytes from before the trace, where their recorded layout could not be kept.
     pub bytes_placed_afresh: u64,
     /// Every run, that with the recorded options first.
@@ -139,6 +141,9 @@ impl DeviceWhatIf {
         let at = site.as_ref().map(|site| format!(" at {}", place(Some(site)))).unwrap_or_default();
         let request = format!("request for {}{at}", format_size(*bytes));
         Some(match failed_before {
+            false if *after == 0 && site.is_none() => {
+                "What was there before the trace does not fit.".into()
+            }
             true => format!("The {request} that failed in the recording fails again."),
             false => format!(
                 "A {request} fails, after {after} of {}.",
@@ -216,7 +221,8 @@ impl WhatIf {
                 .filter(|&run| score(run).beats(score(0)))
                 .fold(0, better);
             devices.iter_mut().for_each(|device| device.outcome = device.tried[best].clone());
-            best_conf = (best > 0).then(|| devices[0].outcome.conf.clone());
+            best_conf = (best > 0 && !devices.iter().any(|it| it.misses_failure))
+                .then(|| devices[0].outcome.conf.clone());
         }
         Self {
             fits: devices.iter().all(|device| device.outcome.fits),
@@ -236,8 +242,8 @@ impl WhatIf {
 
     fn conclusion(&self) -> String {
         let device = self.tightest();
-        if self.card.is_none() && device.has_failure && device.tried[0].fits {
-            return "The replay cannot tell, because it passes even with the recorded settings. What failed the run lies before the trace, as fragmentation from earlier steps would. Try `expandable_segments:True`, or record from the start with a higher `max_entries`.".into();
+        if device.misses_failure && self.fits {
+            return "The replay cannot tell, because it passes even with the recorded settings and room. What failed the run lies before the trace, as fragmentation from earlier steps would. Try `expandable_segments:True`, or record from the start with a higher `max_entries`.".into();
         }
         let card = self.card.as_ref().map(|card| format!(" on {card}")).unwrap_or_default();
         let result = match (self.fits, device.has_failure) {

@@ -98,6 +98,7 @@ fn owner_of(parts: &[&str], line: u32) -> Owner {
     let is_generated = ["<frozen", "<eval_with_key"].iter().any(|start| file.starts_with(start))
         || is_compiled(stem(file))
         || parts.iter().any(|part| part.starts_with("torchinductor"));
+    let is_launcher = ending.is_empty() && parts.iter().rev().nth(1) == Some(&"bin");
     let is_standard = has_pair(|folder, part| {
         folder.eq_ignore_ascii_case("lib")
             && (part.starts_with("python") || STANDARD_MODULES.contains(&part))
@@ -109,7 +110,7 @@ fn owner_of(parts: &[&str], line: u32) -> Owner {
         {
             Owner::Native
         }
-        () if is_torch || is_generated => Owner::Framework,
+        () if is_torch || is_generated || is_launcher => Owner::Framework,
         () if parts.iter().any(|part| PACKAGE_FOLDERS.contains(part)) => Owner::Package,
         () if is_standard => Owner::Framework,
         () => Owner::User,
@@ -162,7 +163,11 @@ fn native_operation(name: &str) -> Option<String> {
 
 /// Control characters in a name could otherwise drive the terminal.
 pub(super) fn printable(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).replace(char::is_control, " ")
+    let text = String::from_utf8_lossy(bytes);
+    match bytes.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+        true => text.into_owned(),
+        false => text.replace(char::is_control, " "),
+    }
 }
 
 impl Frame {
@@ -175,8 +180,9 @@ impl Frame {
             _ => {
                 let file = stem(parts[parts.len() - 1]);
                 // Every layer has a `forward`, so its file has to tell.
-                let is_vague = name == "forward" || name.starts_with(['<', '_']);
-                let is_named = owner == Owner::Framework;
+                let is_vague =
+                    name == "forward" || name.starts_with(['<', '_']) || owner == Owner::Package;
+                let is_named = owner != Owner::User;
                 let operation = is_named.then(|| match is_vague {
                     _ if is_compiled(file) => "compiled code".into(),
                     true => format!("{file}.{name}"),
@@ -220,6 +226,7 @@ mod tests {
             ("/tmp/torchinductor_a/cq/call.py", Owner::Framework),
             ("/usr/lib/python3.10/runpy.py", Owner::Framework),
             (r"C:\py\Lib\copy.py", Owner::Framework),
+            ("/venv/bin/llamafactory-cli", Owner::Framework),
             ("<frozen runpy>", Owner::Framework),
             ("/usr/src/python/Python/ceval.c", Owner::Native),
             ("??", Owner::Native),

@@ -29,7 +29,7 @@ impl Snapshot {
                 "it is a pickle, but not a memory snapshot: it has no list of `segments`",
             )
         })?;
-        let stacks = Stacks::new(pickle.values());
+        let stacks = Stacks::default();
         let records_left = MAX_RECORDS.min(bytes.len() / 2);
         let mut reader = Reader { records_left, bytes_left: MAX_TOTAL, stacks };
         let mut devices = BTreeMap::<u64, DeviceRecording>::new();
@@ -38,10 +38,13 @@ impl Snapshot {
             devices.entry(device).or_default().segments.push(reader.segment(segment)?);
         }
         for (device, trace) in (0..).zip(root.items("device_traces")) {
-            for entry in trace.as_list().into_iter().flatten() {
-                if let Some(entry) = reader.trace_entry(entry)? {
-                    devices.entry(device).or_default().trace.push(entry);
-                }
+            let Some(listed) = trace.as_list() else { continue };
+            let mut entries = Vec::with_capacity(listed.len().min(reader.records_left));
+            for entry in listed {
+                entries.extend(reader.trace_entry(entry)?);
+            }
+            if !entries.is_empty() {
+                devices.entry(device).or_default().trace = entries;
             }
         }
         if devices.len() > MAX_DEVICES {
@@ -135,6 +138,9 @@ impl<'a> Reader<'a> {
         else {
             return Ok(None);
         };
+        if value.number("size") == Some(0) {
+            return Ok(None);
+        }
         let kind = "a trace entry";
         let (address, size) = match action {
             Action::Oom => (0, figure(value, kind, "size", MAX_ADDRESS)?),
@@ -157,7 +163,8 @@ impl<'a> Reader<'a> {
 }
 
 fn figure(record: Value<'_>, kind: &str, key: &str, max: u64) -> Result<u64, InvalidInput> {
-    let value = record.number(key).filter(|value| (1..=max).contains(value));
+    let value =
+        record.number(key).filter(|&value| value <= max && (value > 0 || key.starts_with("addr")));
     value.ok_or_else(|| {
         InvalidInput::new(format!(
             "it is not a whole memory snapshot: {kind} has no possible `{key}`"

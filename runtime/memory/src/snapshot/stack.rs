@@ -58,67 +58,53 @@ fn keep_name(name: &str) -> &'static str {
 }
 
 /// Reads each frame and each stack once, however often a file refers to it.
+#[derive(Default)]
 pub(super) struct Stacks<'a> {
-    /// By a value's identity: one more than its place among the frames or the stacks, once read.
-    seen: [Vec<u32>; 2],
+    /// Each with the facts that our own snapshots add.
     frames: Vec<(Frame, Option<Origin>)>,
-    frame_places: FxHashMap<(&'a [u8], u32, &'a [u8]), u32>,
-    stacks: Vec<Arc<Stack>>,
-    stack_places: FxHashMap<Vec<u32>, u32>,
-    key: Vec<u32>,
+    /// Places among the frames, by a value's identity and by what it says. `None` says nothing.
+    known_frames: FxHashMap<u32, Option<u32>>,
+    equal_frames: FxHashMap<(&'a [u8], u32, &'a [u8]), Option<u32>>,
+    /// The same two for stacks.
+    known: FxHashMap<(u32, u32), Arc<Stack>>,
+    equal: FxHashMap<Vec<u32>, Arc<Stack>>,
 }
 
 impl<'a> Stacks<'a> {
-    /// For a pickle of so many values.
-    pub fn new(values: usize) -> Self {
-        let (frames, frame_places, stacks, stack_places, key) = Default::default();
-        Self {
-            seen: [vec![0; values], vec![0; values]],
-            frames,
-            frame_places,
-            stacks,
-            stack_places,
-            key,
-        }
-    }
-
     /// The stack of a block or of a trace entry, if it has a list of frames.
     pub fn of(&mut self, record: Value<'a>) -> Option<Arc<Stack>> {
         let list = record.get("frames")?;
-        if self.seen[1][list.identity()] == 0 {
-            self.key.clear();
-            for frame in list.as_list()?.take(MAX_FRAMES) {
-                let place = self.frame(frame);
-                let (frame, ours) = &self.frames[place as usize];
-                self.key.extend((frame.matters() || ours.is_some()).then_some(place));
-            }
-            let place = self.stack_places.get(&self.key).copied().unwrap_or_else(|| {
-                self.stacks.push(Arc::new(self.read_stack()));
-                self.stack_places.insert(self.key.clone(), self.stacks.len() as u32);
-                self.stacks.len() as u32
-            });
-            self.seen[1][list.identity()] = place;
+        let content = list.content()?;
+        if let Some(known) = self.known.get(&content) {
+            return Some(known.clone());
         }
-        Some(self.stacks[self.seen[1][list.identity()] as usize - 1].clone())
+        let places =
+            Vec::from_iter(list.as_list()?.take(MAX_FRAMES).filter_map(|frame| self.frame(frame)));
+        let stack =
+            self.equal.get(&places).cloned().unwrap_or_else(|| Arc::new(self.read_stack(&places)));
+        self.equal.insert(places, stack.clone());
+        self.known.insert(content, stack.clone());
+        Some(stack)
     }
 
-    fn frame(&mut self, value: Value<'a>) -> u32 {
-        let seen = &mut self.seen[0][value.identity()];
-        if *seen == 0 {
+    fn frame(&mut self, value: Value<'a>) -> Option<u32> {
+        *self.known_frames.entry(value.identity()).or_insert_with(|| {
             let line = value.number("line").and_then(|line| line.try_into().ok()).unwrap_or(0);
             let key = (value.text("filename"), line, value.text("name"));
-            *seen = *self.frame_places.entry(key).or_insert_with(|| {
-                self.frames
-                    .push((Frame::new(key.0, line, key.2), value.get("oomph").map(our_origin)));
-                self.frames.len() as u32
-            });
-        }
-        *seen - 1
+            *self.equal_frames.entry(key).or_insert_with(|| {
+                let (frame, ours) =
+                    (Frame::new(key.0, line, key.2), value.get("oomph").map(our_origin));
+                (frame.matters() || ours.is_some()).then(|| {
+                    self.frames.push((frame, ours));
+                    self.frames.len() as u32 - 1
+                })
+            })
+        })
     }
 
     /// The frames come innermost first.
-    fn read_stack(&self) -> Stack {
-        let frames = Vec::from_iter(self.key.iter().map(|&place| &self.frames[place as usize].0));
+    fn read_stack(&self, places: &[u32]) -> Stack {
+        let frames = Vec::from_iter(places.iter().map(|&place| &self.frames[place as usize].0));
         let first_of = |owner| frames.iter().position(|frame| frame.owner == owner);
         let line =
             first_of(Owner::User).or(first_of(Owner::Package)).or(first_of(Owner::Framework));
@@ -135,7 +121,7 @@ impl<'a> Stacks<'a> {
             Some(Activity::Optimizer) => (Role::OptimizerState, Phase::Optimizer),
             _ => (Role::Other, Phase::Forward),
         };
-        let ours = self.key.first().and_then(|&place| self.frames[place as usize].1.clone());
+        let ours = places.first().and_then(|&place| self.frames[place as usize].1.clone());
         let origin = ours.unwrap_or_else(|| Origin {
             role,
             // A checkpoint runs modules again during backward.
@@ -158,8 +144,8 @@ impl<'a> Stacks<'a> {
             is_empty: frames.is_empty(),
             in_request: does(Activity::Request),
             starts_backward: innermost == Some(Activity::BackwardCall) && !does(Activity::Backward),
-            path: FxBuildHasher.hash_one(&self.key),
-            outer_path: can_start_round.then(|| FxBuildHasher.hash_one(&self.key[outer..])),
+            path: FxBuildHasher.hash_one(places),
+            outer_path: can_start_round.then(|| FxBuildHasher.hash_one(&places[outer..])),
         }
     }
 }

@@ -3,7 +3,7 @@
 use oomph::prelude::*;
 use oomph::report::{Recorded, Report};
 use oomph_memory::replay::{Question, replay, what_if};
-use oomph_memory::snapshot::Snapshot;
+use oomph_memory::snapshot::{Action, Snapshot};
 
 fn saved() -> Snapshot {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -137,6 +137,16 @@ fn a_search_finds_the_setting_that_gets_past_fragmentation_and_none_for_a_full_c
     let found = what_if(&snapshot, &search).unwrap();
     assert!(found.fits && found.render().text.contains("proves nothing beyond"));
     assert!(on("sim 1400MiB", &found.best_conf.unwrap(), fragment));
+
+    // Without its start, the trace cannot show what another setting would have changed.
+    let mut wrapped = snapshot.clone();
+    let trace = &mut wrapped.devices[0].trace;
+    trace.drain(..trace.iter().position(|entry| entry.action == Action::Oom).unwrap());
+    let found =
+        what_if(&wrapped, &Question { card: "1400MiB".parse().ok(), ..search.clone() }).unwrap();
+    assert!(found.best_conf.is_none() && found.render().text.contains("cannot tell"));
+    let found = what_if(&wrapped, &Question::default()).unwrap();
+    assert!(!found.fits && found.devices[0].outcome.least_room > Some(1299 * MIB));
 
     let full = on("sim 1400MiB", "", || {
         let _held = Tensor::zeros([600 << 18]);

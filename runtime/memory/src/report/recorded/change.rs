@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::replay::BEFORE_THE_RECORDING;
 use crate::report::Table;
 use crate::report::lines::{LineUse, MAX_ROWS, place, reminder};
 use crate::units::{format_size, grouped};
-use crate::{History, Site};
+use crate::{History, Role, Site};
 
 /// A pile has grown so often, since the last step's results can stay until the next one's exist.
 const LEAST_RISES_OF_A_PILE: usize = 2;
@@ -61,32 +61,50 @@ pub(super) fn between(before: &[LineUse], after: &[LineUse]) -> Vec<LineChange> 
     ranked(changes.into_iter().map(change).collect())
 }
 
-/// The number of steps over which a line has grown up to the last one, with the blocks and the bytes
-/// that it gained. `changes` has those two for each step after the first in which any differ.
-fn rise(changes: &BTreeMap<usize, [i64; 2]>, steps: usize) -> Option<(usize, [i64; 2])> {
+/// The bytes that a line gains in a step, and its blocks and bytes in all, if it keeps setting
+/// records. `changes` has those two for each step after the first in which any differ.
+fn rise(changes: &BTreeMap<usize, [i64; 2]>, steps: usize) -> Option<(i64, [i64; 2])> {
     let of = |figure: usize, least: usize| {
-        let unbroken = changes.iter().rev().take_while(|change| change.1[figure] >= 0);
-        let rises = Vec::from_iter(unbroken.filter(|change| change.1[figure] > 0));
-        let (last, first) = (*rises.first()?.0, *rises.last()?.0);
-        let pace = (last - first).div_ceil((rises.len() - 1).max(1));
-        // A buffer that has reached its bound is no leak.
-        let goes_on = rises.len() >= least && steps - last <= pace;
-        let sum = |at: usize| changes.range(first..).map(|change| change.1[at]).sum();
-        goes_on.then(|| (last - first + pace, [sum(0), sum(1)]))
+        let (mut level, mut highest, mut rises, mut records) = (0, 0, 0, Vec::new());
+        for (&step, change) in changes {
+            level += change[figure];
+            rises += usize::from(change[figure] > 0);
+            records.extend((level > highest).then_some(step));
+            highest = highest.max(level);
+        }
+        let (first, last) = (*records.first()?, *records.last()?);
+        let pace = (last - first).div_ceil((records.len() - 1).max(1));
+        // Noise sets few records. A buffer that is full, or is emptied now and then, has stopped.
+        let goes_on = records.len() >= least.max(rises / 3) && steps - last <= pace.max(steps / 10);
+        let sum = |at: usize| changes.range(first..=last).map(|change| change.1[at]).sum();
+        // The first record can be that of a value which only waits for its successor.
+        let each = |bytes: i64| (bytes - changes[&first][1]) / (last - first) as i64;
+        goes_on.then(|| (each(sum(1)), [sum(0), sum(1)]))
     };
     of(0, LEAST_RISES_OF_A_PILE)
         .or_else(|| of(1, LEAST_RISES_OF_A_SIZE))
-        .filter(|rise| rise.1[1] > 0)
+        .filter(|rise| rise.0 > 0 && rise.1[1] > 0)
 }
 
 impl StepGrowth {
-    /// Compares what was alive at each of the times `ends`. The first step makes state, and is left out.
+    /// What the growing lines hold among `alive`. A pile can be far older than a trace that wrapped.
+    pub(super) fn held_in(&self, alive: &[LineUse]) -> u64 {
+        let growing =
+            FxHashSet::from_iter(self.lines.iter().map(|line| (&line.site, line.operation)));
+        let piles = alive.iter().filter(|line| growing.contains(&(&line.site, line.operation)));
+        let results =
+            piles.filter(|line| line.site.is_some() && !Role::NEEDED.contains(&line.role));
+        results.map(|line| line.bytes).sum::<u64>().max(self.bytes)
+    }
+
+    /// Compares what was alive as each step made its last block, which is before the program cleans
+    /// up. The first step makes state, and is left out.
     pub(super) fn new(history: &History, ends: &[u64]) -> Option<Self> {
         let mut changes = FxHashMap::<_, BTreeMap<usize, [i64; 2]>>::default();
         for life in &history.lives {
             let born = ends.partition_point(|&end| end <= life.block.serial);
             let gone =
-                life.freed_at.map_or(ends.len(), |freed| ends.partition_point(|&end| end < freed));
+                life.freed_at.map_or(ends.len(), |freed| ends.partition_point(|&end| end <= freed));
             if born < gone {
                 // Padding would blur a trend.
                 let (origin, bytes) =
@@ -101,11 +119,14 @@ impl StepGrowth {
             }
         }
         let earlier = changes.get(&(None, BEFORE_THE_RECORDING)).into_iter().flatten();
-        let replaced = earlier.map(|change| change.1[1].unsigned_abs()).sum::<u64>();
+        let replaced = earlier
+            .filter(|change| *change.0 > 1)
+            .map(|change| change.1[1].unsigned_abs())
+            .sum::<u64>();
         let (mut lines, mut bytes_per_step) = (Vec::new(), 0);
         for ((site, operation), changes) in changes {
-            if let Some((steps, [blocks, bytes])) = rise(&changes, ends.len()) {
-                bytes_per_step += bytes as u64 / steps as u64;
+            if let Some((each, [blocks, bytes])) = rise(&changes, ends.len()) {
+                bytes_per_step += each as u64;
                 lines.push(LineChange { site: site.cloned(), operation, bytes, blocks });
             }
         }

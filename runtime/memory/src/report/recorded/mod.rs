@@ -11,13 +11,15 @@ pub use change::{LineChange, StepGrowth};
 pub use difference::{DeviceDifference, Difference};
 
 use super::{Breakdown, Segments, Timeline, Verdict};
-use crate::replay::{FailedRequest, Run, Steps};
+use crate::replay::{FailedRequest, Run};
 use crate::snapshot::{Action, Block, BlockState, DeviceRecording, Segment, Snapshot};
 use crate::units::MIB;
 use crate::{Card, DriverMemory, InvalidInput, Phase, Refusal, Site};
 
 /// With this much more free than a request needed, the driver was not what refused it.
 const SPARE: u64 = 512 * MIB;
+/// A program that is only reporting its failure makes fewer blocks than this.
+const CLEANING_UP: u64 = 200;
 
 /// The answer of `oomph explain` for a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
@@ -51,7 +53,7 @@ pub struct RecordedDevice {
     pub ooms: u64,
     /// The last of them.
     pub failure: Option<RecordedFailure>,
-    /// What was alive at that failure, or else at the peak.
+    /// What was alive at that failure, or at the peak if there was none or the program recovered.
     #[serde(flatten)]
     pub alive: Breakdown,
     /// How many steps ended in the trace, before any failure.
@@ -103,6 +105,12 @@ pub struct RecordedFailure {
     pub phase: Phase,
     /// The number of blocks that were made after it.
     pub allocations_after: u64,
+    /// Whether the program caught it and went on with its work.
+    pub recovered: bool,
+    /// The cached bytes in the private pools of CUDA graphs.
+    pub cached_for_graphs: u64,
+    /// The cached bytes that served other streams than the request's.
+    pub cached_for_other_streams: u64,
 }
 
 fn allocated_blocks(segments: &[Segment]) -> Vec<&Block> {
@@ -125,7 +133,16 @@ fn sizes_without_line(blocks: &[&Block]) -> Vec<(u64, u64)> {
 }
 
 impl RecordedFailure {
-    fn new(request: &FailedRequest, run: &Run, capacity: Option<u64>, grown: u64) -> Self {
+    fn new(
+        request: &FailedRequest,
+        run: &Run,
+        capacity: Option<u64>,
+        grown: u64,
+        recovered: bool,
+    ) -> Self {
+        let cached_where = |is_wanted: &dyn Fn(&Segment) -> bool| {
+            request.segments.iter().filter(|it| is_wanted(it)).map(super::segments::cached).sum()
+        };
         let (allocated, reserved) =
             (bytes(&allocated_blocks(&request.segments)), request.reserved());
         let free = request.device_free;
@@ -150,6 +167,11 @@ impl RecordedFailure {
             operation: request.origin.operation,
             phase: request.origin.phase,
             allocations_after: run.history.now - request.time,
+            recovered,
+            cached_for_graphs: cached_where(&|it| it.private_pool != (0, 0)),
+            cached_for_other_streams: cached_where(&|it| {
+                it.private_pool == (0, 0) && it.stream != request.stream
+            }),
         }
     }
 }
@@ -157,15 +179,28 @@ impl RecordedFailure {
 impl RecordedDevice {
     fn new(snapshot: &Snapshot, recording: &DeviceRecording, card: Option<&Card>) -> Self {
         let run = Run::new(snapshot, recording);
-        let Steps { ends, loop_line } = &run.steps;
-        // A step that fails does not end.
-        let ends = &ends
-            [..ends.partition_point(|&end| run.failure.as_ref().is_none_or(|it| end < it.time))];
-        let growth = StepGrowth::new(&run.history, ends);
-        let grown = growth.as_ref().map_or(0, |growth| growth.bytes);
+        let ends = || run.loops.iter().flat_map(|steps| &steps.ends);
+        let is_recovered = |failure: &&FailedRequest| {
+            ends().filter(|&&end| end > failure.time).count() >= 2
+                || run.history.now - failure.time > CLEANING_UP
+        };
+        let fatal = run.failure.as_ref().filter(|failure| !is_recovered(failure));
+        let loops = run.loops.iter().map(|steps| {
+            // A step that fails does not end.
+            let ends = &steps.ends
+                [..steps.ends.partition_point(|&end| fatal.is_none_or(|it| end < it.time))];
+            (StepGrowth::new(&run.history, ends), ends.len() as u64, steps.loop_line.clone())
+        });
+        let (growth, steps, loop_line) = loops
+            .max_by_key(|(growth, steps, _)| (growth.as_ref().map(|it| it.bytes), *steps))
+            .unwrap_or_default();
         let capacity = card.map(|card| card.capacity).or(recording.driver.map(|it| it.capacity));
-        let failure = run.failure.as_ref();
-        let alive = failure.map_or_else(|| run.at_peak(), |it| allocated_blocks(&it.segments));
+        let alive = fatal.map_or_else(|| run.at_peak(), |it| allocated_blocks(&it.segments));
+        let breakdown = Breakdown::new(&alive);
+        let grown = growth
+            .as_ref()
+            .filter(|_| fatal.is_some())
+            .map_or(0, |growth| growth.held_in(&breakdown.lines));
         let at_dump = allocated_blocks(&run.segments);
         let room = card.map(|card| card.capacity.saturating_sub(card.context));
         let mut timeline = Timeline::new(&run.history, run.start);
@@ -178,19 +213,21 @@ impl RecordedDevice {
             allocated_at_dump: bytes(&at_dump),
             reserved_at_dump: recording.reserved(),
             ooms: recording.count(|action| action == Action::Oom),
-            failure: failure.map(|request| RecordedFailure::new(request, &run, capacity, grown)),
-            alive: Breakdown::new(&alive),
-            steps: ends.len() as u64,
+            failure: run.failure.as_ref().map(|request| {
+                RecordedFailure::new(request, &run, capacity, grown, fatal.is_none())
+            }),
+            alive: breakdown,
+            steps,
             growth,
             layout: Segments::of(
                 &run.history.device,
-                failure.map_or(&run.segments, |it| &it.segments),
+                fatal.map_or(&run.segments, |it| &it.segments),
             ),
             trace_problem: run.problem.clone(),
             at_dump: Breakdown::new(&at_dump),
             timeline,
             sizes_without_line: sizes_without_line(&alive),
-            loop_line: loop_line.clone(),
+            loop_line,
             optimizer_temporaries: super::findings::optimizer_temporaries(&alive)
                 .map_or(0, |it| it.bytes),
         }

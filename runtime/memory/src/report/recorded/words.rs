@@ -9,35 +9,61 @@ use crate::{Phase, Role, Site};
 
 const NO_LIVE_TENSOR: &str = "`torch.cuda.empty_cache()`, which frees no live tensor.";
 
+/// A trace does not show what a loop goes over.
+const IN_A_LOOP: [&str; 3] = [
+    "If the loop is over batches, run it under torch.no_grad(), and keep x.item() or x.cpu().",
+    "If it is over layers, these are activations: use a smaller batch, or torch.utils.checkpoint.",
+    "If it is over tokens, this is their cache: generate fewer at once. If it builds a model, all is well.",
+];
+
 impl RecordedFailure {
-    fn cause(&self, verdict: Verdict, growth: Option<&StepGrowth>) -> String {
+    fn cause(&self, verdict: Verdict) -> String {
         let room = self.reserved + self.free;
         let [held, cached, all, free] =
             [self.allocated, self.reserved - self.allocated, room, self.free].map(format_size);
-        match (verdict, growth) {
-            (Verdict::RequestExceedsCard, _) if self.capacity.is_some() => {
+        match verdict {
+            Verdict::RequestExceedsCard if self.capacity.is_some() => {
                 "That one tensor is larger than the whole card.".into()
             }
-            (Verdict::RequestExceedsCard, _) => format!(
+            Verdict::RequestExceedsCard => format!(
                 "That one tensor is larger than all that the process could get, which was {all}. If the card has far more, other processes held it."
             ),
-            (Verdict::Limit, _) => {
+            Verdict::Limit => {
                 format!("The card still had {free} free, so a memory fraction was used up.")
             }
-            (Verdict::Growth, Some(growth)) => format!(
-                "Earlier steps had left {} behind. {}",
-                format_size(growth.bytes),
-                growth.sentence()
-            ),
-            (Verdict::Fragmentation, _) => format!(
-                "The cache was fragmented: it had {cached}, but in pieces that live tensors pinned."
-            ),
-            (Verdict::OtherProcesses, _) => format!(
+            Verdict::Growth => "Tensors had piled up.".into(),
+            Verdict::Fragmentation => match self.cache_owner() {
+                Some((bytes, owner, _)) => format!(
+                    "The cache had {cached}, but {} of it was for {owner}, and of no use to this request.",
+                    format_size(bytes)
+                ),
+                None => format!(
+                    "The cache was fragmented: it had {cached}, but in pieces that live tensors pinned."
+                ),
+            },
+            Verdict::OtherProcesses => format!(
                 "{} of the card was held outside PyTorch's allocator, by other processes or libraries.",
                 format_size(self.capacity.unwrap_or(room) - room)
             ),
             _ => format!("Live tensors held {held} of the {all} that the process could get."),
         }
+    }
+
+    /// What most of the cache was set aside for, if anything, and what to do about that.
+    fn cache_owner(&self) -> Option<(u64, &'static str, &'static str)> {
+        let owners = [
+            (
+                self.cached_for_graphs,
+                "CUDA graphs",
+                "Capture fewer graphs, share one pool among them, or delete those that you are done with.",
+            ),
+            (
+                self.cached_for_other_streams,
+                "other streams",
+                "Allocate large tensors on one stream, since each stream has a cache of its own.",
+            ),
+        ];
+        owners.into_iter().find(|owner| owner.0 > (self.reserved - self.allocated) / 2)
     }
 
     fn request(&self) -> String {
@@ -66,13 +92,6 @@ impl RecordedFailure {
             free: Some(self.free),
             ..Message::default()
         }
-    }
-}
-
-impl StepGrowth {
-    fn sentence(&self) -> String {
-        let at = place(self.lines[0].site.as_ref());
-        format!("Each step adds about {}, above all from {at}.", format_size(self.bytes_per_step))
     }
 }
 
@@ -110,34 +129,46 @@ impl RecordedDevice {
             .unwrap_or_default()
     }
 
+    fn fatal_failure(&self) -> Option<&RecordedFailure> {
+        self.failure.as_ref().filter(|failure| !failure.recovered)
+    }
+
+    fn growth_sentence(&self) -> Option<String> {
+        let growth = self.serious_growth()?;
+        let (each, at) = (format_size(growth.bytes_per_step), place(growth.lines[0].site.as_ref()));
+        let step = if self.loop_line.is_some() { "round of a loop" } else { "step" };
+        Some(format!("Each {step} adds about {each}, above all from {at}."))
+    }
+
     fn conclusion(&self) -> String {
         let (gpu, [peak, reserved]) =
             (self.device, [self.peak_allocated, self.peak_reserved].map(format_size));
-        match (&self.failure, self.serious_growth()) {
-            (Some(failure), _) => {
-                let line = if failure.verdict == Verdict::LiveTensors {
-                    self.largest_line()
-                } else {
-                    String::new()
+        let peaks = format!("tensors peaked at {peak}, and reserved memory at {reserved}");
+        match (self.fatal_failure(), self.growth_sentence()) {
+            (Some(failure), growth) => {
+                let blame = match failure.verdict {
+                    Verdict::LiveTensors | Verdict::Growth => {
+                        growth.map_or_else(|| self.largest_line(), |it| format!(" {it}"))
+                    }
+                    _ => String::new(),
                 };
                 format!(
-                    "On GPU {gpu}, {}. {}{line}",
+                    "On GPU {gpu}, {}. {}{blame}",
                     failure.request(),
-                    failure.cause(failure.verdict, self.growth.as_ref())
+                    failure.cause(failure.verdict)
                 )
             }
-            (None, Some(growth)) => format!(
-                "Memory grows on GPU {gpu}. {} Tensors peaked at {peak}, with {reserved} reserved.",
-                growth.sentence()
-            ),
+            (None, Some(growth)) => {
+                format!("Tensors pile up on GPU {gpu}. {growth} Overall, {peaks}.")
+            }
             _ if self.allocations == 0 => format!(
                 "On GPU {gpu}, tensors held {peak} of {reserved} reserved.{}",
                 self.largest_line()
             ),
-            _ => format!(
-                "On GPU {gpu}, tensors peaked at {peak}, and reserved memory at {reserved}. No request failed.{}",
-                self.largest_line()
-            ),
+            _ => {
+                let failed = if self.ooms == 0 { " No request failed." } else { "" };
+                format!("On GPU {gpu}, {peaks}.{failed}{}", self.largest_line())
+            }
         }
     }
 
@@ -175,13 +206,13 @@ impl RecordedDevice {
     }
 
     fn add_layout(&self, document: Document, is_drawn: bool) -> Document {
-        let is_to_blame = self.failure.iter().any(|it| {
+        let is_to_blame = self.fatal_failure().iter().any(|it| {
             it.verdict == Verdict::Fragmentation || it.also.contains(&Verdict::Fragmentation)
         });
         if self.layout.segments == 0 || !(is_drawn || is_to_blame || self.layout.is_fragmented()) {
             return document;
         }
-        let when = if self.failure.is_some() { "At the failure" } else { "At the end" };
+        let when = if self.fatal_failure().is_some() { "At the failure" } else { "At the end" };
         let document = document.paragraph(format!("{when}, {}", self.layout.figures()));
         if is_drawn { self.layout.draw(document) } else { document }.table(self.layout.worst_pins())
     }
@@ -229,27 +260,34 @@ impl RecordedDevice {
     }
 
     fn add_advice(&self, document: Document) -> Document {
-        let verdict = self
-            .failure
-            .as_ref()
-            .map(|it| it.verdict)
-            .or(self.serious_growth().map(|_| Verdict::Growth));
-        let document = match (verdict, self.helps()) {
-            (None | Some(Verdict::LiveTensors), helps) if !helps.is_empty() => {
+        let (failure, grows) = (self.fatal_failure(), self.serious_growth().is_some());
+        let verdict = match failure.map(|failure| failure.verdict) {
+            None | Some(Verdict::LiveTensors) if grows => Some(Verdict::Growth),
+            verdict => verdict,
+        };
+        let advise = |document, verdict| Message::default().add_advice(document, verdict);
+        let document = match (verdict, self.helps(), failure.and_then(RecordedFailure::cache_owner))
+        {
+            (None | Some(Verdict::LiveTensors), helps, _) if !helps.is_empty() => {
                 with_advice(document, &helps, NO_LIVE_TENSOR)
             }
-            (Some(verdict), _) => Message::default().add_advice(document, verdict),
-            (None, _) => document,
-        };
-        let document = match verdict {
-            Some(Verdict::Fragmentation) => document.paragraph(
+            (Some(Verdict::Growth), ..) if self.loop_line.is_some() => {
+                with_advice(document, &IN_A_LOOP, NO_LIVE_TENSOR)
+            }
+            (Some(Verdict::Fragmentation), _, Some((.., help))) => with_advice(
+                document,
+                &[help],
+                "`torch.cuda.empty_cache()`, which PyTorch has tried.",
+            ),
+            (Some(verdict @ Verdict::Fragmentation), ..) => advise(document, verdict).paragraph(
                 "`oomph replay --search` tries the allocator's settings on this very run.",
             ),
-            _ => document,
+            (Some(verdict), ..) => advise(document, verdict),
+            (None, ..) => document,
         };
         let lacks = match self.bytes_without_line() {
             _ if self.allocations == 0 && self.trace_problem.is_none() => {
-                "There is no trace, so this is only the moment at which it was saved.".into()
+                "No allocation was recorded, so this is only one moment.".into()
             }
             bytes if bytes > self.alive_bytes() / 4 => format!(
                 "{} has no line, since it was made before the recording or without stacks.",
@@ -267,30 +305,32 @@ impl RecordedDevice {
         if let Some(problem) = &self.trace_problem {
             document = document.paragraph(format!("The trace is left out, because {problem}."));
         }
-        if let Some(failure) = &self.failure {
-            if let Some((svg, text)) = failure.message().picture() {
-                document = document.picture(svg, text);
+        let mut notes = Vec::new();
+        match &self.failure {
+            Some(failure) if failure.recovered => notes.push(format!(
+                "Earlier, {}, and the program went on. {}",
+                failure.request(),
+                failure.cause(failure.verdict)
+            )),
+            Some(failure) => {
+                if let Some((svg, text)) = failure.message().picture() {
+                    document = document.picture(svg, text);
+                }
+                notes.extend(failure.also.iter().map(|&also| failure.cause(also)));
             }
-            let mut notes = Vec::from_iter(
-                failure.also.iter().map(|&also| failure.cause(also, self.growth.as_ref())),
-            );
-            notes.extend(
-                (self.ooms > 1)
-                    .then(|| format!("It is the last of {} failures.", grouped(self.ooms))),
-            );
-            let after = failure.allocations_after;
-            notes.extend(
-                (after > 0)
-                    .then(|| format!("The program went on for {}.", counted(after, "allocation"))),
-            );
-            if !notes.is_empty() {
-                document = document.paragraph(notes.join(" "));
-            }
+            None => {}
+        }
+        notes.extend(
+            (self.ooms > 1)
+                .then(|| format!("That was the last of {} failures.", grouped(self.ooms))),
+        );
+        if !notes.is_empty() {
+            document = document.paragraph(notes.join(" "));
         }
         if self.allocations > 0 {
             document = self.timeline.draw(document);
         }
-        let moment = match (&self.failure, self.allocations) {
+        let moment = match (self.fatal_failure(), self.allocations) {
             (Some(_), _) => "at the failure",
             (None, 0) => "at the end",
             (None, _) => "at the peak",
