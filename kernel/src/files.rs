@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use oomph_memory::report::Rendered;
 
-use crate::{explain, replay};
+use crate::{explain, fit, replay};
 
 /// A command with its own options. `--card` and `--json` are common to all.
 #[derive(Subcommand)]
@@ -13,6 +13,8 @@ pub enum FileCommand {
     Explain(explain::Arguments),
     /// Replay a PyTorch memory snapshot, as it was or with other settings
     Replay(replay::Arguments),
+    /// Say whether a PyTorch model from torch.export trains on a card; `--card all` compares them
+    Fit(fit::Arguments),
 }
 
 /// What a command found.
@@ -41,6 +43,7 @@ impl FileCommand {
         match self {
             Self::Explain(arguments) => explain::run(arguments, card),
             Self::Replay(arguments) => replay::run(arguments, card),
+            Self::Fit(arguments) => fit::run(arguments, card),
         }
     }
 

@@ -6,6 +6,7 @@ mod doctor;
 mod engine;
 mod explain;
 mod files;
+mod fit;
 mod jupyter;
 mod notebook;
 mod repl;

@@ -32,6 +32,8 @@ pub(crate) struct Context {
     pub(crate) depth: usize,
     /// The last of the user's lines that called into the runtime.
     pub(crate) site: Option<Site>,
+    /// Whether an imported program says what the line is, rather than the callers in Rust.
+    pub(crate) is_site_given: bool,
     /// Overrides the process's device.
     pub(crate) device: Option<Device>,
     /// Whether a failure will be caught.
@@ -81,7 +83,7 @@ pub(crate) fn note_caller() {
         let site = known.or_insert_with(|| {
             (!location.file().starts_with(library)).then(|| site_of(location)).flatten()
         });
-        if site.is_some() {
+        if site.is_some() && !context.is_site_given {
             context.site.clone_from(site);
         }
     });

@@ -223,8 +223,7 @@ pub(crate) fn dispatch_with_extra(op: impl Op, inputs: &[&Tensor]) -> (Tensor, T
 fn run(op: Arc<dyn Op>, inputs: &[&Tensor]) -> Outcome {
     context::note_caller();
     check_interrupt();
-    inputs.iter().for_each(|input| trial::check_own(op.name(), input));
-    let _remedy = trial::enter_operation(inputs);
+    let _remedy = trial::enter_operation(op.name(), inputs);
     let (modes, effect) = (context::read(|context| context.modes.clone()), op.effect());
     let (cast, cast_inputs): (Vec<_>, Vec<_>);
     let mut inputs = inputs;

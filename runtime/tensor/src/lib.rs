@@ -68,7 +68,7 @@ pub use random::manual_seed;
 pub use tensor::{Element, Tensor};
 pub use trial::{advise, fit};
 #[doc(hidden)]
-pub use {commands::who_among, holds::inside};
+pub use {commands::who_among, holds::inside, trial::imported};
 pub use {half, ndarray};
 
 /// What every cell has imported.

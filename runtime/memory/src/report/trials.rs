@@ -184,13 +184,17 @@ impl Advice {
 }
 
 impl Fix {
-    fn title(&self) -> String {
+    /// Its name, or those of its parts.
+    #[doc(hidden)]
+    pub fn title(&self) -> String {
         if self.parts.is_empty() { self.name.clone() } else { self.parts.join(" + ") }
     }
 }
 
-impl Report for Advice {
-    fn document(&self) -> Document {
+impl Advice {
+    /// Adds the remedies' tables.
+    #[doc(hidden)]
+    pub fn add_to(&self, document: Document) -> Document {
         let mut table =
             Table::new(&["remedy", ">peak", ">reserved", "fits", ">arithmetic", "results"]);
         let (helpful, useless): (Vec<&Fix>, _) = self
@@ -216,7 +220,7 @@ impl Report for Advice {
                 _ => {}
             }
         }
-        let mut document = Document::new(self.conclusion()).table(table).table(lines);
+        let mut document = document.table(table).table(lines);
         let useless = Vec::from_iter(useless.iter().map(|fix| fix.name.as_str()));
         let useless = (!useless.is_empty()).then(|| format!("No help: {}. ", useless.join(", ")));
         document = document.paragraph(format!(
@@ -226,6 +230,13 @@ impl Report for Advice {
         for (name, error) in &self.failed {
             document = document.paragraph(format!("With {name}, the job failed: {error}"));
         }
+        document
+    }
+}
+
+impl Report for Advice {
+    fn document(&self) -> Document {
+        let mut document = self.add_to(Document::new(self.conclusion()));
         if self.optimizer_steps == 1 {
             document = document.paragraph(ONE_STEP);
         }

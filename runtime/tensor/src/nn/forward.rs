@@ -18,13 +18,21 @@ pub trait Forward<Input: ?Sized = Tensor, Output = Tensor>: Module {
     #[track_caller]
     fn forward(&self, input: &Input) -> Output {
         context::note_caller();
-        let call = ModuleCall::enter(self.module_identity(), &|| name_parts(self));
-        if call.remedy.checkpoints {
-            checkpoint(|| self.compute(input))
-        } else {
-            self.compute(input)
-        }
+        let identity = self.module_identity();
+        let path = match context::read(|context| context.module.clone()) {
+            Some(outer) => {
+                PATHS.with_borrow(|paths| paths.get(&identity).cloned()).unwrap_or(outer)
+            }
+            None => name_parts(self),
+        };
+        call_module(path, identity.1, || self.compute(input))
     }
+}
+
+/// Runs `body` as the module at `path`.
+pub(crate) fn call_module<T>(path: Arc<str>, type_name: &str, body: impl FnOnce() -> T) -> T {
+    let call = ModuleCall::enter(path, type_name);
+    if call.remedy.checkpoints { checkpoint(body) } else { body() }
 }
 
 /// What is in force while a module runs.
@@ -38,21 +46,14 @@ struct ModuleCall {
 }
 
 impl ModuleCall {
-    fn enter(identity: (usize, &'static str), name_as_outermost: &dyn Fn() -> Arc<str>) -> Self {
-        let (outer, site, depth) =
-            context::read(|context| (context.module.clone(), context.site.clone(), context.depth));
-        let path = match outer {
-            Some(outer) => {
-                PATHS.with_borrow(|paths| paths.get(&identity).cloned()).unwrap_or(outer)
-            }
-            None => name_as_outermost(),
-        };
+    fn enter(path: Arc<str>, type_name: &str) -> Self {
+        let (site, depth) = context::read(|context| (context.site.clone(), context.depth));
         Self {
-            remedy: trial::enter_module(depth, &path, identity.1),
+            remedy: trial::enter_module(depth, &path, type_name),
             _module: context::set(|context| &mut context.module, Some(path)),
             _site: context::set(|context| &mut context.site, site),
             _depth: context::set(|context| &mut context.depth, depth + 1),
-            was_in_library: IN_LIBRARY.replace(identity.1.starts_with("oomph::")),
+            was_in_library: IN_LIBRARY.replace(type_name.starts_with("oomph::")),
         }
     }
 }

@@ -35,7 +35,7 @@ mod weights;
 
 pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use forward::Forward;
-pub(crate) use forward::is_in_library_module;
+pub(crate) use forward::{call_module, is_in_library_module};
 pub use layers::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear};
 pub use lstm::{LSTM, LSTMCell, LSTMState};
 #[doc(hidden)]

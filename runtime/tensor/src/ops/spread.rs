@@ -53,7 +53,8 @@ impl Op for Spread {
         smallvec![Some(match self.correction {
             Some(correction) => {
                 let divisor = count(x.shape(), &self.dims).saturating_sub(correction);
-                grad * (2.0 / divisor as f64) * (&x - x.mean_dim(Axes::of(&self.dims), true))
+                let mean = x.mean_dim(Axes::of(&self.dims), true);
+                grad * (2.0 / divisor as f64) * (&x - &mean)
             }
             None => {
                 let norm = back.output().view(&kept);

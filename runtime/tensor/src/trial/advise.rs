@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use oomph_memory::report::{Advice, COMBINATION, Fix, Report, Results, Trial};
 
-use super::{Checkpoints, Job, Level, Remedies, Run, fit};
+use super::{Checkpoints, Job, Language, Remedies, Run, fit};
 use crate::{Card, DType, Error, context};
 
 const ALLOCATOR_OPTIONS: [&str; 3] =
@@ -37,10 +37,17 @@ pub fn advise<T>(job: impl Fn(usize) -> T, argument: usize) -> Advice {
 #[track_caller]
 pub(crate) fn advise_with(job: &dyn Fn(usize), argument: Option<usize>) -> Advice {
     context::note_caller();
+    advise_in(Language::Rust, job, argument).unwrap_or_else(|error| error.raise())
+}
+
+pub(super) fn advise_in(
+    language: Language,
+    job: &dyn Fn(usize),
+    argument: Option<usize>,
+) -> Result<Advice, Error> {
     let job = Job::new(job);
-    let baseline = job.measure(argument.unwrap_or(0), Remedies::default());
-    let advice = baseline.and_then(|baseline| Adviser { job: &job, baseline }.advise());
-    advice.unwrap_or_else(|error| error.raise())
+    let baseline = job.measure(argument.unwrap_or(0), Remedies::default())?;
+    Adviser { job: &job, baseline, language }.advise()
 }
 
 /// One change to a job.
@@ -60,7 +67,6 @@ fn together<'a>(remedies: impl IntoIterator<Item = &'a Remedy>) -> Remedies {
         no_grad: all.no_grad || change.no_grad,
         autocast: all.autocast.or(change.autocast),
         checkpoints: all.checkpoints.or(change.checkpoints),
-        checkpoint_operations: all.checkpoint_operations.or(change.checkpoint_operations),
         allocator: all.allocator.or(change.allocator),
     })
 }
@@ -68,6 +74,7 @@ fn together<'a>(remedies: impl IntoIterator<Item = &'a Remedy>) -> Remedies {
 struct Adviser<'a> {
     job: &'a Job<'a>,
     baseline: Run,
+    language: Language,
 }
 
 impl Adviser<'_> {
@@ -106,51 +113,32 @@ impl Adviser<'_> {
     /// Each remedy in its variants, the simplest first.
     fn remedies(&self) -> Vec<Vec<Remedy>> {
         let (seen, none) = (&self.baseline.seen, Remedies::default());
-        let one =
-            |name, line: &str, results, change| Remedy { name, line: line.into(), results, change };
-        let fused = match seen.optimizer {
-            Some("RMSprop") => "optim::RMSprop::new(…).foreach(false)".into(),
-            Some("UnfusedNesterov") => {
-                "optim::SGD::new(…).momentum(…).nesterov(true).fused(true)".into()
-            }
-            name => format!("optim::{}::new(…).fused(true)", name.unwrap_or("Adam")),
-        };
-        let (half, autocast) = match self.job.device.card().is_none_or(Card::has_bf16) {
-            true => {
-                (DType::BF16, "let loss = autocast(DType::BF16, || /* forward pass and loss */);")
-            }
-            false => (
-                DType::F16,
-                "let loss = autocast(DType::F16, || /* forward pass and loss */); // with a GradScaler",
-            ),
-        };
+        let one = |name, line, results, change| Remedy { name, line, results, change };
+        let language = self.language;
+        let has_bf16 = self.job.device.card().is_none_or(Card::has_bf16);
+        let half = if has_bf16 { DType::BF16 } else { DType::F16 };
         // A job that never clears its gradients may be adding them up on purpose.
         let free_gradients = seen.zeroes_gradients;
         let allocator = |options| {
-            let line = format!("set_allocator({options:?});");
-            one(
-                "allocator options",
-                &line,
-                Results::Same,
-                Remedies { allocator: Some(options), ..none },
-            )
+            let change = Remedies { allocator: Some(options), ..none };
+            one("allocator options", language.allocator(options), Results::Same, change)
         };
         let mut all = vec![
             vec![one(
                 "fused optimizer",
-                &fused,
+                language.fused(seen.optimizer.unwrap_or("Adam")),
                 Results::Rounding,
                 Remedies { fused: true, ..none },
             )],
             vec![one(
                 "freeing gradients",
-                "optimizer.step(); optimizer.zero_grad();",
+                language.free_gradients(),
                 Results::Same,
                 Remedies { free_gradients, ..none },
             )],
             vec![one(
                 "autocast",
-                autocast,
+                language.autocast(half, seen.has_backward),
                 Results::HalfPrecision,
                 Remedies { autocast: Some(half), ..none },
             )],
@@ -166,47 +154,35 @@ impl Adviser<'_> {
                 Vec::from_iter(unused.iter().take(4).map(ToString::to_string)).join(" and ");
             let more = if unused.len() > 4 { ", and so on" } else { "" };
             let line = format!("no_grad(|| …) // around {lines}{more}");
-            all.push(vec![one(
-                "no_grad",
-                &line,
-                Results::Same,
-                Remedies { no_grad: true, ..none },
-            )]);
+            all.push(vec![one("no_grad", line, Results::Same, Remedies { no_grad: true, ..none })]);
         }
         all
     }
 
     fn checkpoints(&self) -> Vec<Remedy> {
-        let levels = self.baseline.seen.levels.iter().take(DEPTHS).enumerate();
-        let levels = levels.filter(|(_, level)| {
-            level.most_calls > 0 && !self.baseline.seen.differentiated.is_empty()
-        });
-        let each = levels.clone().map(|(depth, level)| (level, Checkpoints { depth, every: 1 }));
+        let seen = &self.baseline.seen;
+        let calls = seen.levels.iter().map(|level| level.most_calls).take(DEPTHS).enumerate();
+        let calls = calls.filter(|&(_, calls)| calls > 0 && seen.has_backward);
+        let each = calls.clone().map(|(depth, _)| Checkpoints::Modules { depth, every: 1 });
         // Runs of the root of their number keep the least: one input for each, and one run's results.
-        let long = levels.filter(|(_, level)| level.most_calls >= 4);
-        let runs = long.map(|(depth, level)| {
-            (level, Checkpoints { depth, every: (level.most_calls - 1).isqrt() + 1 })
-        });
-        let remedy = |line, checkpoints| Remedy {
-            name: "checkpointing",
-            line,
-            results: Results::Same,
-            change: Remedies { checkpoints, ..Remedies::default() },
-        };
-        let mut all = Vec::from_iter(
-            each.chain(runs)
-                .map(|(level, where_to)| remedy(checkpoint_line(level, where_to), Some(where_to))),
-        );
+        let runs = calls
+            .filter(|&(_, calls)| calls >= 4)
+            .map(|(depth, calls)| Checkpoints::Modules { depth, every: (calls - 1).isqrt() + 1 });
+        let mut all = Vec::from_iter(each.chain(runs));
         // Modules that call no others, and plain tensor code, have only operations to go by.
-        if self.baseline.seen.levels.iter().all(|level| level.most_calls < 2) || all.is_empty() {
-            let every = self.baseline.seen.most_operations.isqrt() + 1;
-            let mut runs =
-                remedy(format!("checkpoint(|| …) // around each run of {every} operations"), None);
-            runs.change.checkpoint_operations =
-                (!self.baseline.seen.differentiated.is_empty()).then_some(every);
-            all.push(runs);
+        if seen.levels.iter().all(|level| level.most_calls < 2) || all.is_empty() {
+            all.push(Checkpoints::Operations { every: seen.most_operations.isqrt() + 1 });
         }
-        all
+        let remedy = |checkpoints| Remedy {
+            name: "checkpointing",
+            line: self.language.checkpoints(checkpoints, &seen.levels),
+            results: Results::Same,
+            change: Remedies {
+                checkpoints: seen.has_backward.then_some(checkpoints),
+                ..Remedies::default()
+            },
+        };
+        all.into_iter().map(remedy).collect()
     }
 
     /// A later variant is more trouble, so it has to save a tenth or make the job fit.
@@ -239,9 +215,8 @@ impl Adviser<'_> {
             false => fit::bisect(self.job, none, 0, &mut argument).ok()?,
         };
         let run = largest.or_else(|| self.job.measure(half, none).ok())?;
-        let line = format!("{} in place of {}", run.trial.argument, self.baseline.trial.argument);
-        let remedy =
-            Remedy { name: "smaller argument", line, results: Results::Different, change: none };
+        let (name, line) = self.language.smaller(run.trial.argument, self.baseline.trial.argument);
+        let remedy = Remedy { name, line, results: Results::Different, change: none };
         Some(self.fix(remedy.name, &[&remedy], &run))
     }
 
@@ -271,27 +246,4 @@ fn is_far_better(new: Trial, old: Trial) -> bool {
     let saves = new.peak_allocated < old.peak_allocated / 10 * 9
         || new.peak_reserved < old.peak_reserved / 10 * 9;
     if new.fits == old.fits { saves } else { new.fits }
-}
-
-fn checkpoint_line(level: &Level, Checkpoints { depth, every }: Checkpoints) -> String {
-    let (example, (parent, is_sequential)) = (&level.example, &level.parent);
-    match (every, depth) {
-        _ if *is_sequential && depth == 1 => {
-            format!("nn::sequential![…].checkpoint_every({every})")
-        }
-        _ if *is_sequential => {
-            format!(".checkpoint_every({every}) // on {parent} and the sequentials beside it")
-        }
-        (1, 0) => format!(
-            "checkpoint(|| model.forward(…)) // around each call of a model, such as {example}"
-        ),
-        (1, 1) => format!(
-            "checkpoint(|| part.forward(…)) // around each part of a model, such as {example}"
-        ),
-        (1, _) => format!(
-            "checkpoint(|| part.forward(…)) // around each part {depth} levels down, such as {example}"
-        ),
-        (_, 0) => format!("checkpoint(|| …) // around each run of {every} modules"),
-        _ => format!("checkpoint(|| …) // around each run of {every} modules in {parent}"),
-    }
 }

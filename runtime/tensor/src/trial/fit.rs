@@ -64,7 +64,7 @@ fn first_accepted(
     Err(refusal.expect("there was an argument"))
 }
 
-fn search(job: &Job<'_>) -> Result<Fit, Error> {
+pub(super) fn search(job: &Job<'_>) -> Result<Fit, Error> {
     let (mut fitting, mut too_large) = (Vec::<Run>::new(), None);
     for argument in (0..usize::BITS - 2).map(|doublings| 1 << doublings) {
         match first_accepted(job, Remedies::default(), (argument..2 * argument).take(WIDEST_GAP)) {

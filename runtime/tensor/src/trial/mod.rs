@@ -2,7 +2,9 @@
 
 mod advise;
 mod fit;
+pub mod imported;
 mod job;
+mod wording;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
@@ -13,6 +15,7 @@ pub use advise::advise;
 pub(crate) use advise::advise_with;
 pub use fit::fit;
 use job::{Job, Run};
+use wording::Language;
 
 use crate::autograd::Tape;
 use crate::{DType, Error, ErrorKind, Phase, Site, Tensor, autocast, context};
@@ -25,16 +28,16 @@ pub(crate) struct Remedies {
     no_grad: bool,
     autocast: Option<DType>,
     checkpoints: Option<Checkpoints>,
-    /// For a job with no modules: a checkpoint around each run of so many operations.
-    checkpoint_operations: Option<usize>,
     allocator: Option<&'static str>,
 }
 
-/// A checkpoint around each run of so many modules, at one depth within the outermost.
+/// What each checkpoint goes around.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Checkpoints {
-    depth: usize,
-    every: usize,
+enum Checkpoints {
+    /// A run of so many modules, at one depth within the outermost.
+    Modules { depth: usize, every: usize },
+    /// A run of so many operations, for a job with no modules.
+    Operations { every: usize },
 }
 
 /// What a job was seen to do.
@@ -45,6 +48,7 @@ pub(crate) struct Observed {
     graph_lines: BTreeMap<u64, Site>,
     /// The lines that backward has gone through.
     differentiated: HashSet<Site>,
+    has_backward: bool,
     /// The operations that recorded a graph since the last backward pass, and the most ever.
     operations: usize,
     most_operations: usize,
@@ -130,30 +134,42 @@ pub(crate) fn observe(note: impl FnOnce(&mut Observed)) {
 #[track_caller]
 pub(crate) fn check_own(operation: &str, tensor: &Tensor) {
     if with_running(|running| tensor.storage_serial() < running.first_storage) == Some(true) {
-        let site = tensor.buffer().block().and_then(|block| block.origin.site.clone());
-        let message = format!(
-            "`{operation}` touched a tensor from outside the job: {} {:?} on {}{}. A job runs on a fresh simulated card, so it has to build its own model, optimizer and data.",
-            tensor.dtype(),
-            tensor.shape(),
-            tensor.device(),
-            site.map(|site| format!(", made at {site}")).unwrap_or_default()
-        );
-        Error::new(ErrorKind::Device, message).raise()
+        refuse_foreign(operation, tensor)
     }
 }
 
-/// Applies the remedies to an operation, until the result is dropped.
-pub(crate) fn enter_operation(inputs: &[&Tensor]) -> Option<context::Restore<bool>> {
+#[track_caller]
+fn refuse_foreign(operation: &str, tensor: &Tensor) -> ! {
+    let site = tensor.buffer().block().and_then(|block| block.origin.site.clone());
+    let message = format!(
+        "`{operation}` touched a tensor from outside the job: {} {:?} on {}{}. A job runs on a fresh simulated card, so it has to build its own model, optimizer and data.",
+        tensor.dtype(),
+        tensor.shape(),
+        tensor.device(),
+        site.map(|site| format!(", made at {site}")).unwrap_or_default()
+    );
+    Error::new(ErrorKind::Device, message).raise()
+}
+
+/// Checks an operation's inputs, and applies the remedies to it until the result is dropped.
+#[track_caller]
+pub(crate) fn enter_operation(name: &str, inputs: &[&Tensor]) -> Option<context::Restore<bool>> {
+    let first_storage = with_running(|running| running.first_storage)?;
+    if let Some(foreign) = inputs.iter().find(|input| input.storage_serial() < first_storage) {
+        refuse_foreign(name, foreign)
+    }
     let is_forward =
-        || context::read(|context| context.phase == Phase::Forward && !context.modes.no_grad);
-    if !(is_running() && is_forward() && inputs.iter().any(|input| input.requires_grad())) {
+        context::read(|context| context.phase == Phase::Forward && !context.modes.no_grad);
+    if !(is_forward && inputs.iter().any(|input| input.requires_grad())) {
         return None;
     }
     let needs_no_graph = with_running(|running| {
-        let (seen, every) = (&mut running.seen, running.remedies.checkpoint_operations);
+        let seen = &mut running.seen;
         seen.operations += 1;
         seen.most_operations = seen.most_operations.max(seen.operations);
-        if every.is_some_and(|every| (seen.operations - 1).is_multiple_of(every)) {
+        if let Some(Checkpoints::Operations { every }) = running.remedies.checkpoints
+            && (seen.operations - 1).is_multiple_of(every)
+        {
             running.next_checkpoint();
         }
         running.line().is_some_and(|line| running.no_grad_lines.contains(&line))
@@ -203,13 +219,16 @@ pub(crate) fn enter_module(depth: usize, path: &Arc<str>, type_name: &str) -> Mo
             (level.most_calls, level.example) = (level.calls, path.clone());
             level.parent = parent.unwrap_or_default();
         }
-        let (wanted, mut remedy) = (running.remedies.checkpoints?, ModuleRemedy::default());
+        let Checkpoints::Modules { depth: wanted, every } = running.remedies.checkpoints? else {
+            return None;
+        };
+        let mut remedy = ModuleRemedy::default();
         let tape = context::read(|context| context.modes.tape.clone());
-        if wanted.every == 1 {
-            remedy.checkpoints = depth == wanted.depth;
-        } else if depth + 1 == wanted.depth {
+        if every == 1 {
+            remedy.checkpoints = depth == wanted;
+        } else if depth + 1 == wanted {
             remedy._tape = Some(context::set(|context| &mut context.modes.tape, tape));
-        } else if depth == wanted.depth && (level.calls - 1).is_multiple_of(wanted.every) {
+        } else if depth == wanted && (level.calls - 1).is_multiple_of(every) {
             running.next_checkpoint();
         }
         Some(remedy)
@@ -220,15 +239,15 @@ pub(crate) fn enter_module(depth: usize, path: &Arc<str>, type_name: &str) -> Mo
 /// Ends what a user would have wrapped around only the forward pass and the loss.
 pub(crate) fn before_backward() {
     observe(|seen| {
-        seen.operations = 0;
+        (seen.operations, seen.has_backward) = (0, true);
         seen.levels.iter_mut().take(1).for_each(|outermost| outermost.calls = 0);
     });
     let remedies = remedies();
     if remedies.autocast.is_some() {
         autocast::forget_casts();
     }
-    if remedies.checkpoint_operations.is_some()
-        || remedies.checkpoints.is_some_and(|wanted| wanted.depth == 0 && wanted.every > 1)
+    if let Some(Checkpoints::Operations { .. } | Checkpoints::Modules { depth: 0, every: 2.. }) =
+        remedies.checkpoints
     {
         context::replace_tape(None);
     }

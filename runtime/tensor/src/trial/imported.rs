@@ -1,0 +1,59 @@
+//! What `oomph fit` needs to run another framework's graph as a job. It is no public surface.
+
+use std::sync::Arc;
+
+use oomph_memory::report::{Advice, Fit, Trial};
+
+use super::{Job, Language, Remedies, advise, fit};
+pub use crate::ops::Outline;
+use crate::{DType, Error, ErrorKind, Role, Site, Tensor, autocast, context, nn};
+
+/// One run on the current card, or if that fails on one with no limit.
+pub fn measure(job: &dyn Fn(usize), batch: usize) -> Result<Trial, Error> {
+    Ok(Job::new(job).measure(batch, Remedies::default())?.trial)
+}
+
+/// The search of [`crate::fit`].
+pub fn largest(job: &dyn Fn(usize)) -> Result<Fit, Error> {
+    fit::search(&Job::new(job))
+}
+
+/// The remedies of [`crate::advise`], in PyTorch's terms.
+pub fn remedies(job: &dyn Fn(usize), batch: Option<usize>) -> Result<Advice, Error> {
+    advise::advise_in(Language::Python, job, batch)
+}
+
+/// Ends a job that cannot go on with its argument.
+pub fn refuse(problem: String) -> ! {
+    Error::new(ErrorKind::InvalidInput, problem).raise()
+}
+
+/// Books what `body` allocates to a line of the imported program, or to none.
+pub fn at_line<T>(site: Option<Site>, body: impl FnOnce() -> T) -> T {
+    let _given = context::set(|context| &mut context.is_site_given, true);
+    let _site = context::set(|context| &mut context.site, site);
+    body()
+}
+
+/// Runs `body` as a call of the module at `path`, which a remedy may checkpoint.
+pub fn in_module<T>(path: &Arc<str>, body: impl FnOnce() -> T) -> T {
+    nn::call_module(path.clone(), "", body)
+}
+
+/// A parameter, buffer or constant of the module at `path`.
+pub fn weight(path: &Arc<str>, shape: &[usize], dtype: DType) -> Tensor {
+    let _module = context::set(|context| &mut context.module, Some(path.clone()));
+    let weight = Outline::new("weight", shape, dtype).run(&[]);
+    weight.set_role(Role::Parameter);
+    weight
+}
+
+/// Whether results can have other types than the program recorded.
+pub fn is_autocast_on() -> bool {
+    autocast::is_on()
+}
+
+/// `a + alpha * b`, with no temporary.
+pub fn add_scaled(a: &Tensor, b: &Tensor, alpha: f64) -> Tensor {
+    a.add_scaled(b, alpha)
+}

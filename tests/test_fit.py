@@ -1,0 +1,305 @@
+"""`oomph fit` on archives from torch.export."""
+
+import json
+import random
+import struct
+import zipfile
+from pathlib import Path
+
+import pytest
+from harness import ROOT, oomph
+
+MIB = 1 << 20
+EXPORTS = Path(__file__).parent / "pytorch/exports"
+PEAKS = json.loads((EXPORTS / "peaks.json").read_text())
+REFERENCE = ROOT.parent / "shared/reference/reference.json"
+GRAPH = "model/models/model.json"
+
+
+def fit(model, *options):
+    path = model if isinstance(model, Path) else EXPORTS / f"{model}.pt2"
+    return oomph("fit", path, *map(str, options))
+
+
+def answer(model, *options):
+    result = fit(model, "--json", *options)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("\n") == 1
+    return json.loads(result.stdout)
+
+
+def tensors(model, *options):
+    return answer(model, *options)["peak_tensor_bytes"]
+
+
+def refusal(model, *options, code=1):
+    result = fit(model, *options)
+    assert (result.returncode, result.stdout) == (code, ""), result.stderr
+    return result.stderr
+
+
+def text_of(model):
+    with zipfile.ZipFile(EXPORTS / f"{model}.pt2") as archive:
+        return archive.read("archive/models/model.json").decode()
+
+
+def nodes(program):
+    return program["graph_module"]["graph"]["nodes"]
+
+
+@pytest.fixture
+def pack(tmp_path):
+    """Writes an archive of a graph, if one is given, and of other entries."""
+
+    def write(graph=None, entries=None):
+        path = tmp_path / "model.pt2"
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            if graph is not None:
+                archive.writestr(GRAPH, graph if isinstance(graph, str) else json.dumps(graph))
+            for name, data in (entries or {}).items():
+                archive.writestr(name, data)
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("name", PEAKS)
+def test_the_peak_is_pytorchs(name):
+    # PyTorch's figure can include a few scalars on the host.
+    assert abs(tensors(name) - PEAKS[name]) <= 64
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "transformer_encoder", "gpt2"])
+def test_the_reference_models(name):
+    if not REFERENCE.exists():
+        pytest.skip("../shared is absent")
+    rows = json.loads(REFERENCE.read_text())["rows"]
+    row = next(row for row in rows if row.get("archive") == f"{name}.pt2")
+    found = answer(f"reference/{name}", "--card", "v100-32", "--batch", row["input_shape"][0])
+    assert found["peak_tensor_bytes"] == pytest.approx(row["graph_peak_step2"], rel=0.01)
+    assert found["parameters"] == row["parameters"]
+
+
+def test_the_largest_batch_fits_and_the_next_does_not():
+    largest = answer("cnn", "--card", "1GiB")["max_batch"]
+    at, beyond = (answer("cnn", "--card", "1GiB", "--batch", largest + more) for more in (0, 1))
+    assert (at["fits"], beyond["fits"]) == (True, False)
+    assert beyond["peak_tensor_bytes"] > at["peak_tensor_bytes"] > 400 * MIB
+    assert at["peak_tensor_bytes"] < at["peak_allocated"] <= at["peak_reserved"] <= at["available"]
+
+
+def test_a_model_that_does_not_fit_gets_its_need_and_remedies_in_python():
+    options = ["--card", "1GiB", "--batch", 1200]
+    found, text = answer("translator", *options), fit("translator", *options).stdout
+    assert text.startswith("Training Translator with a batch of 1,200 does not fit on 1GiB.")
+    assert "torch.autocast(" in text and "use_reentrant=False" in text and "::" not in text
+    assert sum(found["roles"].values()) == found["peak_allocated"] > found["available"]
+    assert found["modules"][0]["module"].startswith("Translator.core")
+    fixes = {fix["name"]: fix for fix in found["fixes"]}
+    assert fixes["checkpointing"]["peak_allocated"] < 0.8 * found["peak_allocated"]
+    assert fixes["smaller batch"]["argument"] == found["max_batch"]
+    mixed = answer("translator", *options, "--precision", "bf16")
+    assert fixes["autocast"]["peak_allocated"] == pytest.approx(mixed["peak_allocated"], rel=0.01)
+
+
+def test_each_optimizer_keeps_its_state():
+    states = {"sgd": 0, "momentum": 1, "nesterov": 1, "adagrad": 1, "rmsprop": 1}
+    for optimizer, count in (states | {"adam": 2, "adamw": 2}).items():
+        roles = answer("mlp", "--optimizer", optimizer)["roles"]
+        assert roles["optimizer_state"] == pytest.approx(count * roles["parameter"], rel=0.1)
+
+
+def test_inference_keeps_only_the_weights_and_two_layers_results():
+    weights, batch = 4 * (785 * 2048 + 2049 * 10), 1000
+    # The input, and dropout's input, mask and result.
+    expected = weights + batch * (4 * 784 + (4 + 1 + 4) * 2048)
+    assert tensors("mlp", "--inference", "--batch", batch) == expected
+
+
+def test_each_loss_runs_and_the_models_own_goes_first():
+    peaks = {loss: tensors("lstm", "--loss", loss) for loss in ["sum", "mse", "l1", "bce"]}
+    assert peaks["sum"] < min(peaks["mse"], peaks["l1"], peaks["bce"])
+    assert answer("tied_decoder")["loss"] == "model"
+    assert answer("tied_decoder", "--loss", "cross-entropy")["loss"] == "cross-entropy"
+    assert "returns no scalar" in refusal("mlp", "--loss", "model")
+
+
+def test_all_cards_give_a_table_that_agrees_with_each():
+    cards = {card["card"]: card for card in answer("cnn", "--card", "all", "--batch", 9000)["cards"]}
+    assert (cards["gtx1080"]["fits"], cards["h100"]["fits"]) == (False, True)
+    assert cards["t4"].items() <= answer("cnn", "--card", "t4", "--batch", 9000).items()
+    assert "largest batch" in fit("cnn", "--card", "all").stdout
+
+
+def test_a_fixed_batch_is_the_only_one():
+    assert answer("mlp_static", "--card", "t4", "--batch", 64)["max_batch"] is None
+    assert "fixed batch of 64" in refusal("mlp_static", "--batch", 8, code=2)
+
+
+def test_the_range_of_the_batch_is_kept(pack):
+    program = json.loads(text_of("mlp"))
+    for bounds in program["range_constraints"].values():
+        bounds.update(min_val=4, max_val=100)
+    found = answer(pack(program), "--card", "t4")
+    assert (found["max_batch"], found["max_batch_is_export_limit"]) == (100, True)
+    for batch in (3, 101):
+        assert "from 4 to 100" in refusal(pack(program), "--batch", batch, code=2)
+
+
+def test_another_dynamic_size_can_be_set_or_be_the_batch():
+    longer = answer("tied_decoder", "--size", "ids:1=500", "--size", "labels:1=500")
+    assert longer["inputs"] == ["ids: i64 [8, 500]", "labels: i64 [8, 500]"]
+    assert tensors("tied_decoder", "--batch-axis", 1, "--batch", 500) == longer["peak_tensor_bytes"]
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        (["--card", "rtx4099"], "Did you mean `rtx4090`?"),
+        (["--batch", 0], "--batch"),
+        (["--batch-axis", 7], "No input has an axis 7"),
+        (["--size", "x:1=5"], "Its inputs are input"),
+        (["--size", "input:1=5"], "not exported with a dynamic axis 1"),
+        (["--size", "input:0=5"], "give `--batch`"),
+        (["--inference", "--optimizer", "sgd"], "cannot be used with"),
+    ],
+)
+def test_wrong_options_are_misuse(options, words):
+    assert words in refusal("mlp", *options, code=2)
+
+
+def test_the_mode_of_export_is_pointed_out():
+    assert "eval mode" in fit("cnn_eval").stdout
+    assert "training mode" in fit("cnn", "--inference").stdout
+    assert " mode" not in " ".join(answer("cnn")["notes"] + answer("cnn_eval", "--inference")["notes"])
+
+
+def test_stored_weights_say_which_are_tied(pack):
+    def parameters(entries):
+        config = {
+            f"{module}.weight": {"path_name": entry, "use_pickle": False}
+            for module, entry in zip(["table", "head"], entries, strict=True)
+        }
+        files = {f"model/data/weights/{entry}": b"values" for entry in entries}
+        files["model/data/weights/model_weights_config.json"] = json.dumps({"config": config})
+        return answer(pack(text_of("tied_decoder"), files))["parameters"]
+
+    assert parameters("aa") == answer("tied_decoder")["parameters"] == parameters("ab") - 4000 * 64
+
+
+def test_an_archive_of_pytorch_2_4(pack):
+    text = text_of("translator").replace('"requires_grad": true', '"requires_grad": false')
+    assert '"-Infinity"' in text
+    entries = {"serialized_exported_program.json": text.replace('"-Infinity"', "-Infinity")}
+    found = answer(pack(entries=entries | {"serialized_state_dict.pt": b"\x80 never read"}))
+    assert found["peak_tensor_bytes"] == tensors("translator")
+    assert "all were trained" in found["notes"][0]
+
+
+def test_zip64_records_as_long_as_the_first_entry_do_not_mislead(pack):
+    path = pack(entries={"resnet18/data/weights/weight_0": b"", GRAPH: text_of("mlp")})
+    body, end = path.read_bytes()[:-22], path.read_bytes()[-22:]
+    count, size, start = struct.unpack("<HII", end[10:20])
+    record = struct.pack("<4sQHHII4Q", b"PK\6\6", 44, 45, 45, 0, 0, count, count, size, start)
+    path.write_bytes(body + record + struct.pack("<4sIQI", b"PK\6\7", 0, len(body), 1) + end)
+    assert tensors(path) == tensors("mlp")
+
+
+def test_all_missing_operations_are_listed(pack):
+    text = text_of("mlp").replace("aten.relu.", "aten.fft_rfft.").replace("aten.linear", "my.fused")
+    lines = refusal(pack(text)).splitlines()
+    assert lines[1:] == ["    aten.fft_rfft.default", "    my.fused.default"]
+
+
+def test_a_result_that_differs_from_the_record_is_an_error(pack):
+    program = json.loads(text_of("mlp"))
+    program["graph_module"]["graph"]["tensor_values"]["relu"]["sizes"][1] = {"as_int": 7}
+    words = "oomph's result is f32 [64, 2048], and the archive records f32 [64, 7]"
+    assert words in refusal(pack(program))
+
+
+@pytest.mark.parametrize(
+    "content, words",
+    [
+        (b"", "the file is empty"),
+        ((EXPORTS / "cnn.pt2").read_bytes()[:-30], "truncated"),
+        (b"\x80\x02cos\nsystem\n.", "a pickle"),
+        (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
+        (b"import torch", "no zip file"),
+        ({"model/data.pkl": b""}, "a checkpoint from `torch.save`"),
+        ({"model/data.pkl": b"", "model/constants.pkl": b""}, "TorchScript"),
+        ({"model/data/aotinductor/model/a.so": b""}, "AOTInductor"),
+        ({GRAPH: b"{}"}, "missing field `graph_module`"),
+    ],
+    ids=range(9),
+)
+def test_a_wrong_file_is_named(content, words, pack):
+    path = pack(entries=content if isinstance(content, dict) else None)
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    assert words in refusal(path)
+
+
+def test_a_missing_file_and_a_folder(tmp_path):
+    assert "No such file" in refusal(tmp_path / "absent.pt2")
+    assert "it is a folder" in refusal(tmp_path)
+
+
+def test_the_limits(pack):
+    assert "the limit is 256.00 MiB" in refusal(pack(" " * (256 * MIB + 1)))
+    nested = '{"as_sym_int": ' * 500 + '{"as_int": 1}' + "}" * 500
+    assert "recursion limit" in refusal(pack(text_of("mlp").replace('{"as_bool": true}', nested)))
+    assert "petabyte" in refusal("mlp", "--batch", 1 << 39)
+
+
+def test_names_cannot_steer_a_terminal(pack):
+    shown = fit(pack(text_of("translator").replace("Translator", "A\\u001b[2JB"))).stdout
+    assert "A[2JB" in shown and "\x1b" not in shown
+
+
+def places(value):
+    """Each container in a JSON value, with each of its keys."""
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], (dict, list)):
+            yield from places(value[key])
+
+
+def mutate(program, chance, targets):
+    if chance.random() < 0.3:
+        chance.choice(nodes(program))["target"] = chance.choice(targets)
+        return
+    found = list(places(chance.choice([program, nodes(program)])))
+    kind = chance.choice([int, int, str, list, bool])
+    found = [(owner, key) for owner, key in found if type(owner[key]) is kind] or found
+    (owner, key), (other, other_key) = chance.choice(found), chance.choice(found)
+    extremes = [0, 1, -1, -7, 3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
+    owner[key] = chance.choice(extremes) if kind is int else json.loads(json.dumps(other[other_key]))
+
+
+def assert_ends_cleanly(path, seed):
+    result = fit(path, "--json")
+    assert result.returncode in (0, 1, 2) and "panicked" not in result.stderr, (seed, result.stderr)
+    return result.returncode
+
+
+def test_mutated_graphs_never_panic(pack):
+    texts = [text_of(name) for name in PEAKS]
+    targets = sorted({node["target"] for text in texts for node in nodes(json.loads(text))})
+    codes = set()
+    for seed in range(600):
+        chance = random.Random(seed)
+        program = json.loads(chance.choice(texts))
+        mutate(program, chance, targets)
+        codes.add(assert_ends_cleanly(pack(program), seed))
+    assert {0, 1} <= codes
+
+
+def test_mutated_bytes_never_panic(tmp_path):
+    path, original = tmp_path / "model.pt2", (EXPORTS / "mlp.pt2").read_bytes()
+    for seed in range(200):
+        chance, data = random.Random(seed), bytearray(original)
+        for _ in range(chance.randint(1, 4)):
+            data[chance.randrange(len(data))] = chance.choice([0, 255, chance.randrange(256)])
+        path.write_bytes(data)
+        assert_ends_cleanly(path, seed)
