@@ -125,7 +125,9 @@ def test_each_loss_runs_and_the_models_own_goes_first():
 
 
 def test_all_cards_give_a_table_that_agrees_with_each():
-    cards = {card["card"]: card for card in answer("cnn", "--card", "all", "--batch", 9000)["cards"]}
+    cards = {
+        card["card"]: card for card in answer("cnn", "--card", "all", "--batch", 9000)["cards"]
+    }
     assert (cards["gtx1080"]["fits"], cards["h100"]["fits"]) == (False, True)
     assert cards["t4"].items() <= answer("cnn", "--card", "t4", "--batch", 9000).items()
     assert "largest batch" in fit("cnn", "--card", "all").stdout
@@ -171,20 +173,23 @@ def test_wrong_options_are_misuse(options, words):
 def test_the_mode_of_export_is_pointed_out():
     assert "eval mode" in fit("cnn_eval").stdout
     assert "training mode" in fit("cnn", "--inference").stdout
-    assert " mode" not in " ".join(answer("cnn")["notes"] + answer("cnn_eval", "--inference")["notes"])
+    assert " mode" not in " ".join(
+        answer("cnn")["notes"] + answer("cnn_eval", "--inference")["notes"]
+    )
 
 
 def test_stored_weights_say_which_are_tied(pack):
     def parameters(entries):
         config = {
             f"{module}.weight": {"path_name": entry, "use_pickle": False}
-            for module, entry in zip(["table", "head"], entries, strict=True)
+            for module, entry in zip(["table", "shared", "head"], entries, strict=True)
         }
         files = {f"model/data/weights/{entry}": b"values" for entry in entries}
         files["model/data/weights/model_weights_config.json"] = json.dumps({"config": config})
         return answer(pack(text_of("tied_decoder"), files))["parameters"]
 
-    assert parameters("aa") == answer("tied_decoder")["parameters"] == parameters("ab") - 4000 * 64
+    assert parameters("aaa") == answer("tied_decoder")["parameters"]
+    assert parameters("abc") == parameters("aaa") + 2 * 4000 * 64
 
 
 def test_an_archive_of_pytorch_2_4(pack):
@@ -249,6 +254,9 @@ def test_the_limits(pack):
     assert "the limit is 256.00 MiB" in refusal(pack(" " * (256 * MIB + 1)))
     nested = '{"as_sym_int": ' * 500 + '{"as_int": 1}' + "}" * 500
     assert "recursion limit" in refusal(pack(text_of("mlp").replace('{"as_bool": true}', nested)))
+    program = json.loads(text_of("mlp"))
+    nodes(program)[:] = [{"target": "a", "inputs": [], "outputs": []}] * 100_001
+    assert "more than 100000 operations" in refusal(pack(program))
     assert "petabyte" in refusal("mlp", "--batch", 1 << 39)
 
 
@@ -274,7 +282,9 @@ def mutate(program, chance, targets):
     found = [(owner, key) for owner, key in found if type(owner[key]) is kind] or found
     (owner, key), (other, other_key) = chance.choice(found), chance.choice(found)
     extremes = [0, 1, -1, -7, 3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
-    owner[key] = chance.choice(extremes) if kind is int else json.loads(json.dumps(other[other_key]))
+    owner[key] = (
+        chance.choice(extremes) if kind is int else json.loads(json.dumps(other[other_key]))
+    )
 
 
 def assert_ends_cleanly(path, seed):

@@ -61,6 +61,15 @@ def cnn() -> nn.Module:
     )
 
 
+def wide_channels_last() -> Any:
+    """Its peak is in backward, where a gradient of another layout than the weight's would show."""
+    layers = [nn.Conv2d(256, 256, 3, padding=1), nn.Upsample(scale_factor=8), nn.ReLU()]
+    model: Any = nn.Sequential(
+        *layers, nn.Conv2d(256, 256, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    )
+    return model.to(memory_format=torch.channels_last)
+
+
 class UNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -93,10 +102,10 @@ class Volumes(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self, kind: type[nn.LSTM | nn.GRU]) -> None:
+    def __init__(self, kind: type[nn.LSTM | nn.GRU | nn.RNN], directions: int = 1) -> None:
         super().__init__()
-        self.table, self.head = nn.Embedding(1000, 64), nn.Linear(128, 1000)
-        self.layers = kind(64, 128, 2, batch_first=True)
+        self.table, self.head = nn.Embedding(1000, 64), nn.Linear(128 * directions, 1000)
+        self.layers = kind(64, 128, 2, batch_first=True, bidirectional=directions == 2)
 
     def forward(self, x: Tensor) -> Any:
         return self.head(self.layers(self.table(x))[0])
@@ -115,12 +124,13 @@ class Translator(nn.Module):
 
 
 class TiedDecoder(nn.Module):
-    """It has a tied head, a constant, a block without gradients, and returns its own loss."""
+    """It has a weight of three names, a constant, a block under `no_grad` and its own loss."""
 
     def __init__(self) -> None:
         super().__init__()
         self.table, self.head = nn.Embedding(4000, 64), nn.Linear(64, 4000, bias=False)
-        self.head.weight = self.table.weight
+        self.shared = nn.Embedding(4000, 64)
+        self.head.weight = self.shared.weight = self.table.weight
         self.norm, self.qkv = nn.LayerNorm(64), nn.Linear(64, 192)
         self.rates = torch.ones(64)
 
@@ -165,12 +175,14 @@ SMALL = {
     "mlp_half": Case(lambda: mlp().half(), floats(784, name="input", dtype=torch.float16), 64),
     "cnn": Case(cnn, floats(3, 64, 64, name="input")),
     "cnn_eval": Case(lambda: cnn().eval(), floats(3, 64, 64, name="input")),
+    "cnn_channels_last": Case(wide_channels_last, floats(256, 4, 4, name="input")),
     "cnn_decomposed": Case(lambda: cnn().eval(), floats(3, 64, 64, name="input"), decompose=True),
     "mlp_decomposed": Case(mlp, floats(28, 28, name="input"), 64, decompose=True),
     "unet": Case(UNet, floats(3, 64, 64)),
     "volumes": Case(Volumes, floats(1, 16, 32, 32)),
     "lstm": Case(partial(Recurrent, nn.LSTM), tokens(20, "x"), dynamic=False),
     "gru": Case(partial(Recurrent, nn.GRU), tokens(20, "x"), dynamic=False),
+    "rnn": Case(partial(Recurrent, nn.RNN, 2), tokens(20, "x"), dynamic=False),
     "translator": Case(Translator, tokens(50, "source", "target")),
     "tied_decoder": Case(TiedDecoder, tokens(32, "ids", "labels"), dynamic_length=True),
 }

@@ -13,7 +13,7 @@ use zip::read::{ArchiveOffset, Config};
 
 use super::schema::{ExportedProgram, Payloads};
 
-/// The most that a JSON entry may unpack to. A graph takes about 3 KiB for each operation.
+/// The most that a JSON entry may unpack to. A graph takes about 2 KiB for each operation.
 const LARGEST_ENTRY: u64 = 256 * MIB;
 
 /// How to make the file.

@@ -119,7 +119,7 @@ impl Sizes {
         for size in &self.batches {
             let problem = || {
                 format!(
-                    "The model was exported for batches of a form that {batch} does not have, such as multiples."
+                    "The model was exported for batches such as multiples of a number, so it cannot run with {batch}."
                 )
             };
             bindings.extend([size.solve(batch).with_context(problem)?]);

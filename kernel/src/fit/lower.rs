@@ -11,19 +11,24 @@ use super::program::{Input, Modes, Program, Recorded, Slot, Step, Value, Weight}
 use super::schema::{self, Argument, Graph, InputSpec, Node, SymInt};
 use super::{operations, origin, printable, ties};
 
+/// The most operations in a graph. A model of 100 transformer layers has about 10,000.
+const MOST_NODES: usize = 100_000;
+/// The most numbers in one argument, which is a shape or a list of sizes.
+const LONGEST_LIST: usize = 100_000;
+
 pub fn lower(archive: &Archive) -> Result<Program> {
     let schema::GraphModule { graph, signature } = &archive.program.graph_module;
     let name = origin::model_name(graph);
     let (weights, inputs, tensors, steps, outputs) = Default::default();
     let program =
         Program { name, tensors, weights, inputs, steps, outputs, assumes_all_trained: false };
-    let mut lowering = Lowering { program, lacking: BTreeSet::new() };
+    let mut lowering = Lowering { program, lacking: BTreeSet::new(), nodes: 0 };
     let mut scope = Scope { graph, slots: HashMap::new(), modes: Modes::default() };
     for spec in &signature.input_specs {
         lowering.input(&mut scope, spec)?;
     }
     graph.nodes.iter().try_for_each(|node| lowering.node(&mut scope, node))?;
-    let Lowering { mut program, lacking } = lowering;
+    let Lowering { mut program, lacking, .. } = lowering;
     ensure!(
         lacking.is_empty(),
         "its graph uses what oomph lacks, so no figure would be right:\n    {}",
@@ -62,6 +67,7 @@ struct Lowering {
     program: Program,
     /// All is collected before any is reported.
     lacking: BTreeSet<String>,
+    nodes: usize,
 }
 
 /// A graph, or a block such as `with torch.no_grad():` within it.
@@ -98,6 +104,9 @@ impl Scope<'_> {
                     .collect::<Result<_>>()?,
             ),
             Argument::Int(value) => Value::Int(*value),
+            Argument::Ints(values) if values.len() > LONGEST_LIST => {
+                bail!("an argument has more than {LONGEST_LIST} numbers")
+            }
             Argument::Ints(values) => Value::List(values.iter().copied().map(Value::Int).collect()),
             Argument::Float(value) => Value::Float(value.value()),
             Argument::Bool(value) => Value::Bool(*value),
@@ -142,7 +151,11 @@ impl Lowering {
         });
         let [sizes, strides] = [&meta.sizes, &meta.strides]
             .map(|all| all.iter().map(expression).collect::<Result<_>>());
-        self.program.tensors.push(Recorded { dtype, sizes: sizes?, strides: strides? });
+        self.program.tensors.push(Recorded {
+            dtype,
+            sizes: sizes?,
+            strides: strides.unwrap_or_default(),
+        });
         scope.slots.insert(name, self.program.tensors.len() - 1);
         Ok(self.program.tensors.len() - 1)
     }
@@ -183,6 +196,8 @@ impl Lowering {
     }
 
     fn node<'a>(&mut self, scope: &mut Scope<'a>, node: &'a Node) -> Result<()> {
+        self.nodes += 1;
+        ensure!(self.nodes <= MOST_NODES, "its graph has more than {MOST_NODES} operations");
         let target = node.target.trim_start_matches("torch.ops.");
         if target.starts_with("higher_order.wrap_with_") {
             return self.block(scope, node);

@@ -147,3 +147,33 @@ fn on_each<T: Send>(
 fn printable(name: &str) -> String {
     name.chars().filter(|letter| !letter.is_control()).take(LONGEST_NAME).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn names_from_an_archive_stay_text_in_html() {
+        #[derive(Parser)]
+        struct Line {
+            #[command(flatten)]
+            arguments: Arguments,
+        }
+        let file = include_bytes!("../../../tests/pytorch/exports/mlp.pt2");
+        let mut archive = archive::parse(std::io::Cursor::new(file)).unwrap();
+        for node in &mut archive.program.graph_module.graph.nodes {
+            node.metadata.nn_module_stack = Some("a,,<script>;b,<img>,Linear".into());
+            node.metadata.stack_trace = Some(r#"File "<svg>.py", line 1, in forward"#.into());
+        }
+        let arguments = Line::parse_from(["fit", "mlp.pt2", "--batch", "9999"]).arguments;
+        let report = assess(&arguments, archive, &[Device::new("sim t4").unwrap()], false);
+        let html = report.unwrap().render().html;
+        for tag in ["script", "img", "svg"] {
+            assert!(
+                html.contains(&format!("&lt;{tag}&gt;")) && !html.contains(&format!("<{tag}>"))
+            );
+        }
+    }
+}

@@ -29,6 +29,13 @@ pub fn find(program: &mut Program, storages: &HashMap<String, String>) {
         Some(entry) => stored.get(&(Some(entry), kind(weight))),
         None => read_within.get(&(program.owner(weight), kind(weight))),
     };
-    let twins = Vec::from_iter(program.weights.iter().map(|it| Some(twin(it)?.name.clone())));
+    let tied = program.weights.iter().filter_map(twin).map(|&it| (kind(it), it));
+    let tied = HashMap::<_, _>::from_iter(tied);
+    // A module that never runs can hold one more name of a tied weight, as T5's `shared` does.
+    let idle_twin = |weight: &Weight| {
+        tied.get(&kind(weight)).filter(|_| !is_read[weight.slot] && storages.is_empty())
+    };
+    let name = |weight| Some(twin(weight).or_else(|| idle_twin(weight))?.name.clone());
+    let twins = Vec::from_iter(program.weights.iter().map(name));
     program.weights.iter_mut().zip(twins).for_each(|(weight, twin)| weight.tied_to = twin);
 }

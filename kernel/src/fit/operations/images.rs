@@ -1,5 +1,6 @@
 //! Convolution, pooling, resizing and padding.
 
+use oomph::imported::Outline;
 use oomph::{ConvOptions, Tensor};
 
 use super::Operation::{One, Several};
@@ -27,16 +28,14 @@ pub const TABLE: Table = &[
          _upsample_bilinear2d_aa _upsample_bicubic2d_aa",
         One(|c| c.arranged(c.outline().widened().run(&[c.x()]))),
     ),
-    (
-        "constant_pad_nd pixel_shuffle pixel_unshuffle channel_shuffle im2col col2im",
-        One(keeping_nothing),
-    ),
+    ("constant_pad_nd pixel_shuffle pixel_unshuffle channel_shuffle im2col", One(keeping_nothing)),
     (
         "reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d \
          replication_pad3d",
         One(keeping_input),
     ),
     ("pad", One(pad)),
+    ("grid_sampler", One(|c| c.outline().widened().saving([0, 1]).run(&[c.x(), c.tensor("grid")]))),
 ];
 
 fn keeping_input(call: &Call<'_>) -> Tensor {
@@ -66,6 +65,8 @@ fn adaptive_mean(call: &Call<'_>) -> Tensor {
 
 fn convolve(call: &Call<'_>) -> Tensor {
     let (weight, bias) = (call.tensor("weight"), call.optional("bias"));
+    // The runtime makes a contiguous gradient, and PyTorch one that lies as the weight does.
+    let weight = &Outline::restride(weight.clone(), &Vec::from_iter((0..weight.dim()).rev()));
     let pair = |name, default| {
         let values = call.counts(name);
         [values.first(), values.last()].map(|value| value.copied().unwrap_or(default))

@@ -21,6 +21,7 @@ pub const TABLE: Table = &[
          _native_batch_norm_legit_functional",
         Several(|c| vec![batch_norm(c)]),
     ),
+    ("_weight_norm", One(weight_norm)),
     ("instance_norm", One(instance_norm)),
     ("group_norm native_group_norm", Several(|c| vec![group_norm(c)])),
     ("layer_norm native_layer_norm", Several(|c| vec![layer_norm(c)])),
@@ -46,6 +47,12 @@ fn batch_norm(call: &Call<'_>) -> Tensor {
     let running = call.optional("running_mean").zip(call.optional("running_var"));
     let (weight, bias) = (call.optional("weight"), call.optional("bias"));
     call.arranged(call.x().batch_norm(running, weight, bias, call.flag("training"), 0.1, EPS))
+}
+
+fn weight_norm(call: &Call<'_>) -> Tensor {
+    let lengths = call.tensor("g");
+    let outline = call.outline().saving([0, 1]).with_extra(lengths.shape(), DType::F32);
+    outline.run(&[call.x(), lengths])
 }
 
 fn instance_norm(call: &Call<'_>) -> Tensor {

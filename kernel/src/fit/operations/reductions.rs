@@ -29,21 +29,16 @@ pub const TABLE: Table = &[
     ("softmax _softmax _safe_softmax", One(|c| c.converted().softmax(c.int("dim", -1)))),
     ("log_softmax _log_softmax", One(|c| c.converted().log_softmax(c.int("dim", -1)))),
     ("cross_entropy_loss", One(cross_entropy)),
-    ("nll_loss nll_loss_nd", One(nll_loss)),
+    ("nll_loss nll_loss_nd", One(|c| fused_loss(c).run(&[c.x(), c.tensor("target")]))),
     ("mse_loss", One(|c| c.x().mse_loss_with(c.tensor("target"), reduction(c)))),
     ("l1_loss", One(|c| c.x().l1_loss_with(c.tensor("target"), reduction(c)))),
-    (
-        "smooth_l1_loss huber_loss",
-        One(|c| c.x().smooth_l1_loss_with(c.tensor("target"), 1.0, reduction(c))),
-    ),
+    ("smooth_l1_loss", One(|c| c.x().smooth_l1_loss_with(c.tensor("target"), 1.0, reduction(c)))),
     (
         "binary_cross_entropy",
         One(|c| c.x().binary_cross_entropy_with(c.tensor("target"), reduction(c))),
     ),
-    (
-        "binary_cross_entropy_with_logits",
-        One(|c| c.x().binary_cross_entropy_with_logits_with(c.tensor("target"), reduction(c))),
-    ),
+    ("binary_cross_entropy_with_logits", One(loss_of_logits)),
+    ("huber_loss", One(|c| fused_loss(c).run(&[c.x(), c.tensor("target")]))),
 ];
 
 /// No dimension stands for all of them.
@@ -84,27 +79,33 @@ fn reduction(call: &Call<'_>) -> Reduction {
     }
 }
 
+/// One kernel that saves the prediction and the target, whatever the reduction and the weights.
+fn fused_loss(call: &Call<'_>) -> Outline {
+    call.outline().widened().saving([0, 1])
+}
+
+fn loss_of_logits(call: &Call<'_>) -> Tensor {
+    let (x, target) = (call.x(), call.tensor("target"));
+    match call.has("pos_weight") {
+        true => fused_loss(call).with_temporaries([x.nbytes(); 2]).run(&[x, target]),
+        false => x.binary_cross_entropy_with_logits_with(target, reduction(call)),
+    }
+}
+
 fn cross_entropy(call: &Call<'_>) -> Tensor {
-    let smoothing = call.float("label_smoothing", 0.0);
-    let target = call.tensor("target");
-    if smoothing == 0.0
-        && !target.dtype().is_floating_point()
-        && (call.has("weight") || reduction(call) != Reduction::Mean)
-    {
-        return fused_nll(call, &call.x().log_softmax(1));
+    let (smoothing, target) = (call.float("label_smoothing", 0.0), call.tensor("target"));
+    let is_plain = smoothing == 0.0 && !call.has("weight") && reduction(call) == Reduction::Mean;
+    if is_plain || target.dtype().is_floating_point() {
+        let options = CrossEntropyOptions::default().reduction(reduction(call));
+        let options =
+            call.optional("weight").into_iter().fold(options, CrossEntropyOptions::weight);
+        return call.x().cross_entropy_with(target, options.label_smoothing(smoothing));
     }
-    let mut options = CrossEntropyOptions::default().reduction(reduction(call));
-    if let Some(weight) = call.optional("weight") {
-        options = options.weight(weight);
+    let log_probs = call.x().log_softmax(1);
+    let loss = fused_loss(call).run(&[&log_probs, target]);
+    if smoothing == 0.0 {
+        return loss;
     }
-    call.x().cross_entropy_with(target, options.label_smoothing(smoothing))
-}
-
-fn nll_loss(call: &Call<'_>) -> Tensor {
-    fused_nll(call, call.x())
-}
-
-/// One kernel, whatever the reduction and the weights.
-fn fused_nll(call: &Call<'_>, log_probs: &Tensor) -> Tensor {
-    call.outline().widened().saving([0, 1]).run(&[log_probs, call.tensor("target")])
+    let spread = log_probs.sum_dim(1, false).neg().masked_fill_(&target.eq(-100), 0);
+    loss + if reduction(call) == Reduction::None { spread } else { spread.sum() }
 }

@@ -39,7 +39,7 @@ struct Distance {
 }
 
 impl Distance {
-    /// PyTorch computes the loss of logits, and its gradient, from two tensors of their size.
+    /// PyTorch computes the loss of logits from two tensors of their size.
     fn second_temporary(&self, like: &Tensor) -> Option<Tensor> {
         (self.kind == Loss::BinaryWithLogits).then(|| like.reserve_like(self.name))
     }
@@ -75,7 +75,6 @@ impl Op for Distance {
         let (x, target) = (back.input(0), back.input(1));
         let factor = if self.reduction == Reduction::Mean { 1.0 / x.numel() as f64 } else { 1.0 };
         let slope = |of: &Tensor, other: &Tensor| {
-            let _temporary = self.second_temporary(of);
             apply(
                 "loss_backward",
                 Function::LossGrad(self.kind, factor),

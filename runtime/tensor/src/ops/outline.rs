@@ -86,18 +86,20 @@ impl Outline {
         dispatch_with_extra(self, inputs)
     }
 
-    /// A new result with its elements at other places, such as those of `channels_last`. It stays
-    /// as it is unless the strides cover just its memory.
+    /// The same memory in the order of these strides, such as those of `channels_last`. That moves
+    /// nothing, since there are no values. A tensor with gaps stays as it is.
     pub fn restride(result: Tensor, strides: &[usize]) -> Tensor {
         let mut order = Vec::from_iter(0..strides.len());
         order.sort_by_key(|&dim| std::cmp::Reverse(strides[dim]));
-        if order.len() != result.dim() || !result.layout().is_dense() {
+        if order.len() != result.dim() || !result.layout().is_dense() || result.layout().offset != 0
+        {
             return result;
         }
         let layout = Layout::in_order(result.shape(), order.into_iter());
         match result.layout().steps_like(&layout) {
             true => result,
-            false => dispatch(Restride(layout), &[&result]).without_base(),
+            false => dispatch(Restride { from: result.layout().clone(), to: layout }, &[&result])
+                .without_base(),
         }
     }
 }
@@ -158,7 +160,10 @@ impl Op for Outline {
     }
 }
 
-struct Restride(Layout);
+struct Restride {
+    from: Layout,
+    to: Layout,
+}
 
 impl Op for Restride {
     fn name(&self) -> &'static str {
@@ -171,10 +176,10 @@ impl Op for Restride {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         check_simulated(self.name(), call.input(0));
-        call.input(0).alias(self.0.clone())
+        call.input(0).alias(self.to.clone())
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec![Some(grad.clone())]
+        smallvec![Some(Outline::restride(grad.clone(), &self.from.strides))]
     }
 }
