@@ -313,3 +313,10 @@ def test_mutated_bytes_never_panic(tmp_path):
             data[chance.randrange(len(data))] = chance.choice([0, 255, chance.randrange(256)])
         path.write_bytes(data)
         assert_ends_cleanly(path, seed)
+
+
+def test_a_notebook_gives_the_same_answer(kernel):
+    command = f":fit '{EXPORTS}/mlp.pt2' --card t4"
+    assert kernel.json(f"{command} --json") == answer("mlp", "--card", "t4")
+    assert "<table>" in kernel.run(command).shown("text/html")
+    assert "No such file" in kernel.fail(":fit absent.pt2", "File")

@@ -24,10 +24,10 @@ struct Cli {
 
 #[derive(Args)]
 struct DeviceChoice {
-    /// The device to start on: cuda, cuda:N, cpu or sim
+    /// The device on which cells start: cuda, cuda:N, cpu or sim
     #[arg(long, global = true)]
     device: Option<String>,
-    /// The card to simulate or to cap the device to, such as v100-32 or 8GiB
+    /// The card to simulate or to cap the device to, such as v100-32 or 8GiB; `fit` also takes `all`
     #[arg(long, global = true)]
     card: Option<String>,
 }
@@ -87,10 +87,9 @@ pub fn run() -> ExitCode {
     match dispatch(Cli::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        Err(error) if error.is::<Misuse>() => misuse(error),
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
         }
     }
 }

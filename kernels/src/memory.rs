@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use oomph_memory::report::OutOfMemory;
 use oomph_memory::snapshot::{Block, TraceEntry};
 use oomph_memory::units::format_size;
-use oomph_memory::{AllocatorConfig, Capped, Card, HighWater, Ledger, Mark, Origin, Role, Usage};
+use oomph_memory::{AllocatorConfig, Capped, Card, Ledger, Mark, Origin, Role, Usage};
 
 use crate::cuda::{self, GpuInfo};
 use crate::walk::Walk;
@@ -107,9 +107,9 @@ impl DeviceMemory {
         self.ledger().mark(mark);
     }
 
-    /// The most bytes since the last call.
-    pub fn take_high_water(&self) -> HighWater {
-        self.ledger().take_high_water()
+    /// The most bytes in live blocks since the last call.
+    pub fn take_recent_peak(&self) -> u64 {
+        self.ledger().take_recent_peak()
     }
 
     /// Changes the allocator's options.

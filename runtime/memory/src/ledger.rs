@@ -26,9 +26,11 @@ pub struct Ledger {
     /// What was alive then and is gone now. The past may have forgotten it.
     freed_since_peak: Vec<Life>,
     high_water: HighWater,
+    /// The most bytes in live blocks since that was last asked for.
+    recent_peak: u64,
 }
 
-/// The most bytes since they were last asked for. Resetting the peaks leaves these alone.
+/// The most bytes that a device has ever had. Resetting the peaks leaves these alone.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct HighWater {
     /// In live blocks.
@@ -51,6 +53,7 @@ impl Ledger {
             peak_time: 0,
             freed_since_peak: Vec::new(),
             high_water: HighWater::default(),
+            recent_peak: 0,
         }
     }
 
@@ -76,6 +79,7 @@ impl Ledger {
         self.allocations += 1;
         self.high_water.allocated = self.high_water.allocated.max(allocated);
         self.high_water.reserved = self.high_water.reserved.max(reserved);
+        self.recent_peak = self.recent_peak.max(allocated);
         if allocated > peak_before {
             self.peak_is_now();
         }
@@ -136,10 +140,15 @@ impl Ledger {
         HighWater { allocated: allocated_bytes.all.current, reserved: reserved_bytes.all.current }
     }
 
-    /// The most bytes since the last call.
-    pub fn take_high_water(&mut self) -> HighWater {
-        let level = self.level();
-        std::mem::replace(&mut self.high_water, level)
+    /// The most bytes so far.
+    pub fn high_water(&self) -> HighWater {
+        self.high_water
+    }
+
+    /// The most bytes in live blocks since the last call.
+    pub fn take_recent_peak(&mut self) -> u64 {
+        let allocated = self.level().allocated;
+        std::mem::replace(&mut self.recent_peak, allocated)
     }
 
     fn peak_is_now(&mut self) {

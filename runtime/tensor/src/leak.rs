@@ -47,7 +47,7 @@ impl Check {
     #[track_caller]
     pub(crate) fn before_step(&mut self) {
         dispatch::check_interrupt();
-        self.device.memory().take_high_water();
+        self.device.memory().take_recent_peak();
         self.before_step = host_memory();
     }
 
@@ -59,7 +59,7 @@ impl Check {
         let others = oomph_kernels::other_threads_time().saturating_sub(self.others_at_start);
         // A driver's threads wake up now and then.
         let was_alone = context::is_in_cells() || others <= self.started.elapsed() / 20;
-        let highest = memory.take_high_water().allocated;
+        let highest = memory.take_recent_peak();
         let reading = Reading { level: (&self.device.stats()).into(), highest, host, was_alone };
         let look = || (memory.inspect(Ledger::state), Tracer::trace(&self.device, variables));
         self.watch.after_step(reading, look)

@@ -33,7 +33,8 @@ pub struct ModuleUse {
     pub bytes: u64,
 }
 
-/// Groups by the shortest paths that tell at least three parts apart.
+/// Groups by the shortest paths that tell at least three parts apart, and then opens any group that
+/// has most of the bytes in a few parts.
 fn by_module(blocks: &[&Block]) -> Vec<ModuleUse> {
     let mut leaves = HashMap::<&str, u64>::new();
     for block in blocks.iter().filter(|block| block.origin.role != Role::Workspace) {
@@ -51,8 +52,21 @@ fn by_module(blocks: &[&Block]) -> Vec<ModuleUse> {
         }
         groups
     };
-    let groups = (0..4).map(grouped).find(|groups| groups.len() >= leaves.len().min(3));
-    let uses = groups.unwrap_or_else(|| grouped(4)).into_iter();
+    let depth = (0..4).find(|&depth| grouped(depth).len() >= leaves.len().min(3)).unwrap_or(4);
+    let (mut groups, total) = (grouped(depth), leaves.values().sum::<u64>());
+    for depth in depth + 1..=4 {
+        let Some((&large, _)) = groups.iter().find(|group| *group.1 > total / 2) else { break };
+        let mut parts = grouped(depth);
+        parts.retain(|part, _| {
+            part.strip_prefix(large).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        });
+        if parts.len() > 2 * MODULE_ROWS {
+            break;
+        }
+        groups.remove(large);
+        groups.extend(parts);
+    }
+    let uses = groups.into_iter();
     let mut uses =
         Vec::from_iter(uses.map(|(path, bytes)| ModuleUse { module: path.into(), bytes }));
     uses.sort_by_key(|module| Reverse(module.bytes));

@@ -84,7 +84,8 @@ impl<'a> Job<'a> {
             Err(_) if stats.num_ooms > 0 => (false, None),
             Ok(Err(error)) | Err(error) => return Err(error),
         };
-        let (mut trial, highest) = (Trial::default(), card.memory().take_high_water());
+        let (mut trial, highest) =
+            (Trial::default(), card.memory().inspect(oomph_memory::Ledger::high_water));
         (trial.argument, trial.fits) = (argument, fits);
         (trial.peak_allocated, trial.peak_reserved) = (highest.allocated, highest.reserved);
         let mut seen = with_running(|running| running.seen.clone()).unwrap_or_default();

@@ -192,3 +192,15 @@ fn plain_tensor_code_gets_checkpoints_and_a_remedy_that_breaks_the_job_is_report
             && advice.failed[0].1.contains("a gradient to log")
     );
 }
+
+#[test]
+fn a_leak_check_in_a_job_does_not_hide_its_peak() {
+    let advice = Device::new("sim t4").unwrap().scope(|| {
+        let job = |_| {
+            drop(Tensor::zeros([100 << 18]));
+            leak_check(4, || drop(Tensor::zeros([4])))
+        };
+        advise(job, 1)
+    });
+    assert_eq!(advice.baseline.peak_allocated, 100 * MIB);
+}
