@@ -1,0 +1,48 @@
+"""What all benchmarks share."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+OOMPH = TARGET / "release/oomph"
+
+
+class Skipped(Exception):
+    """Says why a benchmark cannot run here."""
+
+
+@dataclass
+class Row:
+    """Our figure beside a peer's, and the ratio of the two that we aim to stay under."""
+
+    work: str
+    peer: str
+    ours: float
+    theirs: float
+    target: float | None = None
+    unit: str = "ms"
+
+    def markdown(self) -> str:
+        ratio = self.ours / self.theirs
+        figures = [f"{figure:,.1f} {self.unit}" for figure in (self.ours, self.theirs)]
+        verdict = "" if self.target is None else f"{self.target:.3g}"
+        verdict += ", **missed**" if self.target and ratio > self.target else ""
+        return f"| {' | '.join([self.work, self.peer, *figures, f'{ratio:.3g}', verdict])} |"
+
+
+def timed(work: Callable[[], object]) -> float:
+    """Milliseconds."""
+    start = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - start)
+
+
+def in_turns(*works: Callable[[], object], rounds: int = 15) -> list[float]:
+    """The median time of each. They take turns, so that a busy moment hits all alike."""
+    times = [[timed(work) for work in works] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
