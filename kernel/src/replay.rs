@@ -16,7 +16,7 @@ pub struct Arguments {
     snapshot: PathBuf,
     /// Use this PYTORCH_CUDA_ALLOC_CONF in place of the recorded one
     #[arg(long, value_parser = options)]
-    conf: Option<AllocatorConfig>,
+    conf: Option<Box<AllocatorConfig>>,
     /// Try many settings, and print the best
     #[arg(long, conflicts_with = "conf")]
     search: bool,
@@ -29,15 +29,15 @@ pub struct Arguments {
 }
 
 /// People paste the whole line that sets the variable.
-fn options(text: &str) -> Result<AllocatorConfig, InvalidInput> {
-    text.split_once("ALLOC_CONF=").map_or(text, |halves| halves.1).parse()
+fn options(text: &str) -> Result<Box<AllocatorConfig>, InvalidInput> {
+    text.split_once("ALLOC_CONF=").map_or(text, |halves| halves.1).parse().map(Box::new)
 }
 
 /// Answers a question about a recorded run. With none, it checks the allocator's predictions, and
 /// is a success if they are exact.
 pub fn run(arguments: &Arguments, card: Option<&str>) -> Result<Answer> {
     let question = Question {
-        conf: arguments.conf.clone(),
+        conf: arguments.conf.as_deref().cloned(),
         card: explain::card(card)?,
         search: arguments.search,
     };

@@ -57,6 +57,9 @@ fn keep_name(name: &str) -> &'static str {
     }
 }
 
+/// A frame's file, line and function.
+type Written<'a> = (&'a [u8], u32, &'a [u8]);
+
 /// Reads each frame and each stack once, however often a file refers to it.
 #[derive(Default)]
 pub(super) struct Stacks<'a> {
@@ -64,7 +67,7 @@ pub(super) struct Stacks<'a> {
     frames: Vec<(Frame, Option<Origin>)>,
     /// Places among the frames, by a value's identity and by what it says. `None` says nothing.
     known_frames: FxHashMap<u32, Option<u32>>,
-    equal_frames: FxHashMap<(&'a [u8], u32, &'a [u8]), Option<u32>>,
+    equal_frames: FxHashMap<Written<'a>, Option<u32>>,
     /// The same two for stacks.
     known: FxHashMap<(u32, u32), Arc<Stack>>,
     equal: FxHashMap<Vec<u32>, Arc<Stack>>,
