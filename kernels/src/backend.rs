@@ -2,10 +2,14 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 
 use oomph_memory::SegmentSource;
 
 use crate::{Buffer, Kernel, View};
+
+/// While this is set, a long kernel on the host leaves off.
+pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// A way to hold values and compute with them. It only touches memory that it is handed.
 ///
@@ -63,6 +67,8 @@ pub enum BackendError {
     NoValues,
     /// The host has no room for a copy of this many bytes.
     HostMemory(usize),
+    /// It left off, and its result is unfinished.
+    Interrupted,
 }
 
 impl fmt::Display for BackendError {
@@ -77,6 +83,7 @@ impl fmt::Display for BackendError {
                 f,
                 "the GPU met the fatal error {problem}, perhaps in an earlier operation. Its tensors are lost, and a restart is needed: type `:restart`, or start the program again"
             ),
+            Self::Interrupted => f.write_str("it was interrupted"),
             Self::NoValues => f.write_str("a simulated tensor has a shape and no values"),
             Self::HostMemory(bytes) => {
                 let size = oomph_memory::units::format_size(*bytes as u64);

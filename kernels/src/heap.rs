@@ -25,13 +25,15 @@ pub fn resident_bytes() -> Option<u64> {
     crate::cpu::field("/proc/self/status".as_ref(), "VmRSS:").map(|kib| kib * 1024)
 }
 
-/// How long the process's other threads have computed.
+/// How long the process's other threads have computed, apart from those of the CPU back end.
 pub fn other_threads_time() -> Duration {
-    let [own, all] = [libc::CLOCK_THREAD_CPUTIME_ID, libc::CLOCK_PROCESS_CPUTIME_ID].map(|clock| {
+    let read = |clock| {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: it stores one `timespec`.
         unsafe { libc::clock_gettime(clock, &mut time) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-    });
-    all.saturating_sub(own)
+    };
+    let ours = crate::cpu::helper_clocks().into_iter().chain([libc::CLOCK_THREAD_CPUTIME_ID]);
+    let ours: Duration = ours.map(read).sum();
+    read(libc::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(ours)
 }

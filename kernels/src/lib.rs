@@ -19,7 +19,7 @@ mod sim;
 mod unfold;
 mod walk;
 
-pub use backend::{Backend, BackendError};
+pub use backend::{Backend, BackendError, INTERRUPTED};
 pub use cache::cache_folder;
 pub use dtype::{DType, Scalar};
 pub use heap::{heap_bytes, other_threads_time, resident_bytes};

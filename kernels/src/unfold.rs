@@ -56,11 +56,37 @@ impl Axis {
         self.dims.iter().rfind(|dim| dim.0 > 1).map_or(usize::MAX, |dim| dim.1.place)
     }
 
-    pub(crate) fn step_of(&self, mut index: usize) -> Step {
-        self.dims.iter().rev().fold(Step::default(), |sum, &(size, step)| {
-            let times = index % size;
-            index /= size;
-            sum.plus(times, step)
+    /// How many of the first entries follow each other in memory.
+    pub(crate) fn run_length(&self) -> usize {
+        let mut length = 1;
+        for &(size, step) in self.dims.iter().rev().filter(|dim| dim.0 > 1) {
+            if step.place != length {
+                break;
+            }
+            length *= size;
+        }
+        length
+    }
+
+    /// The move to each of some entries.
+    pub(crate) fn steps(&self, entries: Range<usize>) -> impl ExactSizeIterator<Item = Step> {
+        let [(_, outer), (middle_size, middle), (inner_size, inner)] = self.dims;
+        let (mut line, mut along) =
+            (entries.start / inner_size.max(1), entries.start % inner_size.max(1));
+        let start_of = move |line: usize| {
+            Step::default()
+                .plus(line / middle_size.max(1), outer)
+                .plus(line % middle_size.max(1), middle)
+        };
+        let mut next = start_of(line).plus(along, inner);
+        entries.map(move |_| {
+            if along == inner_size {
+                (line, along) = (line + 1, 0);
+                next = start_of(line);
+            }
+            let step = next;
+            (next, along) = (next.plus(1, inner), along + 1);
+            step
         })
     }
 }
@@ -91,7 +117,7 @@ impl<'a> Matrix<'a> {
         self.origin.plus(group, Step::plain(self.group_stride))
     }
 
-    fn transposed(self) -> Self {
+    pub(crate) fn transposed(self) -> Self {
         Self { rows: self.columns, columns: self.rows, ..self }
     }
 }

@@ -1,10 +1,13 @@
 //! The simplest loop that visits several layouts of one shape together.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::Layout;
 
 /// Nested loops over `N` layouts, with neighbouring dimensions merged wherever all allow it.
+#[derive(Clone)]
 pub(crate) struct Walk<const N: usize> {
     /// Each loop's length and strides, outermost first. There is at least one.
     pub(crate) loops: SmallVec<[(usize, [usize; N]); 4]>,
@@ -49,21 +52,49 @@ impl<const N: usize> Walk<N> {
         self.loops[self.loops.len() - 1].1
     }
 
+    /// The number of elements.
+    pub(crate) fn len(&self) -> usize {
+        self.loops.iter().map(|each| each.0).product()
+    }
+
     /// Calls `visit` with the places and the length of each run of at most `limit` elements.
-    pub(crate) fn runs(&self, limit: usize, mut visit: impl FnMut([usize; N], usize)) {
+    pub(crate) fn runs(&self, limit: usize, visit: impl FnMut([usize; N], usize)) {
+        self.runs_in(0..self.len(), limit, visit);
+    }
+
+    /// The same for some of the elements.
+    pub(crate) fn runs_in(
+        &self,
+        elements: Range<usize>,
+        limit: usize,
+        mut visit: impl FnMut([usize; N], usize),
+    ) {
         let (&(length, steps), outer) = self.loops.split_last().expect("there is a loop");
-        if length == 0 {
+        if elements.is_empty() {
             return;
         }
-        for mut index in 0..outer.iter().map(|outer| outer.0).product() {
-            let mut places = self.offsets;
-            for &(size, strides) in outer.iter().rev() {
-                places = std::array::from_fn(|k| places[k] + index % size * strides[k]);
-                index /= size;
-            }
-            for start in (0..length).step_by(limit) {
-                let places = std::array::from_fn(|k| places[k] + start * steps[k]);
-                visit(places, limit.min(length - start));
+        let (mut line, mut start, mut left) =
+            (elements.start / length, elements.start % length, elements.len());
+        let (mut places, mut index) = (self.offsets, SmallVec::<[usize; 4]>::new());
+        for &(size, strides) in outer.iter().rev() {
+            index.push(line % size);
+            places = std::array::from_fn(|k| places[k] + line % size * strides[k]);
+            line /= size;
+        }
+        while left > 0 {
+            let count = limit.min(length - start).min(left);
+            visit(std::array::from_fn(|k| places[k] + start * steps[k]), count);
+            (start, left) = (start + count, left - count);
+            if start == length {
+                start = 0;
+                for (at, &(size, strides)) in index.iter_mut().zip(outer.iter().rev()) {
+                    if *at + 1 < size {
+                        (*at, places) = (*at + 1, std::array::from_fn(|k| places[k] + strides[k]));
+                        break;
+                    }
+                    (*at, places) =
+                        (0, std::array::from_fn(|k| places[k] - (size - 1) * strides[k]));
+                }
             }
         }
     }

@@ -1,12 +1,16 @@
 //! Attention, one tile of scores at a time.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use super::elements::Access;
+use super::number::Number;
 use super::pool::place;
-use super::product::{Real, Strided, gemm};
+use super::product::{Grid, Real, Target, multiply_here};
 use super::random::succeeds;
+use super::softmax::largest;
+use super::sums::sum;
+use super::threads;
+use super::vector::widely;
 use crate::unfold::pieces;
 use crate::{Attention, AttentionPass, DType, View};
 
@@ -27,18 +31,30 @@ impl<T: Real> Tile<T> {
         &mut self.values[row * self.shape[1]..][..self.shape[1]]
     }
 
-    fn strided(&mut self, transposed: bool) -> Strided<'_, T> {
-        let strides = if transposed { [1, self.shape[1]] } else { [self.shape[1], 1] };
-        (Cell::from_mut(&mut self.values[..]).as_slice_of_cells(), 0, strides)
+    fn grid(&mut self, transposed: bool) -> Grid<'_, T> {
+        let grid = Grid::over(&mut self.values, self.shape);
+        if transposed { grid.transposed() } else { grid }
     }
 
     /// `self × otherᵀ`.
     fn against(mut self, mut other: Self) -> Self {
-        let ([m, k], n) = (self.shape, other.shape[0]);
-        let mut out = Self::zeros(m, n);
-        gemm([m, k, n], [self.strided(false), other.strided(true), out.strided(false)], false);
+        let mut out = Self::zeros(self.shape[0], other.shape[0]);
+        multiply_here([self.grid(false), other.grid(true), out.grid(false)], Target::Replace);
         out
     }
+}
+
+/// Turns scores into `exp(score - offset)`. A hidden one gives zero, even where all are hidden.
+fn exponentiate<T: Number>(scores: &mut [T], offset: T) {
+    let hidden = T::from_f64(f64::NEG_INFINITY);
+    widely(
+        #[inline(always)]
+        |_| {
+            for score in scores {
+                *score = if *score == hidden { hidden } else { score.sub(offset) }.exp();
+            }
+        },
+    );
 }
 
 /// One head of one sample.
@@ -74,13 +90,15 @@ impl Head<'_> {
     fn scores<T: Real>(&self, queries: &Range<usize>, keys: &Range<usize>) -> Tile<T> {
         let mut scores =
             self.rows::<T>(&self.of.query, queries).against(self.rows(&self.of.key, keys));
-        let bias = self.of.bias.as_ref().map(|bias| self.part::<T>(bias, queries, keys));
-        for (at, score) in scores.values.iter_mut().enumerate() {
-            let is_hidden =
-                self.of.causal && keys.start + at % keys.len() > queries.start + at / keys.len();
-            let bias = bias.as_ref().map_or(T::ZERO, |bias| bias.values[at]);
-            let visible = score.mul(T::from_f64(self.of.scale)).add(bias);
-            *score = if is_hidden { T::from_f64(f64::NEG_INFINITY) } else { visible };
+        let scale = T::from_f64(self.of.scale);
+        scores.values.iter_mut().for_each(|score| *score = score.mul(scale));
+        if let Some(bias) = &self.of.bias {
+            let bias = self.part::<T>(bias, queries, keys).values;
+            scores.values.iter_mut().zip(bias).for_each(|(score, bias)| *score = score.add(bias));
+        }
+        for (row, query) in queries.clone().enumerate().filter(|_| self.of.causal) {
+            let seen = (query + 1).saturating_sub(keys.start).min(keys.len());
+            scores.row(row)[seen..].fill(T::from_f64(f64::NEG_INFINITY));
         }
         scores
     }
@@ -93,34 +111,39 @@ impl Head<'_> {
         let through_softmax =
             self.of.result_and_grad.as_ref().filter(|_| *pass != AttentionPass::ValueGrad);
         let mut slopes = through_softmax.map(|[result, grad]| {
-            let [result, grad] = [result, grad].map(|view| self.rows::<T>(view, queries));
-            let mut means = vec![T::ZERO; queries.len()];
-            for (at, (&value, &slope)) in result.values.iter().zip(&grad.values).enumerate() {
-                means[at / grad.shape[1]] = means[at / grad.shape[1]].add(value.mul(slope));
-            }
+            let [mut result, grad] = [result, grad].map(|view| self.rows::<T>(view, queries));
+            result
+                .values
+                .iter_mut()
+                .zip(&grad.values)
+                .for_each(|(value, &slope)| *value = value.mul(slope));
+            let means = Vec::from_iter(
+                (0..queries.len()).map(|row| T::from_f64(sum(result.row(row)).to_f64())),
+            );
             (grad.against(self.rows(value, keys)), means)
         });
         let [_, heads, query_count, _] = query.layout.shape[..] else {
             unreachable!("it has four dimensions")
         };
         let first_row = (self.index[0] * heads + self.index[1]) * query_count + queries.start;
+        let mut kept = vec![T::ONE; keys.len()];
         for (row, log_sum) in log_sums.into_iter().enumerate() {
-            let first_draw = (first_row + row) * key.layout.shape[2] + keys.start;
-            for (column, weight) in weights.row(row).iter_mut().enumerate() {
-                // A query that sees no key at all gives zeros.
-                let share = match weight.to_f64() {
-                    f64::NEG_INFINITY => T::ZERO,
-                    _ => weight.sub(log_sum).real(f32::exp, f64::exp),
-                };
-                let is_kept = *kept_share == 1.0
-                    || succeeds(*state, (first_draw + column) as u64, *kept_share);
-                let kept = if is_kept { T::from_f64(1.0 / kept_share) } else { T::ZERO };
-                *weight = share.mul(match &mut slopes {
-                    Some((slopes, means)) => {
-                        slopes.row(row)[column].mul(kept).sub(means[row]).mul(T::from_f64(*scale))
-                    }
-                    None => kept,
-                });
+            let draws = (first_row + row) * key.layout.shape[2] + keys.start..;
+            for (kept, draw) in kept.iter_mut().zip(draws).take_while(|_| *kept_share < 1.0) {
+                let is_kept = succeeds(*state, draw as u64, *kept_share);
+                *kept = if is_kept { T::from_f64(1.0 / kept_share) } else { T::ZERO };
+            }
+            let shares = weights.row(row);
+            exponentiate(shares, log_sum);
+            let shares = shares.iter_mut().zip(&kept);
+            match &mut slopes {
+                Some((slopes, means)) => {
+                    shares.zip(slopes.row(row)).for_each(|((share, &kept), slope)| {
+                        *share =
+                            share.mul(slope.mul(kept).sub(means[row]).mul(T::from_f64(*scale)));
+                    })
+                }
+                None => shares.for_each(|(share, &kept)| *share = share.mul(kept)),
             }
         }
         weights
@@ -128,20 +151,21 @@ impl Head<'_> {
 
     fn log_sums<T: Real>(&self, queries: &Range<usize>) -> Tile<T> {
         // Each row's largest score so far, and its sum relative to that.
-        let mut rows = vec![(f64::MIN, 0.0); queries.len()];
+        let mut rows = vec![(T::from_f64(f64::NEG_INFINITY), 0.0); queries.len()];
         for keys in
             pieces(self.of.key.layout.shape[2], TILE).filter(|keys| self.sees(queries, keys))
         {
             let mut scores = self.scores::<T>(queries, &keys);
-            for (row, (largest, sum)) in rows.iter_mut().enumerate() {
-                let scores = scores.row(row).iter().map(|score| score.to_f64());
-                let earlier = std::mem::replace(largest, scores.clone().fold(*largest, f64::max));
-                *sum = *sum * (earlier - *largest).exp()
-                    + scores.map(|score| (score - *largest).exp()).sum::<f64>();
+            for (row, (top, total)) in rows.iter_mut().enumerate() {
+                let scores = scores.row(row);
+                let earlier = std::mem::replace(top, largest(scores, *top));
+                exponentiate(scores, *top);
+                let shrink = if earlier == *top { 1.0 } else { earlier.sub(*top).to_f64().exp() };
+                *total = *total * shrink + sum(scores).to_f64();
             }
         }
         let values =
-            rows.into_iter().map(|(largest, sum)| T::from_f64(largest + sum.ln())).collect();
+            rows.into_iter().map(|(top, total)| T::from_f64(top.to_f64() + total.ln())).collect();
         Tile { values, shape: [queries.len(), 1] }
     }
 
@@ -167,32 +191,38 @@ impl Head<'_> {
             if self.sees(queries, keys) {
                 let (mut weights, mut rows) =
                     (self.weights::<T>(queries, keys), self.rows::<T>(summed, &others));
-                let sizes = [own.len(), others.len(), out.shape[1]];
-                gemm(
-                    sizes,
-                    [weights.strided(own_are_keys), rows.strided(false), out.strided(false)],
-                    true,
+                multiply_here(
+                    [weights.grid(own_are_keys), rows.grid(false), out.grid(false)],
+                    Target::Add,
                 );
             }
         }
         out
     }
 
-    fn write<T: Real>(&self) {
+    fn write<T: Real>(&self, own: Range<usize>) {
         let (out, target) = (&self.of.out, self.access.elements(&self.of.out));
-        for own in pieces(out.layout.shape[2], TILE) {
-            let mut tile = self.weighted_sums::<T>(&own);
-            for (at, row) in own.enumerate() {
-                target.store(self.start(out, row, 0), out.layout.strides[3], tile.row(at));
-            }
+        let mut tile = self.weighted_sums::<T>(&own);
+        for (at, row) in own.enumerate() {
+            target.store(self.start(out, row, 0), out.layout.strides[3], tile.row(at));
         }
     }
 }
 
 pub(super) fn attend(access: &Access<'_>, attention: &Attention<'_>) {
     let shape = &attention.out.layout.shape;
-    for number in (0..shape[0] * shape[1]).filter(|_| shape[3] > 0) {
+    let (heads, tiles) =
+        (shape[0] * shape[1], if shape[3] > 0 { shape[2].div_ceil(TILE) } else { 0 });
+    let scores =
+        (heads * attention.query.layout.shape[2]).saturating_mul(attention.key.layout.shape[2]);
+    threads::share(heads * tiles, scores.saturating_mul(8), &|task| {
+        let (number, first) = (task / tiles, task % tiles * TILE);
         let head = Head { access, of: attention, index: [number / shape[1], number % shape[1]] };
-        if attention.query.dtype == DType::F64 { head.write::<f64>() } else { head.write::<f32>() }
-    }
+        let own = first..shape[2].min(first + TILE);
+        match attention.query.dtype {
+            _ if !access.goes_on() => {}
+            DType::F64 => head.write::<f64>(own),
+            _ => head.write::<f32>(own),
+        }
+    });
 }

@@ -5,8 +5,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use crate::{Activation, Loss};
 
 /// `sqrt(2 / π)`.
-const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-const GELU_CUBIC: f64 = 0.044715;
+pub(super) const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+pub(super) const GELU_CUBIC: f64 = 0.044715;
 const SOFTPLUS_LIMIT: f64 = 20.0;
 
 /// Unlike the standard library's, it takes bounds in any order.

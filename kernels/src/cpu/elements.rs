@@ -1,23 +1,46 @@
 //! Checked access to host buffers. No kernel touches memory in any other way.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{MutexGuard, PoisonError};
 
 use half::{bf16, f16};
 
 use super::number::{Number, Stored, Truth};
 use super::{Cpu, RUN};
-use crate::{Buffer, DType, Operand, View};
+use crate::{Buffer, DType, INTERRUPTED, Operand, View};
 
 /// The sole right to touch one device's buffers.
 pub(super) struct Access<'a> {
     cpu: &'a Cpu,
     _busy: MutexGuard<'a, ()>,
+    /// Unwinding must not fail a second time.
+    can_stop: bool,
+    has_stopped: AtomicBool,
 }
 
 impl<'a> Access<'a> {
     pub(super) fn new(cpu: &'a Cpu) -> Self {
-        Self { cpu, _busy: cpu.busy.lock().unwrap_or_else(PoisonError::into_inner) }
+        let _busy = cpu.busy.lock().unwrap_or_else(PoisonError::into_inner);
+        Self {
+            cpu,
+            _busy,
+            can_stop: !std::thread::panicking(),
+            has_stopped: AtomicBool::new(false),
+        }
+    }
+
+    /// False after an interrupt. Only a kernel whose result is a new tensor may ask, and then leave off.
+    pub(super) fn goes_on(&self) -> bool {
+        let stops = self.can_stop && INTERRUPTED.load(Ordering::Relaxed);
+        if stops {
+            self.has_stopped.store(true, Ordering::Relaxed);
+        }
+        !stops
+    }
+
+    pub(super) fn has_stopped(&self) -> bool {
+        self.has_stopped.load(Ordering::Relaxed)
     }
 
     /// Cells, because a result may be the very buffer of an operand.
@@ -27,7 +50,8 @@ impl<'a> Access<'a> {
             return &[];
         }
         // SAFETY: the buffer is this back end's, so it is mapped and aligned to 512 bytes for as
-        // long as it is borrowed. Any bits are a valid `S`, and the lock keeps other threads out.
+        // long as it is borrowed. Any bits are a valid `S`, and the lock keeps other kernels out.
+        // The threads of one kernel keep to their own elements, as `threads::share` demands.
         unsafe { std::slice::from_raw_parts(start, buffer.bytes() / size_of::<S>()) }
     }
 
@@ -78,6 +102,8 @@ macro_rules! each_type {
     };
 }
 
+pub(super) use each_type;
+
 impl Elements<'_> {
     pub(super) fn get<T: Number>(self, place: usize) -> T {
         each_type!(self, |cells| cells[place].get().load())
@@ -96,12 +122,13 @@ impl Elements<'_> {
         if step == 0 {
             return values.fill(self.get(start));
         }
-        if step != 1 {
-            return self.gather((0..).map(|index| Some(start + index * step)), values);
-        }
-        each_type!(self, |cells| {
+        each_type!(self, |cells| if step == 1 {
             let cells = &cells[start..][..values.len()];
             values.iter_mut().zip(cells).for_each(|(value, cell)| *value = cell.get().load());
+        } else {
+            for (index, value) in values.iter_mut().enumerate() {
+                *value = cells[start + index * step].get().load();
+            }
         });
     }
 
@@ -133,11 +160,13 @@ impl Elements<'_> {
 pub(super) struct Runs<'a, T, const N: usize> {
     sources: [Option<Elements<'a>>; N],
     values: [[T; RUN]; N],
+    /// The place and the length of what each run holds. A broadcast operand seldom moves.
+    held: [(usize, usize); N],
 }
 
 impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
     pub(super) fn new(access: &'a Access<'_>, operands: &[Operand<'a>]) -> Self {
-        let mut runs = Self { sources: [None; N], values: [[T::ZERO; RUN]; N] };
+        let mut runs = Self { sources: [None; N], values: [[T::ZERO; RUN]; N], held: [(0, 0); N] };
         for (position, operand) in operands.iter().enumerate() {
             match operand {
                 Operand::Scalar(value) => runs.values[position].fill(T::from_scalar(*value)),
@@ -147,6 +176,7 @@ impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
         runs
     }
 
+    /// `steps` have to be the same in each call.
     pub(super) fn load(
         &mut self,
         places: &[usize],
@@ -154,7 +184,9 @@ impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
         length: usize,
     ) -> &[[T; RUN]; N] {
         for (position, source) in self.sources.iter().enumerate() {
-            if let Some(source) = source {
+            let (place, held) = (places[position], &mut self.held[position]);
+            if let Some(source) = source.filter(|_| held.0 != place || held.1 < length) {
+                *held = (place, length);
                 source.load(
                     places[position],
                     steps[position],

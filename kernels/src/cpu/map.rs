@@ -2,9 +2,10 @@
 
 use super::elements::{Access, Runs};
 use super::number::Number;
-use super::{RUN, curves};
+use super::vector::{self, widely};
+use super::{RUN, curves, threads};
 use crate::walk::Walk;
-use crate::{Function, Operand, View};
+use crate::{Activation, Function, Operand, View};
 
 pub(super) fn map<T: Number>(
     access: &Access<'_>,
@@ -12,16 +13,26 @@ pub(super) fn map<T: Number>(
     operands: &[Operand<'_>],
     out: &View<'_>,
 ) {
-    let mut runs = Runs::<T, 3>::new(access, operands);
-    let (target, mut results) = (access.elements(out), [T::ZERO; RUN]);
     let walk = Walk::<4>::following(&out.layout, Operand::layouts(operands, Some(out)));
     let steps = walk.steps();
-    walk.runs(RUN, |places, length| {
-        apply(function, runs.load(&places, &steps, length), &mut results[..length]);
-        target.store(places[3], steps[3], &results[..length]);
+    threads::share_ranges(walk.len(), 1, &|elements| {
+        let mut runs = Runs::<T, 3>::new(access, operands);
+        let (target, mut results) = (access.elements(out), [T::ZERO; RUN]);
+        walk.runs_in(elements, RUN, |places, length| {
+            let (operands, results) = (runs.load(&places, &steps, length), &mut results[..length]);
+            if function == Function::Copy {
+                return target.store(places[3], steps[3], &operands[0][..length]);
+            }
+            widely(
+                #[inline(always)]
+                |_| apply(function, operands, results),
+            );
+            target.store(places[3], steps[3], results);
+        });
     });
 }
 
+#[inline(always)]
 fn apply<T: Number>(function: Function, [a, b, c]: &[[T; RUN]; 3], results: &mut [T]) {
     macro_rules! each {
         (|$a:pat_param, $b:pat_param, $c:pat_param| $value:expr) => {
@@ -30,18 +41,35 @@ fn apply<T: Number>(function: Function, [a, b, c]: &[[T; RUN]; 3], results: &mut
             }
         };
     }
+    // These activations are `x` times a share, which `$share` gives with its slope.
+    macro_rules! gated {
+        ($kind:expr, $share:expr) => {
+            each!(|a, _, _| a.real(
+                #[inline(always)]
+                |x| x * $share(x)[0],
+                |x| curves::activate($kind, x)
+            ))
+        };
+        ($kind:expr, $share:expr, slope) => {
+            each!(|a, b, _| a.mul(b.real(
+                #[inline(always)]
+                |x| $share(x)[0] + x * $share(x)[1],
+                |x| curves::slope($kind, x)
+            )))
+        };
+    }
     let truth = T::from_bool;
     match function {
         Function::Copy => each!(|a, _, _| a),
         Function::Neg => each!(|a, _, _| a.neg()),
         Function::Abs => each!(|a, _, _| a.abs()),
         Function::Sign => each!(|a, _, _| truth(a > T::ZERO).sub(truth(a < T::ZERO))),
-        Function::Exp => each!(|a, _, _| a.real(f32::exp, f64::exp)),
+        Function::Exp => each!(|a, _, _| a.exp()),
         Function::Log => each!(|a, _, _| a.real(f32::ln, f64::ln)),
         Function::Sqrt => each!(|a, _, _| a.real(f32::sqrt, f64::sqrt)),
-        Function::Tanh => each!(|a, _, _| a.real(f32::tanh, f64::tanh)),
+        Function::Tanh => each!(|a, _, _| a.real(vector::tanh, f64::tanh)),
         Function::Sigmoid => {
-            each!(|a, _, _| T::ONE.div(T::ONE.add(a.neg().real(f32::exp, f64::exp))));
+            each!(|a, _, _| T::ONE.div(T::ONE.add(a.neg().exp())));
         }
         Function::Relu => each!(|a, _, _| if a <= T::ZERO { T::ZERO } else { a }),
         Function::Add => each!(|a, b, _| a.add(b)),
@@ -77,6 +105,14 @@ fn apply<T: Number>(function: Function, [a, b, c]: &[[T; RUN]; 3], results: &mut
         Function::And => each!(|a, b, _| truth(a != T::ZERO && b != T::ZERO)),
         Function::Or => each!(|a, b, _| truth(a != T::ZERO || b != T::ZERO)),
         Function::IsFinite => each!(|a, _, _| truth(a.to_f64().is_finite())),
+        Function::Activate(kind @ Activation::Gelu) => gated!(kind, vector::normal),
+        Function::Activate(kind @ Activation::GeluTanh) => gated!(kind, vector::normal_by_tanh),
+        Function::Activate(kind @ Activation::Silu) => gated!(kind, vector::logistic),
+        Function::ActivateGrad(kind @ Activation::Gelu) => gated!(kind, vector::normal, slope),
+        Function::ActivateGrad(kind @ Activation::GeluTanh) => {
+            gated!(kind, vector::normal_by_tanh, slope)
+        }
+        Function::ActivateGrad(kind @ Activation::Silu) => gated!(kind, vector::logistic, slope),
         Function::Activate(kind) => {
             each!(|a, _, _| T::from_f64(curves::activate(kind, a.to_f64())))
         }

@@ -14,7 +14,10 @@ mod random;
 mod reduce;
 mod resampling;
 mod softmax;
+mod sums;
+mod threads;
 mod update;
+mod vector;
 
 use std::sync::Mutex;
 
@@ -23,6 +26,7 @@ use oomph_memory::{Capped, SegmentSource};
 use crate::{Backend, BackendError, Buffer, DType, Kernel};
 use elements::Access;
 pub(crate) use host::field;
+pub(crate) use threads::helper_clocks;
 
 /// Elements are converted and computed in runs of this many, which stay in the first-level cache.
 const RUN: usize = 512;
@@ -58,7 +62,10 @@ impl Backend for Cpu {
                 computed_as!(compute, map::map(access, *function, operands, out));
             }
             Kernel::Reduce { reduction, input, out, indices } => {
-                reduce::reduce(access, *reduction, input, out, indices.as_ref());
+                computed_as!(
+                    input.dtype,
+                    reduce::reduce(access, *reduction, input, out, indices.as_ref())
+                );
             }
             Kernel::Matmul { left, right, out, accumulate, .. } => {
                 product::matmul(access, left, right, out, *accumulate);
@@ -82,9 +89,11 @@ impl Backend for Cpu {
             Kernel::ScatterAdd { dim, table, index, values } => {
                 computed_as!(table.dtype, index::scatter_add(access, *dim, table, index, values))?;
             }
-            Kernel::Softmax { log, input, out } => softmax::softmax(access, *log, input, out),
+            Kernel::Softmax { log, input, out } => {
+                computed_as!(out.dtype, softmax::softmax(access, *log, input, out))
+            }
             Kernel::SoftmaxGrad { log, grad, result, out } => {
-                softmax::softmax_grad(access, *log, grad, result, out);
+                computed_as!(out.dtype, softmax::softmax_grad(access, *log, grad, result, out));
             }
             Kernel::NllLoss { log_probs, labels, ignore, out, count } => {
                 index::nll_loss(access, log_probs, labels, *ignore, out, count)?;
@@ -100,7 +109,7 @@ impl Backend for Cpu {
             }
             Kernel::Arange { start, step, out } => random::arange(access, *start, *step, out),
         }
-        Ok(())
+        if access.has_stopped() { Err(BackendError::Interrupted) } else { Ok(()) }
     }
 
     fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<(), BackendError> {

@@ -6,6 +6,8 @@ use crate::Scalar;
 
 /// A type to compute in. Integer arithmetic wraps, as it does in PyTorch.
 pub(super) trait Number: Copy + Default + PartialOrd {
+    /// What long sums are kept in. Double precision spares them a tree of partial sums.
+    type Sum: Number;
     const ZERO: Self;
     const ONE: Self;
 
@@ -25,6 +27,8 @@ pub(super) trait Number: Copy + Default + PartialOrd {
     /// Applies whichever form of a real function suits the type.
     fn real(self, single: impl Fn(f32) -> f32, double: impl Fn(f64) -> f64) -> Self;
 
+    fn widen(self) -> Self::Sum;
+
     fn from_scalar(value: Scalar) -> Self {
         match value {
             Scalar::Float(value) => Self::from_f64(value),
@@ -34,6 +38,11 @@ pub(super) trait Number: Copy + Default + PartialOrd {
 
     fn from_bool(value: bool) -> Self {
         if value { Self::ONE } else { Self::ZERO }
+    }
+
+    #[inline(always)]
+    fn exp(self) -> Self {
+        self.real(super::vector::exp, f64::exp)
     }
 
     fn is_nan(self) -> bool {
@@ -64,12 +73,17 @@ macro_rules! binary {
 macro_rules! float {
     ($type:ty, |$single:pat_param, $double:pat_param| $chosen:ident) => {
         impl Number for $type {
+            type Sum = f64;
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
 
             casts!(from_f32 to_f32 f32, from_f64 to_f64 f64, from_i64 to_i64 i64);
             binary!(add: |a, b| a + b, sub: |a, b| a - b, mul: |a, b| a * b, div: |a, b| a / b);
             binary!(pow: Self::powf);
+
+            fn widen(self) -> f64 {
+                self.into()
+            }
 
             fn neg(self) -> Self {
                 -self
@@ -79,6 +93,7 @@ macro_rules! float {
                 self.abs()
             }
 
+            #[inline(always)]
             fn real(self, $single: impl Fn(f32) -> f32, $double: impl Fn(f64) -> f64) -> Self {
                 $chosen(self)
             }
@@ -90,6 +105,7 @@ float!(f32, |single, _| single);
 float!(f64, |_, double| double);
 
 impl Number for i64 {
+    type Sum = Self;
     const ZERO: Self = 0;
     const ONE: Self = 1;
 
@@ -97,6 +113,10 @@ impl Number for i64 {
     binary!(add: Self::wrapping_add, sub: Self::wrapping_sub, mul: Self::wrapping_mul);
     binary!(div: |a: Self, b| a.checked_div(b).unwrap_or(0));
     binary!(pow: |a: Self, b: Self| a.wrapping_pow(b.clamp(0, u32::MAX.into()) as u32));
+
+    fn widen(self) -> Self {
+        self
+    }
 
     fn neg(self) -> Self {
         self.wrapping_neg()

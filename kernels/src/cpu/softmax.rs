@@ -1,85 +1,120 @@
 //! Softmax and its gradient, one row at a time.
 
-use super::RUN;
 use super::elements::{Access, Elements};
+use super::number::Number;
+use super::sums::{fold, sum};
+use super::vector::widely;
+use super::{RUN, threads};
 use crate::View;
 
 /// One row of `N` views, read and written in runs so that its length needs no scratch space.
-struct Row<'a, const N: usize> {
+struct Row<'a, T, const N: usize> {
     /// Each view's elements, start and step. The last is the result.
     views: [(Elements<'a>, usize, usize); N],
     length: usize,
-    runs: &'a mut [[f64; RUN]; N],
+    runs: &'a mut [[T; RUN]; N],
 }
 
-impl<const N: usize> Row<'_, N> {
-    /// Visits the inputs at each position, and stores what `visit` returns if `store` is set.
-    fn pass(&mut self, store: bool, mut visit: impl FnMut([f64; N]) -> f64) {
+impl<T: Number, const N: usize> Row<'_, T, N> {
+    /// Computes a value from the inputs at each position, and gives `take` each run with its start.
+    fn pass(&mut self, value: impl Fn([T; N]) -> T, mut take: impl FnMut(usize, &[T])) {
         for first in (0..self.length).step_by(RUN) {
-            let length = RUN.min(self.length - first);
-            for (&(elements, start, step), run) in self.views[..N - 1].iter().zip(&mut *self.runs) {
+            let (length, runs) = (RUN.min(self.length - first), &mut *self.runs);
+            for (&(elements, start, step), run) in self.views[..N - 1].iter().zip(&mut *runs) {
                 elements.load(start + first * step, step, &mut run[..length]);
             }
-            for at in 0..length {
-                self.runs[N - 1][at] = visit(std::array::from_fn(|view| self.runs[view][at]));
-            }
-            if store {
-                let (elements, start, step) = self.views[N - 1];
-                elements.store(start + first * step, step, &self.runs[N - 1][..length]);
-            }
+            widely(
+                #[inline(always)]
+                |_| {
+                    for at in 0..length.min(RUN) {
+                        runs[N - 1][at] = value(std::array::from_fn(|view| runs[view][at]));
+                    }
+                },
+            );
+            take(first, &runs[N - 1][..length]);
         }
     }
 
-    fn fold(&mut self, mut total: f64, next: impl Fn(f64, [f64; N]) -> f64) -> f64 {
-        self.pass(false, |values| {
-            total = next(total, values);
-            total
-        });
+    fn sum(&mut self, value: impl Fn([T; N]) -> T) -> f64 {
+        let mut total = 0.0;
+        self.pass(value, |_, values| total += sum(values).to_f64());
         total
     }
-}
 
-fn each_row<const N: usize>(
-    access: &Access<'_>,
-    views: [&View<'_>; N],
-    visit: impl Fn(&mut Row<'_, N>),
-) {
-    let last = views[0].layout.rank() - 1;
-    let (length, mut runs) = (views[0].layout.shape[last], [[0.0; RUN]; N]);
-    for first in (0..views[0].layout.numel()).step_by(length.max(1)) {
-        let views = views.map(|view| {
-            (access.elements(view), view.layout.offset_of(first), view.layout.strides[last])
-        });
-        visit(&mut Row { views, length, runs: &mut runs });
+    fn write(&mut self, value: impl Fn([T; N]) -> T) {
+        let (elements, start, step) = self.views[N - 1];
+        self.pass(value, |first, values| elements.store(start + first * step, step, values));
     }
 }
 
-pub(super) fn softmax(access: &Access<'_>, log: bool, input: &View<'_>, out: &View<'_>) {
-    each_row(access, [input, out], |row| {
-        let largest = row.fold(f64::NEG_INFINITY, |largest, [score, _]| largest.max(score));
-        let log_sum = row.fold(0.0, |sum, [score, _]| sum + (score - largest).exp()).ln();
-        row.pass(true, |[score, _]| {
-            let log_share = score - largest - log_sum;
-            if log { log_share } else { log_share.exp() }
-        });
+fn each_row<T: Number, const N: usize>(
+    access: &Access<'_>,
+    views: [&View<'_>; N],
+    visit: impl Fn(&mut Row<'_, T, N>) + Sync,
+) {
+    let last = views[0].layout.rank() - 1;
+    let length = views[0].layout.shape[last];
+    threads::share_ranges(views[0].layout.numel() / length.max(1), 4 * length, &|rows| {
+        let mut runs = [[T::ZERO; RUN]; N];
+        for row in rows.take_while(|_| access.goes_on()) {
+            let views = views.map(|view| {
+                (
+                    access.elements(view),
+                    view.layout.offset_of(row * length),
+                    view.layout.strides[last],
+                )
+            });
+            visit(&mut Row { views, length, runs: &mut runs });
+        }
     });
 }
 
-pub(super) fn softmax_grad(
+/// The largest of `start` and some values. A NaN is passed over.
+pub(super) fn largest<T: Number>(values: &[T], start: T) -> T {
+    let larger = |best: T, value: T| if value > best { value } else { best };
+    widely(
+        #[inline(always)]
+        |_| fold(values, start, larger, larger),
+    )
+}
+
+pub(super) fn softmax<T: Number>(access: &Access<'_>, log: bool, input: &View<'_>, out: &View<'_>) {
+    each_row::<T, 2>(access, [input, out], |row| {
+        let mut top = T::from_f64(f64::NEG_INFINITY);
+        row.pass(|[score, _]| score, |_, scores| top = largest(scores, top));
+        let sum = row.sum(
+            #[inline(always)]
+            |[score, _]| score.sub(top).exp(),
+        );
+        if log {
+            let log_sum = T::from_f64(sum.ln());
+            row.write(|[score, _]| score.sub(top).sub(log_sum));
+        } else {
+            row.write(
+                #[inline(always)]
+                |[score, _]| score.sub(top).exp().div(T::from_f64(sum)),
+            );
+        }
+    });
+}
+
+pub(super) fn softmax_grad<T: Number>(
     access: &Access<'_>,
     log: bool,
     grad: &View<'_>,
     result: &View<'_>,
     out: &View<'_>,
 ) {
-    each_row(access, [grad, result, out], |row| {
-        let sum =
-            row.fold(0.0, |sum, [grad, result, _]| sum + if log { grad } else { grad * result });
-        row.pass(
-            true,
-            |[grad, result, _]| {
-                if log { grad - result.exp() * sum } else { result * (grad - sum) }
-            },
-        );
+    each_row::<T, 3>(access, [grad, result, out], |row| {
+        if log {
+            let sum = T::from_f64(row.sum(|[grad, ..]| grad));
+            row.write(
+                #[inline(always)]
+                |[grad, result, _]| grad.sub(result.exp().mul(sum)),
+            );
+        } else {
+            let sum = T::from_f64(row.sum(|[grad, result, _]| grad.mul(result)));
+            row.write(|[grad, result, _]| result.mul(grad.sub(sum)));
+        }
     });
 }

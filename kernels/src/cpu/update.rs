@@ -1,29 +1,38 @@
 //! An optimizer's whole step for one parameter.
 
-use super::RUN;
 use super::elements::Access;
 use super::number::Number;
+use super::vector::widely;
+use super::{RUN, threads};
 use crate::walk::Walk;
 use crate::{Update, UpdateRule};
 
 pub(super) fn update<T: Number>(access: &Access<'_>, update: &Update<'_>) {
     let views = update.views();
-    let tensors = views.map(|view| view.map(|view| access.elements(view)));
     let walk =
         Walk::following(&update.parameter.layout, views.map(|view| view.map(|view| &view.layout)));
-    let (steps, mut runs) = (walk.steps(), [[T::ZERO; RUN]; 4]);
-    walk.runs(RUN, |places, length| {
+    let steps = walk.steps();
+    threads::share_ranges(walk.len(), 1, &|elements| {
+        let tensors = views.map(|view| view.map(|view| access.elements(view)));
         let present =
             || tensors.iter().enumerate().filter_map(|(at, tensor)| Some((at, (*tensor)?)));
-        present()
-            .for_each(|(at, tensor)| tensor.load(places[at], steps[at], &mut runs[at][..length]));
-        apply(update, &mut runs);
-        present()
-            .filter(|tensor| tensor.0 != 1)
-            .for_each(|(at, tensor)| tensor.store(places[at], steps[at], &runs[at][..length]));
+        let mut runs = [[T::ZERO; RUN]; 4];
+        walk.runs_in(elements, RUN, |places, length| {
+            present().for_each(|(at, tensor)| {
+                tensor.load(places[at], steps[at], &mut runs[at][..length])
+            });
+            widely(
+                #[inline(always)]
+                |_| apply(update, &mut runs),
+            );
+            present()
+                .filter(|tensor| tensor.0 != 1)
+                .for_each(|(at, tensor)| tensor.store(places[at], steps[at], &runs[at][..length]));
+        });
     });
 }
 
+#[inline(always)]
 fn apply<T: Number>(
     update: &Update<'_>,
     [parameters, directions, first_state, second_state]: &mut [[T; RUN]; 4],

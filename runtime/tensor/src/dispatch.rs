@@ -1,7 +1,7 @@
 //! The one path that every operation takes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use oomph_kernels::{DType, Kernel, Layout};
 use oomph_memory::{Origin, Phase, Role};
@@ -13,7 +13,7 @@ use crate::error::fail;
 use crate::{Device, Error, ErrorKind, Tensor, context, random, trial};
 
 /// While this is set, every operation fails.
-pub(crate) static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+pub(crate) use oomph_kernels::INTERRUPTED;
 
 /// An operation with its arguments other than tensors. It is data, so it can be run again.
 pub(crate) trait Op: Send + Sync + 'static {
@@ -202,8 +202,13 @@ pub(crate) fn check_interrupt() {
         && !std::thread::panicking()
         && context::read(|context| context.phase != Phase::Optimizer)
     {
-        Error::new(ErrorKind::Interrupted, "The cell was interrupted.").raise();
+        interrupted();
     }
+}
+
+#[track_caller]
+pub(crate) fn interrupted() -> ! {
+    Error::new(ErrorKind::Interrupted, "The cell was interrupted.").raise()
 }
 
 /// Runs an operation under what is in force, and records it for backward.

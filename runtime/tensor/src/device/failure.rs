@@ -37,6 +37,7 @@ impl Device {
     pub(crate) fn unwrap<T>(&self, operation: &str, outcome: Result<T, BackendError>) -> T {
         let error = match outcome {
             Ok(value) => return value,
+            Err(BackendError::Interrupted) => crate::dispatch::interrupted(),
             Err(error) => error,
         };
         self.0.reported_lost.fetch_or(matches!(error, BackendError::Fatal(_)), Ordering::Relaxed);
