@@ -1,6 +1,7 @@
 //! Output for a terminal, or for a pipe.
 
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
@@ -11,9 +12,30 @@ use crate::engine::{Failure, Frontend, Output, Stream};
 pub const BUILDING: &str =
     "Building the tensor runtime for cells. This happens once, and takes a minute or two.";
 
+/// The first failure to write to standard output.
+static LOST_OUTPUT: OnceLock<std::io::Error> = OnceLock::new();
+
 /// Prints a line. A reader that has gone away, as `head` does, is no error.
 pub fn print_line(text: &str) {
-    _ = writeln!(std::io::stdout(), "{text}");
+    print(&format!("{text}\n"));
+}
+
+fn print(text: &str) {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => _ = LOST_OUTPUT.set(error),
+        _ => {}
+    }
+}
+
+/// Prints to standard error. Unlike `eprint!`, it does not panic if that is closed.
+pub fn print_error(text: &str) {
+    _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// Fails if something that was printed is lost, as on a full disk.
+pub fn check_output() -> anyhow::Result<()> {
+    LOST_OUTPUT.get().map_or(Ok(()), |error| anyhow::bail!("cannot write the output: {error}"))
 }
 
 /// A failure as every front end words it.
@@ -31,7 +53,7 @@ impl BuildProgress {
     /// Starts one in `slot` if need be, and names the crate that is being compiled.
     pub fn update(slot: &mut Option<Self>, package: String) {
         let progress = slot.get_or_insert_with(|| {
-            eprintln!("{BUILDING}");
+            print_error(&format!("{BUILDING}\n"));
             let bar = ProgressBar::new_spinner();
             bar.enable_steady_tick(Duration::from_millis(100));
             Self(bar)
@@ -61,7 +83,7 @@ impl Printer {
     pub fn finish(mut self, outcome: &Result<(), Failure>) {
         self.start_line();
         if let Err(failure) = outcome {
-            eprintln!("{}", describe(failure));
+            print_error(&format!("{}\n", describe(failure)));
         }
     }
 
@@ -71,14 +93,14 @@ impl Printer {
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         if can_draw && !self.is_mid_line && !self.has_bar {
             // Wrapping is off meanwhile, since a second line could not be erased.
-            eprint!("\r\x1b[?7l{text}\x1b[?7h");
+            print_error(&format!("\r\x1b[?7l{text}\x1b[?7h"));
             self.has_gauge = true;
         }
     }
 
     fn erase_gauge(&mut self) {
         if std::mem::take(&mut self.has_gauge) {
-            eprint!("\r\x1b[K");
+            print_error("\r\x1b[K");
         }
     }
 
@@ -101,13 +123,11 @@ impl Frontend for Printer {
             Output::Building(package) => BuildProgress::update(&mut self.building, package),
             Output::Text(Stream::Stderr, text) => {
                 (self.building, self.has_bar) = (None, !text.ends_with('\n'));
-                eprint!("{text}");
+                print_error(&text);
             }
             Output::Text(Stream::Stdout, text) => {
                 (self.building, self.is_mid_line) = (None, !text.ends_with('\n'));
-                _ = std::io::stdout()
-                    .write_all(text.as_bytes())
-                    .and_then(|()| std::io::stdout().flush());
+                print(&text);
             }
             Output::Display(forms) | Output::Result(forms) => {
                 self.start_line();

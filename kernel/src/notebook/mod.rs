@@ -1,110 +1,136 @@
 //! `oomph run`: a notebook as a test.
 
 mod file;
+mod json;
+mod junit;
+mod kernel;
+mod outputs;
+mod save;
+mod testing;
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use clap::ValueHint;
 use oomph::units::counted;
-use serde_json::Value;
 
-use crate::engine::{Engine, Failure, Frontend, Interrupter, Output};
-use crate::jupyter::{error_content, output_content};
-use crate::terminal::{BuildProgress, describe, print_line};
-use file::{Cell, Notebook};
+use crate::files::Misuse;
+use crate::terminal::{print_error, print_line};
+use file::Notebook;
+use kernel::Kernel;
+use testing::{Case, Problem, Verdict};
 
-/// Runs each notebook in a kernel of its own, and returns whether all passed.
-pub fn run(paths: &[PathBuf], output: Option<&Path>, device: Option<String>) -> Result<bool> {
-    let notebooks = paths.iter().map(|path| Notebook::read(path)).collect::<Result<Vec<_>>>()?;
-    let (interrupter, start_folder) = (Interrupter::on_signal()?, std::env::current_dir()?);
-    let mut all_passed = true;
-    for (path, mut notebook) in paths.iter().zip(notebooks) {
+/// The options of `oomph run`.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The notebooks, each of which gets a kernel of its own
+    #[arg(required = true, value_hint = ValueHint::FilePath)]
+    notebooks: Vec<PathBuf>,
+    /// Save the notebook with its new outputs here
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: Option<PathBuf>,
+    /// Write the results here as JUnit XML, with a test for each cell
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    junit: Option<PathBuf>,
+    /// Fail a cell that takes longer than this; 0 means no limit
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    timeout: u64,
+}
+
+/// How a run ended.
+#[derive(PartialEq)]
+pub enum Ending {
+    Passed,
+    Failed,
+    /// The user pressed Ctrl-C.
+    Interrupted,
+}
+
+/// Runs each notebook in a kernel of its own.
+pub fn run(arguments: &Arguments, device: Option<String>) -> Result<Ending> {
+    arguments.check()?;
+    // A wrong name is reported at once, and not after the notebooks before it.
+    let notebooks = Vec::from_iter(arguments.notebooks.iter().map(|path| {
+        Notebook::read(path).map_err(|error| file_problem("read the notebook", &error))
+    }));
+    let (mut suites, mut was_interrupted) = (Vec::new(), false);
+    for (path, notebook) in arguments.notebooks.iter().zip(notebooks) {
+        let cases = match notebook {
+            Err(case) => vec![*case],
+            Ok(_) if was_interrupted => continue,
+            Ok(mut notebook) => {
+                let mut cases;
+                (cases, was_interrupted) = arguments.test(path, &mut notebook, device.clone())?;
+                let output = arguments.output.as_ref().filter(|_| !was_interrupted);
+                if let Some(Err(error)) = output.map(|output| notebook.write(output)) {
+                    cases.push(*file_problem("save the notebook", &error));
+                }
+                cases
+            }
+        };
+        suites.push((path.display().to_string(), cases));
+    }
+    if let Some(path) = &arguments.junit {
+        save::replace(path, &junit::report(&suites)?)?;
+    }
+    let has_failed = suites.iter().flat_map(|suite| &suite.1).any(|case| case.problem().is_some());
+    Ok(match (was_interrupted, has_failed) {
+        (true, _) => Ending::Interrupted,
+        (false, true) => Ending::Failed,
+        (false, false) => Ending::Passed,
+    })
+}
+
+impl Arguments {
+    fn check(&self) -> Result<()> {
+        ensure!(
+            self.output.is_none() || self.notebooks.len() == 1,
+            Misuse("`--output` takes one notebook".into())
+        );
+        if let Some(junit) = &self.junit {
+            // `--junit *.ipynb` is an easy slip.
+            let mut notebooks = self.notebooks.iter().chain(&self.output);
+            let is_notebook = junit.extension().is_some_and(|it| it.eq_ignore_ascii_case("ipynb"))
+                || notebooks.any(|notebook| save::is_same_file(notebook, junit));
+            let slip = format!("`--junit` would write over the notebook {}", junit.display());
+            ensure!(!is_notebook, Misuse(slip));
+        }
+        self.output.iter().chain(&self.junit).try_for_each(|path| save::check(path))
+    }
+
+    /// Runs a notebook and prints its verdict. The flag says whether the user interrupted it.
+    fn test(
+        &self,
+        path: &Path,
+        notebook: &mut Notebook,
+        device: Option<String>,
+    ) -> Result<(Vec<Case>, bool)> {
+        let (start_folder, started) = (std::env::current_dir()?, Instant::now());
         // As in Jupyter, a notebook's paths start at its own folder.
         std::env::set_current_dir(start_folder.join(path).parent().unwrap_or(&start_folder))?;
-        let started = Instant::now();
-        let verdict = test(&mut notebook, Engine::start(device.clone(), interrupter.clone()));
+        let mut kernel = Kernel::start(device)?;
+        let limit = (self.timeout > 0).then(|| Duration::from_secs(self.timeout));
+        let cases = testing::test(notebook, &mut kernel, limit);
+        let was_interrupted = kernel.was_interrupted;
+        kernel.stop();
         std::env::set_current_dir(&start_folder)?;
-        match &verdict {
-            Ok(cells) => {
-                let (cells, seconds) =
-                    (counted((*cells).into(), "cell"), started.elapsed().as_secs());
-                print_line(&format!("ok    {} ({cells}, {seconds} s)", path.display()));
+        print_line(&match cases.iter().find_map(Case::problem) {
+            Some(problem) => format!("FAIL  {}\n\n{}\n", path.display(), problem.details),
+            None => {
+                let passed = cases.iter().filter(|case| matches!(case.verdict, Verdict::Passed));
+                let cells = counted(passed.count() as u64, "cell");
+                format!("ok    {} ({cells}, {} s)", path.display(), started.elapsed().as_secs())
             }
-            Err(problem) => print_line(&format!("FAIL  {}\n\n{problem}\n", path.display())),
-        }
-        if interrupter.count() > 0 {
-            return Ok(false);
-        }
-        all_passed &= verdict.is_ok();
-        output.map_or(Ok(()), |output| notebook.write(output))?;
-    }
-    Ok(all_passed)
-}
-
-/// Runs the cells up to the first that does not do what is expected, and stores their outputs.
-fn test(notebook: &mut Notebook, mut engine: Engine) -> Result<u32, String> {
-    let (mut count, mut problem) = (0, None);
-    for mut cell in notebook.code_cells() {
-        let source = cell.source();
-        let is_skipped = source.trim().is_empty() || cell.tags().any(|tag| tag == "skip-execution");
-        if engine.wants_to_quit() && !is_skipped {
-            problem.get_or_insert(format!(
-                "Cell {count} said `:quit`, so the cells after it did not run."
-            ));
-        }
-        if is_skipped || problem.is_some() {
-            cell.set_outputs(None, Vec::new());
-            continue;
-        }
-        count += 1;
-        let mut recorder = Recorder { count, outputs: Vec::new(), building: None };
-        let failure = engine.execute(count, &source, &mut recorder).err();
-        let quoted = String::from_iter(source.lines().map(|line| format!("  | {line}\n")));
-        problem = judge(&cell, failure.as_ref())
-            .map(|problem| format!("{quoted}\nCell {count} {problem}"));
-        recorder.outputs.extend(failure.map(|failure| ("error", error_content(&failure))));
-        cell.set_outputs(Some(count), recorder.outputs);
-    }
-    problem.map_or(Ok(count), Err)
-}
-
-/// What is wrong with how a cell ended, as the rest of a sentence.
-fn judge(cell: &Cell<'_>, failure: Option<&Failure>) -> Option<String> {
-    let kinds: Vec<_> =
-        cell.tags().filter_map(|tag| tag.strip_prefix("expect:")).map(str::trim).collect();
-    let should_fail = !kinds.is_empty() || cell.tags().any(|tag| tag == "raises-exception");
-    let expected = if kinds.is_empty() { "an error".to_owned() } else { kinds.join(" or ") };
-    match failure {
-        None => {
-            should_fail.then(|| format!("should have failed with {expected}, and it succeeded."))
-        }
-        // These two say nothing about the cell.
-        Some(failure)
-            if !should_fail || matches!(failure.kind.as_str(), "Toolchain" | "Interrupted") =>
-        {
-            Some(format!("failed:\n{}", describe(failure)))
-        }
-        Some(failure) if kinds.is_empty() || kinds.contains(&failure.kind.as_str()) => None,
-        Some(failure) => Some(format!(
-            "should have failed with {expected}, and it failed with {}:\n{}",
-            failure.kind, failure.message
-        )),
+        });
+        Ok((cases, was_interrupted))
     }
 }
 
-struct Recorder {
-    count: u32,
-    outputs: Vec<(&'static str, Value)>,
-    building: Option<BuildProgress>,
-}
-
-impl Frontend for Recorder {
-    fn show(&mut self, output: Output) {
-        match output {
-            Output::Building(package) => BuildProgress::update(&mut self.building, package),
-            Output::Gauge(_) => {}
-            output => self.outputs.push(output_content(output, self.count)),
-        }
-    }
+/// Prints why a step outside the cells failed, and makes a case of it.
+fn file_problem(step: &str, error: &anyhow::Error) -> Box<Case> {
+    let summary = format!("{error:#}");
+    print_error(&format!("error: {summary}\n"));
+    let problem = Problem { kind: "File".into(), details: summary.clone(), summary };
+    Box::new(Case::new(step, Verdict::Broken(problem)))
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use oomph::sources::{self, Dir, DirEntry};
+use toml::{Table, Value, toml};
 
 /// Where the copy that completion reads lies within the sources.
 pub const OUTLINE: &str = "outline/oomph-runtime";
@@ -13,7 +14,10 @@ resolver = "3"
 members = ["kernels", "runtime/macros", "runtime/memory", "runtime/tensor"]
 exclude = ["outline"]
 
-[workspace.lints]
+[workspace.dependencies]
+oomph-kernels.path = "kernels"
+oomph-macros.path = "runtime/macros"
+oomph-memory.path = "runtime/memory"
 
 [workspace.package]
 edition = "2024"
@@ -21,8 +25,6 @@ version = ""#,
     env!("CARGO_PKG_VERSION"),
     "\"\nrust-version = \"",
     env!("CARGO_PKG_RUST_VERSION"),
-    "\"\nlicense = \"",
-    env!("CARGO_PKG_LICENSE"),
     r#""
 
 [profile.release]
@@ -45,8 +47,8 @@ zerocopy.opt-level = 0
 pub fn files() -> Vec<(PathBuf, Vec<u8>)> {
     let mut files: Vec<(PathBuf, Vec<u8>)> = vec![
         ("Cargo.toml".into(), WORKSPACE.into()),
-        ("Cargo.lock".into(), include_bytes!(env!("OOMPH_LOCK_FILE")).into()),
-        ("runtime/macros/Cargo.toml".into(), sources::MACROS.0.into()),
+        ("Cargo.lock".into(), include_bytes!(concat!(env!("OUT_DIR"), "/Cargo.lock")).into()),
+        ("runtime/macros/Cargo.toml".into(), member_manifest(sources::MACROS.0).into()),
         ("runtime/macros/src/lib.rs".into(), sources::MACROS.1.into()),
     ];
     let crates = [
@@ -57,8 +59,7 @@ pub fn files() -> Vec<(PathBuf, Vec<u8>)> {
     let mut earlier_crates = String::new();
     for (folder, name, (manifest, source)) in crates {
         let (folder, outline) = (Path::new(folder), Path::new("outline").join(name));
-        let without_tests = manifest.split("[dev-dependencies]").next().unwrap_or(manifest);
-        files.push((folder.join("Cargo.toml"), without_tests.into()));
+        files.push((folder.join("Cargo.toml"), member_manifest(manifest).into()));
         files.push((outline.join("Cargo.toml"), outline_manifest(name, &earlier_crates).into()));
         earlier_crates += &format!("{name}.path = \"../{name}\"\n");
         for (path, contents) in walk(source) {
@@ -70,6 +71,28 @@ pub fn files() -> Vec<(PathBuf, Vec<u8>)> {
         }
     }
     files
+}
+
+/// What building the library needs of a crate's manifest, be it the checkout's or the one that
+/// `cargo package` makes of it. That one names files which are not here, and looks for our other
+/// crates in a registry.
+fn member_manifest(original: &str) -> String {
+    let mut manifest: Table = original.parse().expect("Cargo has read this manifest");
+    let name = manifest["package"]["name"].clone();
+    manifest.retain(|key, _| matches!(key, "lib" | "features" | "dependencies" | "target"));
+    let inherited = Value::from(toml! { workspace = true });
+    let keys = ["edition", "rust-version", "version"];
+    let mut package = Table::from_iter(keys.map(|key| (key.to_owned(), inherited.clone())));
+    package.insert("name".into(), name);
+    manifest.insert("package".into(), package.into());
+    let dependencies = manifest.get_mut("dependencies").and_then(Value::as_table_mut);
+    for (name, dependency) in dependencies.into_iter().flatten() {
+        if let Some(ours) = dependency.as_table_mut().filter(|_| name.starts_with("oomph-")) {
+            ours.retain(|key, _| !matches!(key, "path" | "version"));
+            ours.insert("workspace".into(), true.into());
+        }
+    }
+    manifest.to_string()
 }
 
 fn outline_manifest(name: &str, dependencies: &str) -> String {
@@ -85,4 +108,41 @@ fn walk(folder: &'static Dir<'static>) -> Vec<(&'static Path, &'static [u8])> {
         DirEntry::File(file) => vec![(file.path(), file.contents())],
     });
     entries.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::member_manifest;
+
+    #[test]
+    fn a_packaged_manifest_builds_the_same_library_as_the_checkouts() {
+        let checkout = r#"
+            [package]
+            name = "oomph-kernels"
+            readme.workspace = true
+            [dev-dependencies]
+            fastrand = "2"
+            [dependencies]
+            half = { version = "2.7" }
+            oomph-memory = { version = "0.1.0", path = "../runtime/memory", features = ["a"] }
+        "#;
+        let packaged = r#"
+            [package]
+            name = "oomph-kernels"
+            readme = "README.md"
+            [[test]]
+            name = "absent"
+            [dependencies.half]
+            version = "2.7"
+            [dependencies.oomph-memory]
+            version = "0.1.0"
+            features = ["a"]
+            [dev-dependencies.fastrand]
+            version = "2"
+        "#;
+        let manifest = member_manifest(packaged);
+        assert_eq!(manifest, member_manifest(checkout));
+        assert!(manifest.contains("features = [\"a\"]\nworkspace = true"), "{manifest}");
+        assert!(manifest.contains("2.7") && !manifest.contains("fastrand"), "{manifest}");
+    }
 }

@@ -1,20 +1,35 @@
 //! The command line.
 
+mod examples;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
 
 use crate::files::{FileCommand, Misuse};
 use crate::jupyter::InstallPlace;
+use crate::notebook::Ending;
 use crate::{doctor, jupyter, notebook, repl, terminal};
+
+const EXAMPLES: &str = "\
+Examples:
+  oomph explain error.txt    Explain PyTorch's out-of-memory error; this needs no Rust
+  oomph examples notebooks   Get the tour and the worked cases
+  oomph run notebooks/1_textcnn.ipynb
+
+The exit code is 0 for success, 1 for a failure and 2 for wrong usage.";
+
+/// What shells report for a program that Ctrl-C has ended.
+const INTERRUPTED: u8 = 130;
 
 /// Reproduce, explain and fix GPU memory trouble.
 ///
 /// With no command, oomph starts a Rust REPL with tensors built in. Piped input runs as a script.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_long_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
     device: DeviceChoice,
@@ -40,13 +55,12 @@ enum Command {
     ///
     /// A notebook fails on an error, or on none in a cell tagged `raises-exception`. A second tag,
     /// such as `expect:OutOfMemory`, names the error.
-    Run {
-        /// The notebooks, each of which gets a kernel of its own
-        #[arg(required = true)]
-        notebooks: Vec<PathBuf>,
-        /// Save the notebook with its new outputs here
-        #[arg(long, value_name = "FILE")]
-        output: Option<PathBuf>,
+    Run(notebook::Arguments),
+    /// Write the example notebooks into a folder; no file is ever replaced
+    Examples {
+        /// The folder, which is made if need be
+        #[arg(value_name = "DIR", value_hint = ValueHint::DirPath)]
+        folder: PathBuf,
     },
     #[command(flatten)]
     File(FileCommand),
@@ -55,6 +69,11 @@ enum Command {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
+    },
+    /// Print the script with which a shell completes oomph's commands and options
+    Completions {
+        /// The shell that is to read it
+        shell: Shell,
     },
     /// Serve a Jupyter client; Jupyter starts this itself
     #[command(hide = true)]
@@ -84,39 +103,46 @@ fn misuse(problem: impl std::fmt::Display) -> ! {
 
 /// Exits with 0 on success, 1 on a failure and 2 on wrong usage.
 pub fn run() -> ExitCode {
-    match dispatch(Cli::parse()) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
-        }
-    }
+    let outcome = dispatch(Cli::parse()).and_then(|exit| terminal::check_output().map(|()| exit));
+    outcome.unwrap_or_else(|error| {
+        terminal::print_error(&format!("error: {error:#}\n"));
+        ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
+    })
 }
 
-fn dispatch(cli: Cli) -> Result<bool> {
+fn dispatch(cli: Cli) -> Result<ExitCode> {
     let device = || cli.device.name();
-    match cli.command {
-        None => repl::run(device()),
-        Some(Command::Run { notebooks, output: Some(_) }) if notebooks.len() > 1 => {
-            misuse("`--output` takes one notebook")
-        }
-        Some(Command::Doctor { json }) => Ok(doctor::run(json)),
-        Some(Command::Run { notebooks, output }) => {
-            notebook::run(&notebooks, output.as_deref(), device())
-        }
+    let is_success = match cli.command {
+        None => repl::run(device())?,
+        Some(Command::Doctor { json }) => doctor::run(json),
+        Some(Command::Run(arguments)) => match notebook::run(&arguments, device())? {
+            Ending::Interrupted => return Ok(INTERRUPTED.into()),
+            ending => ending == Ending::Passed,
+        },
         Some(Command::Kernel { connection_file, .. }) => {
-            jupyter::serve(&connection_file, device()).map(|()| true)
+            jupyter::serve(&connection_file, device()).map(|()| true)?
         }
-        Some(Command::Install(place)) => jupyter::install(&place, device()).map(|()| true),
-        Some(Command::File(_)) if cli.device.device.is_some() => {
+        Some(Command::Install(place)) => jupyter::install(&place, device()).map(|()| true)?,
+        Some(_) if cli.device.device.is_some() => {
             misuse("this command uses no device, so it takes no `--device`")
         }
         Some(Command::File(command)) => {
             let answer = command.run(cli.device.card.as_deref())?;
             let report = &answer.report;
             terminal::print_line(if answer.wants_json { &report.json } else { &report.text });
-            Ok(answer.is_success)
+            answer.is_success
         }
-    }
+        Some(_) if cli.device.card.is_some() => {
+            misuse("this command uses no card, so it takes no `--card`")
+        }
+        Some(Command::Examples { folder }) => examples::write(&folder).map(|()| true)?,
+        Some(Command::Completions { shell }) => {
+            // The generator would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "oomph", &mut script);
+            terminal::print_line(String::from_utf8(script)?.trim_end());
+            true
+        }
+    };
+    Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
