@@ -99,7 +99,9 @@ fn try_out(gpu: &GpuInfo, has_libraries: bool) -> Check {
 impl Report for Checkup {
     fn document(&self) -> Document {
         let conclusion = match (self.cells_work, self.gpus_work) {
-            (false, _) => "Cells cannot run until Rust is mended.",
+            (false, _) => {
+                "Cells cannot run until Rust is mended. `oomph explain`, `replay` and `fit` work without it."
+            }
             (true, Some(true)) => "oomph is ready, and computes on the GPU.",
             (true, Some(false)) => {
                 "oomph works on the CPU and on simulated cards, but a GPU here cannot be used."

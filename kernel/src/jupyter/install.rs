@@ -18,7 +18,7 @@ pub struct InstallPlace {
     #[arg(long)]
     sys_prefix: bool,
     /// Under DIR/share/jupyter
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     prefix: Option<PathBuf>,
 }
 
@@ -75,15 +75,19 @@ pub fn installed_program() -> Result<PathBuf> {
         .output()
         .ok()
         .filter(|output| output.status.success());
-    let listing = listing.context("`jupyter` was not found. Install it with `pip install jupyterlab`, and then run `oomph install`. The REPL and `oomph run` work without it.")?;
+    let listing = listing.context("`jupyter` was not found. Install it with `pip install jupyterlab`. The REPL and `oomph run` work without it.")?;
     let kernels: serde_json::Value = serde_json::from_slice(&listing.stdout)
         .context("`jupyter kernelspec list --json` printed no JSON.")?;
-    let program = kernels["kernelspecs"]["oomph"]["spec"]["argv"][0].as_str().map(PathBuf::from);
+    let kernel = &kernels["kernelspecs"]["oomph"];
+    let program = kernel["spec"]["argv"][0].as_str();
     let program = program.context("Jupyter has no kernel `oomph`. Run `oomph install`.")?;
+    // The wheel cannot know where pip will put it, so it starts from the registration's folder.
+    let folder = kernel["resource_dir"].as_str().unwrap_or_default();
+    let program = PathBuf::from(program.replace("{resource_dir}", folder));
     anyhow::ensure!(
         program.exists(),
         "The kernel `oomph` points at {}, which is gone. Run `oomph install` again.",
         program.display()
     );
-    Ok(program)
+    Ok(program.canonicalize()?)
 }

@@ -1,0 +1,96 @@
+"""The wheel, the archive and the crates. `release/check-cargo` installs from the last of these."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import venv
+from pathlib import Path
+
+import pytest
+from harness import PATIENCE, ROOT, oomph, running_kernel
+from test_explain import message
+
+TOOLS = Path(sys.executable).parent
+
+
+def run(*command, cwd=ROOT, **env):
+    done = subprocess.run(
+        command, cwd=cwd, env=os.environ | env, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(ROOT / "release/build", folder, "dev", PATH=f"{TOOLS}:{os.environ['PATH']}")
+    [wheel], [archive] = folder.glob("*.whl"), folder.glob("*.tar.gz")
+    return wheel, archive
+
+
+def pip(environment, *arguments):
+    run(sys.executable, "-m", "pip", "--python", environment / "bin/python", *arguments)
+
+
+def test_the_wheel_explains_without_rust_serves_jupyter_and_uninstalls(dist, tmp_path, monkeypatch):
+    def files():
+        return {path for path in environment.rglob("*") if path.is_file()}
+
+    environment = tmp_path / "an environment"
+    venv.create(environment)
+    before = files()
+    pip(environment, "install", "--no-index", dist[0])
+    program = environment / "bin/oomph"
+    (tmp_path / "error.txt").write_text(message())
+    answer = run(program, "explain", tmp_path / "error.txt", "--json", PATH="")
+    assert json.loads(answer)["requested"] == 2 << 30
+
+    # This Jupyter lives elsewhere, and the environment is not on its PATH.
+    monkeypatch.setenv("JUPYTER_PATH", str(environment / "share/jupyter"))
+    assert f"{environment}/share/jupyter/kernels/oomph" in run(TOOLS / "jupyter-kernelspec", "list")
+    with running_kernel() as kernel:
+        assert str(program) in kernel.run("std::env::current_exe()?").shown()
+    checks = json.loads(oomph("doctor", "--json", PATH=str(TOOLS)).stdout)["checks"]
+    assert checks[1]["ok"] and checks[1]["detail"].endswith(f"starts {program}"), checks
+
+    pip(environment, "uninstall", "--yes", "oomph")
+    assert files() == before and not (environment / "share/jupyter/kernels/oomph").exists()
+
+
+def test_the_wheel_registers_what_install_does(tmp_path):
+    name = "share/jupyter/kernels/oomph/kernel.json"
+    assert oomph("install", "--prefix", tmp_path).returncode == 0
+    specs = [json.loads((at / name).read_text()) for at in [tmp_path, ROOT / "release/wheel/data"]]
+    installed, packed = (spec | {"argv": spec["argv"][1:]} for spec in specs)
+    assert installed == packed
+
+
+def test_the_archive_holds_a_program_that_needs_no_later_glibc_than_the_names_say(dist, tmp_path):
+    wheel, archive = dist
+    run("tar", "--extract", "--file", archive, cwd=tmp_path)
+    [folder] = tmp_path.iterdir()
+    assert run(folder / "oomph", "--version") == oomph("--version").stdout
+    assert (folder / "LICENSE-MIT").is_file() and (folder / "notebooks/0_tour.ipynb").is_file()
+    needed = re.findall(r"GLIBC_2\.(\d+)", run("readelf", "--version-info", folder / "oomph"))
+    for name in [wheel.name, archive.name]:
+        assert int(re.search(r"manylinux_2_(\d+)", name)[1]) >= max(map(int, needed))
+
+
+def test_each_crate_holds_its_licences_and_the_program_its_notebooks(tmp_path):
+    run("cargo", "package", "--workspace", "--no-verify", "--allow-dirty", "--target-dir", tmp_path)
+    crates = {}
+    for path in (tmp_path / "package").glob("*.crate"):
+        with tarfile.open(path) as crate:
+            crates[path.stem.rsplit("-", 1)[0]] = {
+                member.name.split("/", 1)[1]: crate.extractfile(member).read() for member in crate
+            }
+    assert len(crates) == 5
+    for files in crates.values():
+        for name in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"]:
+            assert files[name] == (ROOT / name).read_bytes()
+    notebooks = {f"notebooks/{path.name}" for path in (ROOT / "notebooks").glob("*.ipynb")}
+    assert notebooks | {"Cargo.lock", "build.rs"} <= crates["oomph"].keys()
