@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import pytest
 from harness import TARGET, oomph, running_kernel
@@ -19,8 +18,6 @@ def installed(tmp_path_factory):
         # The results must not depend on whether this machine has a GPU.
         "CUDA_VISIBLE_DEVICES": "",
     }
-    for old_build in sorted(cache.glob("runtime-*"), key=os.path.getmtime)[:-2]:
-        shutil.rmtree(old_build)
     assert oomph("install", "--prefix", prefix).returncode == 0
     first_start = oomph(script=":device")
     assert first_start.returncode == 0, first_start.stderr

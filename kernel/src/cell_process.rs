@@ -6,7 +6,7 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -20,11 +20,17 @@ const RUNTIME: &str = "OOMPH_CELL_RUNTIME";
 /// The command that starts a cell process with a socket, a standard output and a standard error,
 /// which have to stay open for as long as the command is used.
 pub fn command(program: &Path, runtime: &Path, ends: &[OwnedFd; 3]) -> Command {
-    let descriptors = ends.each_ref().map(AsRawFd::as_raw_fd);
     let mut command = Command::new(program);
-    command.env(DESCRIPTORS, descriptors.map(|fd| fd.to_string()).join(" ")).env(RUNTIME, runtime);
-    // Ctrl-C in a terminal is for the kernel alone, which passes it on gently.
-    command.process_group(0);
+    let descriptors = hand_down(&mut command, ends);
+    command.env(DESCRIPTORS, descriptors).env(RUNTIME, runtime);
+    // In a group of its own it is spared when compilers are stopped, and ends with its programs.
+    end_with_parent(command.process_group(0));
+    command
+}
+
+/// Lets a program inherit the ends of the private channel, and returns the text for [`take_over`].
+pub fn hand_down(command: &mut Command, ends: &[OwnedFd; 3]) -> String {
+    let descriptors = ends.each_ref().map(AsRawFd::as_raw_fd);
     let inherit = move || {
         // SAFETY: this only clears a flag of descriptors that are open.
         descriptors.iter().for_each(|&fd| _ = unsafe { libc::fcntl(fd, libc::F_SETFD, 0) });
@@ -32,7 +38,34 @@ pub fn command(program: &Path, runtime: &Path, ends: &[OwnedFd; 3]) -> Command {
     };
     // SAFETY: `fcntl` may be called between `fork` and `exec`.
     unsafe { command.pre_exec(inherit) };
-    command
+    descriptors.map(|fd| fd.to_string()).join(" ")
+}
+
+/// Takes the inherited ends, and keeps them from the programs that this process starts.
+///
+/// # Safety
+///
+/// Nothing else in this process may own them.
+pub unsafe fn take_over(descriptors: &str) -> Result<[OwnedFd; 3]> {
+    let descriptors: Vec<RawFd> =
+        descriptors.split(' ').map(str::parse).collect::<Result<_, _>>()?;
+    for &fd in &descriptors {
+        // SAFETY: this only sets a flag, and fails if the descriptor is not open.
+        ensure!(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) } == 0, "{fd} is not open");
+    }
+    // SAFETY: they are open, and the caller vouches for the rest.
+    Ok(<[RawFd; 3]>::try_from(&descriptors[..])?.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }))
+}
+
+/// Has the system kill a program when the thread that starts it ends.
+pub fn end_with_parent(command: &mut Command) {
+    let ask = || {
+        // SAFETY: this option takes a plain number.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
+        Ok(())
+    };
+    // SAFETY: `prctl` may be called between `fork` and `exec`.
+    unsafe { command.pre_exec(ask) };
 }
 
 /// Serves evcxr until it hangs up, if this process was started by [`command`].
@@ -48,9 +81,8 @@ pub fn serve_if_asked() -> Option<ExitCode> {
 }
 
 fn serve(descriptors: &str, runtime: &Path) -> Result<()> {
-    let descriptors: Vec<RawFd> =
-        descriptors.split(' ').map(str::parse).collect::<Result<_, _>>()?;
-    let [socket, stdout, stderr] = descriptors[..].try_into()?;
+    // SAFETY: the evaluator left these open for this process, which has not used them.
+    let [socket, stdout, stderr] = unsafe { take_over(descriptors) }?.map(IntoRawFd::into_raw_fd);
     let instructions = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut replies = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     let nothing = File::open("/dev/null")?;
@@ -58,12 +90,8 @@ fn serve(descriptors: &str, runtime: &Path) -> Result<()> {
         // SAFETY: both are open, and the standard streams may be pointed elsewhere.
         ensure!(unsafe { libc::dup2(from, to) } == to, "cannot redirect stream {to}");
     }
-    // SAFETY: the kernel left these three open for this process, and only the socket is used again.
-    // The library is the runtime that the kernel built, whose function has this signature.
-    unsafe {
-        descriptors.iter().for_each(|&fd| _ = libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC));
-        load(runtime)?.get::<unsafe extern "C" fn(RawFd)>("oomph_start_cells")?(socket);
-    }
+    // SAFETY: the library is the runtime that the kernel built, whose function has this signature.
+    unsafe { load(runtime)?.get::<unsafe extern "C" fn(RawFd)>("oomph_start_cells")?(socket) };
     let mut evcxr_state = std::ptr::null_mut();
     for line in BufReader::new(instructions).lines() {
         let line = line?;

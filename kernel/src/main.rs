@@ -18,8 +18,8 @@ mod toolchain;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    // evcxr and Cargo start this same program for two other jobs.
-    if let Some(exit) = cell_process::serve_if_asked() {
+    // The engine, evcxr and Cargo start this same program for other jobs.
+    if let Some(exit) = cell_process::serve_if_asked().or_else(engine::serve_if_asked) {
         return exit;
     }
     evcxr::runtime_hook();

@@ -2,6 +2,7 @@
 
 use oomph::Card;
 
+use super::evaluator::{Answer, Question};
 use super::{Engine, Forms, Silent, forms, help, looks_like_command};
 use crate::rust::is_in_name;
 
@@ -32,11 +33,12 @@ impl Engine {
             _ if !is_command => {
                 let mut found = Vec::from_iter(variables.filter(|_| !before.ends_with(['.', ':'])));
                 let (code, cursor) = self.for_analysis(text, cursor);
-                let analysed = self.analyse(move |evcxr| evcxr.completions(&code, cursor).ok());
+                let names = match self.analyse(Question::Complete(code, cursor)) {
+                    Some(Answer::Completions(names)) => names,
+                    _ => Vec::new(),
+                };
                 // A function comes with placeholders for its arguments, which would be in the way.
-                let names =
-                    analysed.into_iter().flat_map(|all| all.completions).map(|one| one.code);
-                found.extend(names.map(|code| {
+                found.extend(names.iter().map(|code| {
                     code.split(['(', '[', '{', ' ']).next().unwrap_or_default().to_owned()
                 }));
                 found
@@ -74,7 +76,7 @@ impl Engine {
         } else {
             code
         };
-        let (plain, html) = self.analyse(move |evcxr| evcxr.hover_at(&code, code.len()).ok())?;
+        let Answer::Description(plain, html) = self.analyse(Question::Describe(code))? else { return None };
         (plain != "No documentation found").then(|| forms(plain, Some(html)))
     }
 
@@ -93,11 +95,8 @@ impl Engine {
         (code, cursor)
     }
 
-    fn analyse<T: Send + 'static>(
-        &mut self,
-        question: impl FnOnce(&mut evcxr::CommandContext) -> Option<T> + Send + 'static,
-    ) -> Option<T> {
+    fn analyse(&mut self, question: Question) -> Option<Answer> {
         self.interrupter.clear();
-        self.session(&mut Silent).ok()?.evaluator.analyse(question)
+        Some(self.session(&mut Silent).ok()?.analyse(question))
     }
 }

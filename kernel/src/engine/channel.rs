@@ -21,8 +21,8 @@ const PIPE_BYTES: usize = 1 << 16;
 pub struct Channel(UnixStream);
 
 impl Channel {
-    /// Starts to deliver messages. Also returns the ends for the cell process, which the kernel
-    /// keeps open so that a restarted process can take them over.
+    /// Starts to deliver messages. Also returns the ends for the cell process, which the
+    /// evaluator keeps open so that a restarted process can take them over.
     pub fn open(messages: SyncSender<Message>) -> io::Result<(Self, [OwnedFd; 3])> {
         let ((socket, their_socket), (stdout, their_stdout), (stderr, their_stderr)) =
             (UnixStream::pair()?, io::pipe()?, io::pipe()?);
@@ -64,6 +64,10 @@ impl Pump {
             let mut bytes = vec![0; PIPE_BYTES];
             let count = self.socket.read(&mut bytes).ok().filter(|&count| count > 0)?;
             self.unfinished.extend(&bytes[..count]);
+            // A long value is not searched from its start for each piece.
+            if !bytes[..count].contains(&b'\n') {
+                return Some(());
+            }
         }
         while let Some(end) = self.unfinished.iter().position(|&byte| byte == b'\n') {
             let line: Vec<u8> = self.unfinished.drain(..=end).collect();

@@ -8,7 +8,7 @@ use super::arguments::{Arguments, invalid};
 use super::session::Audience;
 use super::{Engine, Failure, Output, forms, help};
 use crate::files::{FileCommand, Misuse};
-use crate::rust::{Code, Items};
+use crate::rust::{Code, Diagnostics, Items};
 use crate::toolchain;
 
 fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
@@ -172,11 +172,12 @@ impl Engine {
         let restarts = matches!(name, ":restart" | ":clear");
         let (evaluation, _) = self
             .session(audience.frontend)?
-            .evaluate(if restarts { name } else { text }.to_owned(), audience)?;
-        if evaluation.diagnostics.failed() {
+            .evaluate(if restarts { name } else { text }.to_owned(), audience);
+        let diagnostics = Diagnostics::parse(evaluation.diagnostics);
+        if diagnostics.failed() && self.is_to_blame_on_code(&evaluation.result) {
             return Err(Failure::new(
                 "CompileError",
-                evaluation.diagnostics.render(&evaluation.source, |_| None),
+                diagnostics.render(&evaluation.source, |_| None),
             ));
         }
         self.show_evcxr_outputs(evaluation.result, audience)?;

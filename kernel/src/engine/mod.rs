@@ -11,9 +11,11 @@ mod interrupt;
 mod script;
 mod session;
 mod streams;
+mod trouble;
 
 use std::collections::BTreeMap;
 
+pub use evaluator::serve_if_asked;
 pub use interrupt::Interrupter;
 pub use oomph::cell::protocol::Failure;
 use oomph::cell::protocol::{Command, Event, State};
@@ -21,7 +23,7 @@ use script::looks_like_command;
 pub use script::{Completeness, completeness};
 
 use crate::rust::{Diagnostics, Items, Plan, Source, ValueFormat, Variables};
-use evaluator::{Evaluation, Process};
+use evaluator::Evaluation;
 use script::Step;
 use session::{Audience, Session};
 
@@ -68,7 +70,7 @@ impl Frontend for Silent {
 
 /// What reaches the engine from its threads, in order.
 enum Message {
-    Started(Result<Process, String>),
+    CannotStart(String),
     Output(Output),
     Event(u64, Event),
     Evaluated,
@@ -146,6 +148,9 @@ impl Engine {
 
     /// A session whose cell process is alive and on the right device.
     fn session(&mut self, frontend: &mut dyn Frontend) -> Result<&Session, Failure> {
+        if self.session.as_ref().is_some_and(Session::has_ended) {
+            frontend.show(Output::Text(Stream::Stderr, self.lose_session().message + "\n"));
+        }
         let mut session =
             self.session.take().map_or_else(|| Session::start(self.interrupter.clone()), Ok)?;
         // After a failure the next cell tries again, since the user may have mended the toolchain.
@@ -156,10 +161,11 @@ impl Engine {
         }
         let silent = &mut Audience { frontend: &mut Silent, json: false, is_last: false };
         if session.process_id().is_none() {
-            session.evaluate(":restart".into(), silent)?;
+            session.evaluate(":restart".into(), silent);
         }
-        if session.process_id() != self.process_id {
-            self.process_id = session.process_id();
+        let process_id = session.process_id();
+        if process_id != self.process_id {
+            self.process_id = process_id;
             let lost = self.variables.remove_others(&[], "was lost when the cell process ended");
             if !lost.is_empty() {
                 frontend.show(Output::Text(
@@ -184,27 +190,34 @@ impl Engine {
         Ok(session)
     }
 
+    /// What [`Self::session`] has just returned.
+    fn started_session(&self) -> &Session {
+        self.session.as_ref().expect("the session has started")
+    }
+
     fn run_rust(&mut self, source: &Source, audience: &mut Audience<'_>) -> Result<(), Failure> {
         if source.is_empty() {
             return Ok(());
         }
         self.session(audience.frontend)?;
         let mut plan = Plan::new(source, &self.items, &self.variables);
-        let (evaluation, ending) = loop {
+        let (result, diagnostics, ending) = loop {
             let code = plan.code(&self.format);
-            let (evaluation, ending) = self.session(audience.frontend)?.evaluate(code, audience)?;
-            if !evaluation.diagnostics.failed() {
-                break (evaluation, ending);
+            let (Evaluation { result, diagnostics, source }, ending) =
+                self.started_session().evaluate(code, audience);
+            let diagnostics = Diagnostics::parse(diagnostics);
+            if !(diagnostics.failed() && self.is_to_blame_on_code(&result)) {
+                break (result, diagnostics, ending);
             }
-            if !plan.adapt(&evaluation.diagnostics, &evaluation.source) {
+            trouble::check_same_compiler(&diagnostics)?;
+            if !plan.adapt(&diagnostics, &source) {
                 let why_missing =
                     |name: &str| plan.why_hidden(name).or_else(|| self.variables.fate_of(name));
-                let errors = evaluation.diagnostics.render(&evaluation.source, why_missing);
-                self.last_errors = evaluation.diagnostics;
+                let errors = diagnostics.render(&source, why_missing);
+                self.last_errors = diagnostics;
                 return Err(compile_error(errors));
             }
         };
-        let Evaluation { result, diagnostics, .. } = evaluation;
         self.show_evcxr_outputs(result, audience)?;
         let (mut failure, state) =
             ending.ok_or_else(|| Failure::new("Error", "evcxr did not run the cell."))?;
@@ -256,61 +269,19 @@ impl Engine {
 
     fn show_evcxr_outputs(
         &mut self,
-        result: Result<evcxr::EvalOutputs, evcxr::Error>,
+        result: Result<evaluator::Shown, evaluator::Trouble>,
         audience: &mut Audience<'_>,
     ) -> Result<(), Failure> {
-        let outputs = result.map_err(|error| match error {
-            evcxr::Error::SubprocessTerminated(_) if self.interrupter.count() > 1 => {
-                Failure { kind: Failure::interrupted().kind, ..self.crash("The cell was killed.") }
-            }
-            evcxr::Error::SubprocessTerminated(how) => {
-                let usual_cause = match &how {
-                    how if how.contains("SIGSEGV") => {
-                        " The usual cause is recursion that overflows the stack."
-                    }
-                    how if how.contains("SIGKILL") => {
-                        " The usual cause is that the host ran out of memory."
-                    }
-                    _ => "",
-                };
-                let how = how
-                    .replace("Subprocess terminated with status:", "The cell process ended with");
-                self.crash(&format!("{how}.{usual_cause}"))
-            }
-            _ if self.interrupter.count() > 0 => Failure::interrupted(),
-            other => Failure::new("Error", other.to_string().trim()),
-        })?;
-        if !outputs.content_by_mime_type.is_empty() {
-            audience
-                .frontend
-                .show(Output::Display(outputs.content_by_mime_type.into_iter().collect()));
+        let shown = result.map_err(|trouble| self.failure_of(trouble))?;
+        if !shown.forms.is_empty() {
+            audience.frontend.show(Output::Display(shown.forms));
         }
-        if let Some(took) = outputs.timing {
+        if let Some(took) = shown.took {
             audience
                 .frontend
                 .show(Output::Text(Stream::Stdout, format!("Took {} ms.\n", took.as_millis())));
         }
         Ok(())
-    }
-
-    /// Books the end of the cell process, and says what went with it.
-    fn crash(&mut self, what_happened: &str) -> Failure {
-        let lost = self.variables.remove_others(&[], "was lost when the cell process ended");
-        let lost = if lost.is_empty() {
-            "No variable was lost.".to_owned()
-        } else {
-            format!("All variables are lost: {}.", listed(&lost))
-        };
-        Failure::new(
-            "Crash",
-            format!("{what_happened}\n{lost} Functions and types are still defined."),
-        )
-    }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        self.session.take().into_iter().for_each(Session::stop);
     }
 }
 

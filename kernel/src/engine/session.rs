@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use oomph::cell::protocol::{Command, Event, Request, State};
 
 use super::channel::Channel;
-use super::evaluator::{Evaluation, Evaluator, Process};
+use super::evaluator::{Answer, Evaluation, Evaluator, Question, Trouble};
 use super::{Failure, Frontend, Interrupter, Message, Output, Stream, forms};
 
 /// How often a wait looks for an interrupt.
@@ -19,10 +19,8 @@ const BACKLOG: usize = 16;
 pub struct Session {
     channel: Channel,
     messages: Receiver<Message>,
-    pub evaluator: Evaluator,
+    evaluator: Evaluator,
     interrupter: Interrupter,
-    /// `None` while it is still starting.
-    process: Option<Process>,
     is_ready: bool,
 }
 
@@ -41,26 +39,17 @@ pub type Ending = (Option<Failure>, State);
 impl Session {
     pub fn start(interrupter: Interrupter) -> Result<Self, Failure> {
         let (sender, messages) = mpsc::sync_channel(BACKLOG);
-        let (channel, ends) = Channel::open(sender.clone())
-            .map_err(|error| Failure::new("Toolchain", error.to_string()))?;
-        Ok(Self {
-            channel,
-            messages,
-            evaluator: Evaluator::start(ends, sender),
-            interrupter,
-            process: None,
-            is_ready: false,
-        })
+        let cannot_start = |error| Failure::new("Toolchain", format!("evcxr could not start: {error}"));
+        let (channel, ends) = Channel::open(sender.clone()).map_err(cannot_start)?;
+        let evaluator = Evaluator::start(ends, sender).map_err(cannot_start)?;
+        Ok(Self { channel, messages, evaluator, interrupter, is_ready: false })
     }
 
     /// Waits until the cell process exists. False if the user interrupts the wait.
     pub fn wait_until_started(&mut self, frontend: &mut dyn Frontend) -> Result<bool, Failure> {
         while !self.is_ready {
             match self.messages.recv_timeout(TICK) {
-                Ok(Message::Started(Ok(process))) => self.process = Some(process),
-                Ok(Message::Started(Err(problem))) => {
-                    return Err(Failure::new("Toolchain", problem));
-                }
+                Ok(Message::CannotStart(problem)) => return Err(Failure::new("Toolchain", problem)),
                 Ok(Message::Evaluated) => self.is_ready = true,
                 Ok(Message::Output(output @ Output::Building(_))) => frontend.show(output),
                 Err(RecvTimeoutError::Disconnected) => {
@@ -75,8 +64,12 @@ impl Session {
 
     /// The id of the cell process while it lives.
     pub fn process_id(&self) -> Option<u32> {
-        let mut process = self.process.as_ref()?.lock().ok()?;
-        matches!(process.try_wait(), Ok(None)).then(|| process.id())
+        self.evaluator.cell_process()
+    }
+
+    /// Whether evcxr has died since it started.
+    pub fn has_ended(&self) -> bool {
+        self.is_ready && self.evaluator.has_ended()
     }
 
     /// Has evcxr evaluate something. The ending is `None` unless a cell ran to its end.
@@ -84,10 +77,25 @@ impl Session {
         &self,
         code: String,
         audience: &mut Audience<'_>,
-    ) -> Result<(Evaluation, Option<Ending>), Failure> {
+    ) -> (Evaluation, Option<Ending>) {
         let answer = self.evaluator.evaluate(code);
         let ending = self.relay(audience, false);
-        Ok((answer.recv().map_err(|_| Failure::new("Toolchain", "evcxr has stopped."))?, ending))
+        if let Ok(Answer::Evaluation(evaluation)) = answer.recv() {
+            return (evaluation, ending);
+        }
+        let (diagnostics, source) = Default::default();
+        (Evaluation { result: Err(Trouble::EvaluatorEnded), diagnostics, source }, None)
+    }
+
+    /// Asks rust-analyzer, and waits unless the user interrupts.
+    pub fn analyse(&self, question: Question) -> Answer {
+        let answer = self.evaluator.analyse(question);
+        loop {
+            match answer.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) if self.interrupter.count() == 0 => {}
+                answer => return answer.unwrap_or(Answer::Unknown),
+            }
+        }
     }
 
     /// Has the cell process answer a command. `None` if it died instead.
@@ -112,8 +120,11 @@ impl Session {
                 self.channel.send(&Request::Interrupt);
                 advice_due = Some(Instant::now() + PATIENCE);
                 if interrupts > 1 {
-                    self.kill();
+                    self.evaluator.kill_cell_process();
                 }
+            } else if interrupts > 0 && !is_running && ending.is_none() {
+                // At every tick, since evcxr may answer one compiler's end by starting the next.
+                self.evaluator.kill_tools();
             }
             interrupts_seen = interrupts;
             if advice_due.take_if(|due| *due < Instant::now()).is_some() && is_running {
@@ -159,30 +170,9 @@ impl Session {
                     return None;
                 }
                 Ok(Message::Evaluated) | Err(RecvTimeoutError::Disconnected) => return ending,
-                Ok(Message::Started(_)) | Err(RecvTimeoutError::Timeout) => {}
+                Ok(Message::CannotStart(_)) | Err(RecvTimeoutError::Timeout) => {}
             }
         }
-    }
-
-    fn kill(&self) {
-        if let Some(mut process) = self.process.as_ref().and_then(|process| process.try_lock().ok())
-        {
-            _ = process.kill();
-        }
-    }
-
-    /// Ends the cell process and cleans up. A build that is still running is left to finish.
-    pub fn stop(mut self) {
-        let deadline = Instant::now() + 5 * PATIENCE;
-        while self.process.is_none() {
-            match self.messages.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(Message::Started(Ok(process))) => self.process = Some(process),
-                Ok(Message::Output(Output::Display(_))) => {}
-                _ => return,
-            }
-        }
-        drop(self.messages);
-        self.evaluator.stop();
     }
 }
 

@@ -1,12 +1,17 @@
 //! The user's Rust toolchain, and what oomph builds with it.
 
+mod cache;
+mod disk;
 mod runtime;
 mod sources;
 mod wrapper;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, bail};
+pub use disk::explain_if_full;
 pub use runtime::Runtime;
 pub use wrapper::{wrap_rustc_if_asked, wrapper_settings};
 
@@ -29,9 +34,21 @@ fn ask(program: &str, arguments: &[&str]) -> Result<String> {
     bail!("Cells need a Rust toolchain, and {problem}\n{ADVICE}")
 }
 
+/// The compiler's options that make a library look for others in `folder`. `-Wl` would split a
+/// path at its commas.
+fn search_at_run_time(folder: &Path) -> [OsString; 2] {
+    let option = OsString::from_iter(["-Clink-arg=-rpath=".as_ref(), folder.as_os_str()]);
+    ["-Clink-arg=-Xlinker".into(), option]
+}
+
 /// The compiler's long explanation of an error code.
 pub fn explain(code: &str) -> Result<String> {
     ask("rustc", &["--explain", code])
+}
+
+/// The folder in which the compiler is installed.
+pub fn sysroot() -> Result<String> {
+    ask("rustc", &["--print", "sysroot"])
 }
 
 /// The compiler's full version, if it is recent enough and Cargo is there too.

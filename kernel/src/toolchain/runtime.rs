@@ -4,62 +4,82 @@
 use std::env::consts::DLL_EXTENSION;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use sha2::{Digest, Sha256};
 
-use super::sources;
+use super::{cache, explain_if_full, sources};
 
-/// A finished build.
-#[derive(Clone)]
+/// This file holds the length of the library, once that is whole.
+const FINISHED: &str = "finished";
+
+/// A finished build, which stays in the cache for as long as this value lives.
 pub struct Runtime {
     folder: PathBuf,
+    _claim: File,
+}
+
+fn cannot_write(folder: &Path) -> String {
+    format!("cannot write to {}; OOMPH_CACHE_DIR chooses another folder", folder.display())
 }
 
 impl Runtime {
     /// Finds the build, or makes it while telling `progress` which crate is being compiled.
     pub fn obtain(progress: &dyn Fn(&str)) -> Result<Self> {
-        let (files, version) = (sources::files(), super::version()?);
-        let mut hash = Sha256::new()
-            .chain_update(version)
-            .chain_update(super::ask("rustc", &["--print", "sysroot"])?);
+        let files = sources::files();
+        let mut hash = Sha256::new().chain_update(super::version()?).chain_update(super::sysroot()?);
         files.iter().for_each(|(path, contents)| {
             hash.update([path.as_os_str().as_encoded_bytes(), contents].concat())
         });
-        let runtime = Self {
-            folder: oomph_kernels::cache_folder()
-                .context("there is no home folder for a cache; set OOMPH_CACHE_DIR")?
-                .join(format!("runtime-{}", hex::encode(&hash.finalize()[..8]))),
-        };
-        let finished = runtime.folder.join("finished");
-        if finished.exists() && runtime.library().exists() {
-            return Ok(runtime);
+        let cache = oomph_kernels::cache_folder()
+            .context("there is no home folder for a cache; set OOMPH_CACHE_DIR")?;
+        let folder = cache.join(cache::BUILD.to_owned() + &hex::encode(&hash.finalize()[..8]));
+        let explain = |error| explain_if_full(&cache, "OOMPH_CACHE_DIR").map_or(error, |full| anyhow!(full));
+        let claim = cache::claim(&folder).with_context(|| cannot_write(&folder)).map_err(explain)?;
+        let runtime = Self { folder, _claim: claim };
+        cache::prune(&cache);
+        if !runtime.is_finished() {
+            progress("");
+            runtime.finish(&files, progress).map_err(explain)?;
         }
-        let cannot_write = || {
-            format!(
-                "cannot write to {}; OOMPH_CACHE_DIR chooses another folder",
-                runtime.folder.display()
-            )
-        };
-        fs::create_dir_all(&runtime.folder).with_context(cannot_write)?;
-        progress("");
+        Ok(runtime)
+    }
+
+    fn library_length(&self) -> Option<String> {
+        Some(fs::metadata(self.library()).ok()?.len().to_string())
+    }
+
+    fn is_finished(&self) -> bool {
+        let noted = fs::read_to_string(self.folder.join(FINISHED)).ok();
+        noted.is_some() && noted == self.library_length()
+    }
+
+    /// Goes on from wherever an earlier attempt was stopped.
+    fn finish(&self, files: &[(PathBuf, Vec<u8>)], progress: &dyn Fn(&str)) -> Result<()> {
+        let cannot_write = || cannot_write(&self.folder);
         // Kernels that start together wait for the first one's build.
-        let lock = File::create(runtime.folder.join("lock")).with_context(cannot_write)?;
+        let lock = File::create(self.folder.join("lock")).with_context(cannot_write)?;
         lock.lock()?;
-        if !(finished.exists() && runtime.library().exists()) {
-            for (path, contents) in files {
-                let path = runtime.folder.join(path);
+        if self.is_finished() {
+            return Ok(());
+        }
+        for (path, contents) in files {
+            let path = self.folder.join(path);
+            // Cargo compiles a file again if it has a new date.
+            if !fs::read(&path).is_ok_and(|written| written == *contents) {
                 path.parent()
                     .map_or(Ok(()), fs::create_dir_all)
                     .and_then(|()| fs::write(path, contents))
                     .with_context(cannot_write)?;
             }
-            runtime.build(progress)?;
-            File::create(finished).with_context(cannot_write)?;
         }
-        Ok(runtime)
+        // Cargo would not notice that the library was cut short.
+        _ = fs::remove_file(self.library());
+        self.build(progress)?;
+        let length = self.library_length().context("Cargo built no library for cells")?;
+        fs::write(self.folder.join(FINISHED), length).with_context(cannot_write)
     }
 
     /// The shared library.
@@ -90,7 +110,7 @@ impl Runtime {
             "--crate-type=dylib",
             "--",
         ]);
-        cargo.args(["-Cprefer-dynamic", &format!("-Clink-arg=-Wl,-rpath,{standard_library}")]);
+        cargo.arg("-Cprefer-dynamic").args(super::search_at_run_time(standard_library.as_ref()));
         let mut child = cargo.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let mut problems = Vec::new();
         for line in child
@@ -106,7 +126,11 @@ impl Runtime {
             }
         }
         if !child.wait()?.success() {
-            bail!("Cargo could not build the runtime for cells:\n{}", problems.join("\n"));
+            let hint = match is_fetched {
+                true => "",
+                false => "\nThe first start needs the network, to download the runtime's crates.",
+            };
+            bail!("Cargo could not build the runtime for cells:\n{}{hint}", problems.join("\n"));
         }
         Ok(())
     }

@@ -38,11 +38,18 @@ pub fn wrap_rustc_if_asked() -> Option<ExitCode> {
         rustc.args(arguments).status()
     };
     let status = status.inspect_err(|error| eprintln!("error: cannot run the compiler: {error}"));
+    if let Some(killed) = status.as_ref().ok().filter(|status| status.code().is_none()) {
+        eprintln!("error: the compiler ended with {killed}");
+    }
     Some(ExitCode::from(u8::from(!status.is_ok_and(|status| status.success()))))
 }
 
 fn for_cell(rustc: &mut Command, arguments: Vec<OsString>, library: &Path) {
     let joined = |front: &str, path: &Path| OsString::from_iter([front.as_ref(), path.as_os_str()]);
+    // Cargo knows of the runtime's outline only once completion has been used.
+    if !arguments.iter().any(|argument| argument.to_string_lossy().starts_with("oomph=")) {
+        rustc.arg("--extern").arg(joined("oomph=", library));
+    }
     rustc.args(arguments.into_iter().map(|argument| match argument.to_string_lossy() {
         text if text.starts_with("oomph=") => joined("oomph=", library),
         // Otherwise `:dep` would change the identity of the cells' own types.
@@ -51,7 +58,7 @@ fn for_cell(rustc: &mut Command, arguments: Vec<OsString>, library: &Path) {
         _ => argument.clone(),
     }));
     let folder = library.parent().unwrap_or(library);
-    rustc.arg(joined("-Ldependency=", folder)).arg(joined("-Clink-arg=-Wl,-rpath,", folder));
+    rustc.arg(joined("-Ldependency=", folder)).args(super::search_at_run_time(folder));
     // This warning names the type of each new variable, and the options make it do so in full.
     rustc.args([
         "--force-warn=dropping_references",

@@ -1,0 +1,39 @@
+//! The keeper: it waits for the evaluator to end, and then leaves no process and no folder.
+//!
+//! The evaluator ends when the kernel hangs up, so this works after a SIGKILL of either.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::protocol::{self, Notice};
+use super::work_folder::WorkFolder;
+use super::{environment, processes, server};
+use crate::cell_process;
+
+/// The program's first argument in this role.
+pub const ROLE: &str = "--as-keeper";
+
+/// `descriptors` names the ends of the private channel, which go on to the evaluator.
+pub fn serve(descriptors: &str) -> Result<()> {
+    if let Err(error) = keep(descriptors) {
+        protocol::send(&protocol::socket_to_kernel()?, &Notice::CannotStart(format!("{error:#}")));
+    }
+    Ok(())
+}
+
+fn keep(descriptors: &str) -> Result<()> {
+    processes::adopt_orphans();
+    let folder = WorkFolder::create()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([server::ROLE, descriptors]).process_group(0);
+    environment::prepare(&mut command, folder.path())?;
+    cell_process::end_with_parent(&mut command);
+    let evaluator = command.spawn()?.id();
+    processes::ignore_requests_to_end();
+    WorkFolder::remove_abandoned();
+    processes::reap_until(evaluator);
+    processes::kill_descendants();
+    Ok(())
+}

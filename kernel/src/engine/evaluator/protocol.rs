@@ -1,0 +1,101 @@
+//! What the kernel and the evaluator say to each other, as one JSON value on each line.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Forms;
+
+/// From the kernel. Only a job waits for its turn.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Job(Job),
+    FindCellProcess,
+    KillCellProcess,
+    KillTools,
+}
+
+/// Work for evcxr, which gets one [`Answer`].
+#[derive(Serialize, Deserialize)]
+pub enum Job {
+    Evaluate(String),
+    Analyse(Question),
+}
+
+/// A question for rust-analyzer.
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    /// What could be written at this byte of the code?
+    Complete(String, usize),
+    /// What is it that the code ends with?
+    Describe(String),
+}
+
+/// To the kernel.
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    Building(String),
+    CannotStart(String),
+    Answer(Answer),
+    CellProcess(Option<u32>),
+}
+
+/// What came of a [`Job`].
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Evaluation(Evaluation),
+    Completions(Vec<String>),
+    /// As text and as HTML.
+    Description(String, String),
+    Unknown,
+}
+
+/// What came of some code or a command.
+#[derive(Serialize, Deserialize)]
+pub struct Evaluation {
+    pub result: Result<Shown, Trouble>,
+    /// The compiler's JSON lines.
+    pub diagnostics: String,
+    /// The whole text that was compiled.
+    pub source: String,
+}
+
+/// What evcxr itself has to show.
+#[derive(Serialize, Deserialize)]
+pub struct Shown {
+    pub forms: Forms,
+    pub took: Option<Duration>,
+}
+
+/// Why evcxr did not get to the end.
+#[derive(Serialize, Deserialize)]
+pub enum Trouble {
+    /// With evcxr's words for the exit status.
+    CellProcessEnded(String),
+    EvaluatorEnded,
+    Toolchain(String),
+    Other(String),
+}
+
+/// A failure means that the other side has gone, which its reader finds out.
+pub fn send(mut socket: &UnixStream, message: &impl Serialize) {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let line = serde_json::to_string(message).expect("a message is plain data") + "\n";
+    let _turn = ONE_AT_A_TIME.lock();
+    _ = socket.write_all(line.as_bytes());
+}
+
+/// The messages until the other side hangs up.
+pub fn receive<T: DeserializeOwned>(socket: UnixStream) -> impl Iterator<Item = T> {
+    BufReader::new(socket).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
+}
+
+/// The socket to the kernel, which the keeper and the evaluator get as their standard input.
+pub fn socket_to_kernel() -> io::Result<UnixStream> {
+    io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from)
+}
