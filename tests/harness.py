@@ -3,17 +3,20 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 OOMPH = TARGET / "debug" / "oomph"
+SYSROOT = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+RUST_SRC = Path(os.environ.get("RUST_SRC_PATH", f"{SYSROOT}/lib/rustlib/src/rust/library"))
 # Only a hang takes this long.
 PATIENCE = 600
 
@@ -30,6 +33,25 @@ def oomph(*arguments: object, script: str = "", **env: str) -> subprocess.Comple
         timeout=PATIENCE,
         env=os.environ | env,
     )
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def processes_in(temporary: Path, *words: str) -> list[int]:
+    """The living processes that inherited this `TMPDIR` and have these words in their command."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_ours = b"TMPDIR=" + bytes(temporary) in (process / "environ").read_bytes()
+            command = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
+            if is_ours and set(words) <= set(command):
+                found.append(int(process.name))
+    return found
 
 
 @dataclass
@@ -53,8 +75,15 @@ class Cell:
 class Kernel:
     """A running kernel, seen through Jupyter's own client."""
 
-    def __init__(self, env: dict[str, str]) -> None:
-        self.manager, self.client = start_new_kernel(kernel_name="oomph", env=os.environ | env)
+    def __init__(self, env: dict[str, str], launcher: Sequence[object] = ()) -> None:
+        """A launcher is a command that ends by running its last arguments, such as `env`."""
+        self.manager = KernelManager(kernel_name="oomph")
+        assert self.manager.kernel_spec
+        self.manager.kernel_spec.argv[:0] = map(str, launcher)
+        self.manager.start_kernel(env=os.environ | env)
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(PATIENCE)
 
     def until(self, request: str, kind: str, key: str, value: str) -> list[Message]:
         """The request's published messages, up to one of this kind that contains a value."""
@@ -95,8 +124,8 @@ class Kernel:
 
 
 @contextmanager
-def running_kernel(**env: str) -> Iterator[Kernel]:
-    kernel = Kernel(env)
+def running_kernel(*launcher: object, **env: str) -> Iterator[Kernel]:
+    kernel = Kernel(env, launcher)
     try:
         yield kernel
     finally:

@@ -1,21 +1,17 @@
 """What happens to code, variables and types from one cell to the next."""
 
 import math
-import os
 import re
-import subprocess
 
 import pytest
-from harness import ROOT, running_kernel
+from harness import ROOT, RUST_SRC, running_kernel
 
 FIRST_CELL = re.search(r"```rust\n(.*?)```", (ROOT / "docs/cells.md").read_text(), re.S)[1]
 
 
 @pytest.mark.parametrize("hide_rust_src", [False, True])
 def test_the_first_cell_runs_as_written(tmp_path, hide_rust_src):
-    sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
-    rust_src = os.environ.get("RUST_SRC_PATH", f"{sysroot}/lib/rustlib/src/rust/library")
-    if not hide_rust_src and not os.path.exists(rust_src):
+    if not hide_rust_src and not RUST_SRC.exists():
         pytest.skip("rust-src is not installed")
     (tmp_path / "core/src").mkdir(parents=True)
     with running_kernel(**({"RUST_SRC_PATH": str(tmp_path)} if hide_rust_src else {})) as kernel:
@@ -111,6 +107,16 @@ def test_a_crash_names_what_is_lost_and_keeps_the_rest(kernel):
     endless = "fn deep(n: u64) -> u64 { std::hint::black_box(deep(n + 1)) + 1 } deep(0)"
     assert "overflows the stack" in kernel.fail(endless, "Crash")
     kernel.run(":device cpu")
+
+
+def test_loops_are_optimised(kernel):
+    """This one ends only if the compiler has worked out its result."""
+    loop = "(0..1u64 << 60).fold(0u64, |n, _| n.wrapping_add(2)) >> 60"
+    assert kernel.run(loop).shown() == "2"
+
+
+def test_a_cell_may_name_the_runtime_as_an_extern_crate(kernel):
+    assert kernel.run("extern crate oomph as same; same::MIB").shown() == "1048576"
 
 
 def test_a_dependency_can_be_added_without_losing_variables(kernel, tmp_path):

@@ -1,11 +1,13 @@
 """The parts of the protocol that Jupyter's own suite leaves out."""
 
 import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 import zmq
-from harness import PATIENCE, running_kernel
+from harness import PATIENCE, RUST_SRC, Cell, running_kernel
 from jupyter_client.session import Session
 
 ENDLESS_TENSORS = 'println!("begun"); let mut t = Tensor::ones([9]); loop { t = t.tanh(); }'
@@ -33,6 +35,40 @@ def test_badly_signed_and_malformed_messages_are_dropped(kernel):
     socket.send_multipart([b"no delimiter"])
     socket.send_multipart([b"<IDS|MSG>", b"", b"{"])
     assert "no variable `forged`" in kernel.fail(":del forged", "InvalidInput")
+
+
+def test_signed_messages_with_senseless_parts_do_not_stop_the_kernel(kernel):
+    session, socket = kernel.client.session, kernel.client.shell_channel.socket
+    for junk in [b"", b"[]", b"null", b"\xff\xfe", b"[" * 100_000, b'{"msg_type": 7}']:
+        for channel in (socket, kernel.client.control_channel.socket):
+            parts = [junk, b"{}", b"{}", junk]
+            channel.send_multipart([b"<IDS|MSG>", session.sign(parts), *parts])
+    session.send(socket, "no_such_request", {})
+    fields = ["code", "cursor_pos", "silent", "hist_access_type", "n", "start", "pattern"]
+    for kind in ["execute", "complete", "inspect", "is_complete", "history"]:
+        for value in [None, -1, 2**64 - 1, [{}]]:
+            request = session.send(socket, f"{kind}_request", dict.fromkeys(fields, value))
+            assert kernel.finish(request["msg_id"]).reply["status"] in ("ok", "complete")
+    kernel.fail("(" * 20_000 + "," + ")" * 20_000, "CompileError")
+    assert kernel.run("1 + 1").shown() == "2"
+
+
+def test_a_flood_that_no_client_takes_is_cut_short_and_not_queued():
+    def peak_bytes():
+        status = Path(f"/proc/{kernel.manager.provisioner.pid}/status").read_text()
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    with running_kernel() as kernel:
+        kernel.run('let line = "x".repeat(9_999);')
+        before = peak_bytes()
+        request = kernel.client.execute('for _ in 0..40_000 { println!("{line}"); } 7')
+        assert kernel.client.get_shell_msg(timeout=PATIENCE)["content"]["status"] == "ok"
+        assert peak_bytes() - before < 64 << 20
+        cell = Cell({}, kernel.until(request, "status", "execution_state", "idle"))
+        left_out = re.findall(r"(\d+) bytes of output were left out", cell.stream("stderr"))
+        assert len(cell.stream()) + sum(map(int, left_out)) == 400_000_000
+        assert cell.shown() == "7"
+        assert kernel.run('println!("again");').stream() == "again\n"
 
 
 def test_output_streams_and_the_heartbeat_answers_during_a_cell(kernel):
@@ -104,6 +140,17 @@ def test_completion_and_inspection_know_variables_and_count_characters(kernel):
     ]:
         reply = kernel.finish(kernel.client.inspect(code, cursor)).reply
         assert expected in reply["data"]["text/plain"]
+
+
+def test_the_first_completion_loads_the_standard_library_and_keeps_the_cells_state():
+    if not RUST_SRC.exists():
+        pytest.skip("rust-src is not installed")
+    with running_kernel() as kernel:
+        kernel.run("struct Own(Tensor); let own = Own(Tensor::ones([2])); let v = vec![1];")
+        assert kernel.finish(kernel.client.complete("v.dedup_by_")).reply["matches"] == [
+            "dedup_by_key"
+        ]
+        assert kernel.run("own.0.numel() + v.len()").shown() == "3"
 
 
 def test_much_output_arrives_whole_and_in_order_with_displays(kernel):

@@ -76,7 +76,9 @@ impl Engine {
         } else {
             code
         };
-        let Answer::Description(plain, html) = self.analyse(Question::Describe(code))? else { return None };
+        let Answer::Description(plain, html) = self.analyse(Question::Describe(code))? else {
+            return None;
+        };
         (plain != "No documentation found").then(|| forms(plain, Some(html)))
     }
 

@@ -39,7 +39,8 @@ pub type Ending = (Option<Failure>, State);
 impl Session {
     pub fn start(interrupter: Interrupter) -> Result<Self, Failure> {
         let (sender, messages) = mpsc::sync_channel(BACKLOG);
-        let cannot_start = |error| Failure::new("Toolchain", format!("evcxr could not start: {error}"));
+        let cannot_start =
+            |error| Failure::new("Toolchain", format!("evcxr could not start: {error}"));
         let (channel, ends) = Channel::open(sender.clone()).map_err(cannot_start)?;
         let evaluator = Evaluator::start(ends, sender).map_err(cannot_start)?;
         Ok(Self { channel, messages, evaluator, interrupter, is_ready: false })
@@ -49,7 +50,9 @@ impl Session {
     pub fn wait_until_started(&mut self, frontend: &mut dyn Frontend) -> Result<bool, Failure> {
         while !self.is_ready {
             match self.messages.recv_timeout(TICK) {
-                Ok(Message::CannotStart(problem)) => return Err(Failure::new("Toolchain", problem)),
+                Ok(Message::CannotStart(problem)) => {
+                    return Err(Failure::new("Toolchain", problem));
+                }
                 Ok(Message::Evaluated) => self.is_ready = true,
                 Ok(Message::Output(output @ Output::Building(_))) => frontend.show(output),
                 Err(RecvTimeoutError::Disconnected) => {

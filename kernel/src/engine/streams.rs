@@ -4,6 +4,8 @@ use super::{Output, Stream};
 
 const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
 const END: &str = "EVCXR_END_CONTENT\n";
+/// A block that is longer has lost its end, and is passed on as text.
+const LONGEST_BLOCK: usize = 32 << 20;
 
 /// Holds back what is not whole yet: part of a character, or of a block of evcxr's rich content.
 pub struct Decoder {
@@ -24,8 +26,13 @@ impl Decoder {
         let is_cut_off =
             !at_end && str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
         let whole = self.bytes.len() - if is_cut_off { last.len() } else { 0 };
+        let searched = self.text.floor_char_boundary(self.text.len().saturating_sub(END.len()));
         self.text += &String::from_utf8_lossy(&self.bytes[..whole]);
         self.bytes.drain(..whole);
+        let holds_back = !at_end && self.text.len() < LONGEST_BLOCK;
+        if holds_back && self.text.starts_with(BEGIN) && !self.text[searched..].contains(END) {
+            return Vec::new();
+        }
 
         let mut outputs = Vec::new();
         while let Some((before, rest)) = self.text.split_once(BEGIN)
@@ -49,7 +56,7 @@ impl Decoder {
             .find(BEGIN)
             .or(BEGIN.starts_with(&self.text[last_line..]).then_some(last_line));
         let ready: String =
-            self.text.drain(..begun.filter(|_| !at_end).unwrap_or(self.text.len())).collect();
+            self.text.drain(..begun.filter(|_| holds_back).unwrap_or(self.text.len())).collect();
         outputs.extend(self.as_output(&ready));
         outputs
     }
@@ -62,6 +69,15 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_block_with_no_end_is_not_held_for_good() {
+        let mut decoder = Decoder::new(Stream::Stdout);
+        assert!(decoder.push(BEGIN.as_bytes(), false).is_empty());
+        let flood = (0..LONGEST_BLOCK >> 16).flat_map(|_| decoder.push(&[b'x'; 1 << 16], false));
+        assert_eq!(flood.count(), 1);
+        assert!(decoder.text.is_empty());
+    }
 
     #[test]
     fn any_split_of_the_bytes_gives_the_same_output() {

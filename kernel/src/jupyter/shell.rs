@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
+use super::backlog::Throttle;
 use super::content::{self, bundle, error_content, output_content};
 use super::sockets::Sockets;
 use super::wire::Request;
@@ -122,9 +123,12 @@ impl Shell {
             knows_of_build: false,
             gauge: None,
             bar_width: 0,
+            throttle: Throttle::default(),
         };
         client.publish("execute_input", &json!({"code": code, "execution_count": count}));
-        let mut reply = match self.engine.execute(count, code, &mut client) {
+        let outcome = self.engine.execute(count, code, &mut client);
+        client.mention_left_out();
+        let mut reply = match outcome {
             Ok(()) => json!({"status": "ok", "payload": [], "user_expressions": {}}),
             Err(failure) => {
                 let mut error = error_content(&failure);
@@ -153,12 +157,20 @@ struct Client<'a> {
     gauge: Option<String>,
     /// The width of a progress bar that is being drawn.
     bar_width: usize,
+    throttle: Throttle,
 }
 
 impl Client<'_> {
     fn publish(&self, kind: &str, content: &Value) {
         if !self.is_silent {
             self.sockets.iopub.broadcast(self.request, kind, content);
+        }
+    }
+
+    fn mention_left_out(&mut self) {
+        if let Some(notice) = self.throttle.notice() {
+            let (kind, content) = output_content(Output::Text(Stream::Stderr, notice), self.count);
+            self.publish(kind, &content);
         }
     }
 
@@ -183,6 +195,17 @@ impl Client<'_> {
 
 impl Frontend for Client<'_> {
     fn show(&mut self, output: Output) {
+        let bytes = match &output {
+            Output::Text(_, text) => text.len(),
+            Output::Display(forms) => forms.values().map(String::len).sum(),
+            _ => 0,
+        };
+        if bytes > 0 {
+            if !self.throttle.admits(bytes, &self.sockets.backlog, self.interrupter) {
+                return;
+            }
+            self.mention_left_out();
+        }
         match output {
             Output::Gauge(reading) => return self.show_gauge(reading),
             Output::Building(_) if std::mem::replace(&mut self.knows_of_build, true) => return,

@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc as outgoing;
 use zeromq::{PubSocket, RepSocket, RouterSocket, Socket, SocketRecv, SocketSend, ZmqMessage};
 
+use super::backlog::Backlog;
 use super::content;
 use super::wire::{Codec, Request};
 use crate::engine::Interrupter;
@@ -24,6 +25,7 @@ const LINGER: Duration = Duration::from_millis(100);
 pub struct Outlet {
     codec: Codec,
     queue: outgoing::UnboundedSender<ZmqMessage>,
+    backlog: Backlog,
 }
 
 impl Outlet {
@@ -34,7 +36,7 @@ impl Outlet {
 
     /// Sends to all clients.
     pub fn broadcast(&self, parent: &Request, kind: &str, content: &Value) {
-        _ = self.queue.send(self.codec.broadcast(parent, kind, content));
+        _ = self.queue.send(self.backlog.count(self.codec.broadcast(parent, kind, content)));
     }
 
     /// Tells all clients that the kernel is busy while it works on a request.
@@ -53,6 +55,8 @@ pub struct Sockets {
     pub stdin: Outlet,
     pub answers: mpsc::Receiver<Request>,
     pub iopub: Outlet,
+    /// What `iopub` has not delivered yet.
+    pub backlog: Backlog,
     stopping: Arc<AtomicBool>,
     _runtime: Runtime,
 }
@@ -70,7 +74,7 @@ fn route(
     handle: impl Fn(Request, &Outlet) + Send + 'static,
 ) -> Outlet {
     let (queue, mut outgoing) = outgoing::unbounded_channel();
-    let outlet = Outlet { codec: codec.clone(), queue };
+    let outlet = Outlet { codec: codec.clone(), queue, backlog: Backlog::default() };
     let own = outlet.clone();
     tokio::spawn(async move {
         loop {
@@ -93,7 +97,8 @@ impl Sockets {
 
         let mut publisher: PubSocket = runtime.block_on(bound(connection.iopub_url()))?;
         let (queue, mut published) = outgoing::unbounded_channel();
-        let iopub = Outlet { codec: codec.clone(), queue };
+        let backlog = Backlog::default();
+        let iopub = Outlet { codec: codec.clone(), queue, backlog: backlog.clone() };
         tokio::spawn(async move {
             while let Some(message) = published.recv().await {
                 _ = publisher.send(message).await;
@@ -128,7 +133,7 @@ impl Sockets {
                 _ = to_cell.send(request)
             });
         iopub.broadcast(&Request::default(), "status", &json!({"execution_state": "starting"}));
-        Ok(Self { shell, requests, stdin, answers, iopub, stopping, _runtime: runtime })
+        Ok(Self { shell, requests, stdin, answers, iopub, backlog, stopping, _runtime: runtime })
     }
 
     /// Whether the kernel has been told to end.

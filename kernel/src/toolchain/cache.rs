@@ -48,7 +48,8 @@ pub fn prune(cache: &Path) {
         let name = build.file_name().unwrap_or_default().display();
         _ = fs::rename(build, cache.join(format!("removed-{name}")));
     }
-    hashed_entries(cache, &format!("removed-{BUILD}")).for_each(|old| _ = fs::remove_dir_all(old.0));
+    hashed_entries(cache, &format!("removed-{BUILD}"))
+        .for_each(|old| _ = fs::remove_dir_all(old.0));
 
     // These are read whole when a card is opened, so no process depends on them.
     let mut kernels = Vec::from_iter(hashed_entries(&cache.join("kernels"), ""));

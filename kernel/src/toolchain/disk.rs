@@ -9,7 +9,8 @@ use std::path::Path;
 const NEARLY_NOTHING: u64 = 32 << 20;
 
 fn free_bytes(folder: &Path) -> Option<u64> {
-    let (path, mut disk) = (CString::new(folder.as_os_str().as_bytes()).ok()?, MaybeUninit::uninit());
+    let (path, mut disk) =
+        (CString::new(folder.as_os_str().as_bytes()).ok()?, MaybeUninit::uninit());
     // SAFETY: the path ends in a zero, and `statvfs` has filled `disk` when it returns 0.
     let disk = unsafe {
         (libc::statvfs(path.as_ptr(), disk.as_mut_ptr()) == 0).then(|| disk.assume_init())?

@@ -29,15 +29,18 @@ impl Runtime {
     /// Finds the build, or makes it while telling `progress` which crate is being compiled.
     pub fn obtain(progress: &dyn Fn(&str)) -> Result<Self> {
         let files = sources::files();
-        let mut hash = Sha256::new().chain_update(super::version()?).chain_update(super::sysroot()?);
+        let mut hash =
+            Sha256::new().chain_update(super::version()?).chain_update(super::sysroot()?);
         files.iter().for_each(|(path, contents)| {
             hash.update([path.as_os_str().as_encoded_bytes(), contents].concat())
         });
         let cache = oomph_kernels::cache_folder()
             .context("there is no home folder for a cache; set OOMPH_CACHE_DIR")?;
         let folder = cache.join(cache::BUILD.to_owned() + &hex::encode(&hash.finalize()[..8]));
-        let explain = |error| explain_if_full(&cache, "OOMPH_CACHE_DIR").map_or(error, |full| anyhow!(full));
-        let claim = cache::claim(&folder).with_context(|| cannot_write(&folder)).map_err(explain)?;
+        let explain =
+            |error| explain_if_full(&cache, "OOMPH_CACHE_DIR").map_or(error, |full| anyhow!(full));
+        let claim =
+            cache::claim(&folder).with_context(|| cannot_write(&folder)).map_err(explain)?;
         let runtime = Self { folder, _claim: claim };
         cache::prune(&cache);
         if !runtime.is_finished() {

@@ -44,7 +44,12 @@ pub fn wrap_rustc_if_asked() -> Option<ExitCode> {
     Some(ExitCode::from(u8::from(!status.is_ok_and(|status| status.success()))))
 }
 
-fn for_cell(rustc: &mut Command, arguments: Vec<OsString>, library: &Path) {
+fn for_cell(rustc: &mut Command, mut arguments: Vec<OsString>, library: &Path) {
+    // Nearly all of a cell's code is new, so an incremental build only adds work.
+    let is_incremental = |argument: &OsString| argument.to_string_lossy().starts_with("incremental=");
+    if let Some(at) = arguments.windows(2).position(|pair| is_incremental(&pair[1])) {
+        arguments.drain(at..at + 2);
+    }
     let joined = |front: &str, path: &Path| OsString::from_iter([front.as_ref(), path.as_os_str()]);
     // Cargo knows of the runtime's outline only once completion has been used.
     if !arguments.iter().any(|argument| argument.to_string_lossy().starts_with("oomph=")) {
@@ -55,10 +60,13 @@ fn for_cell(rustc: &mut Command, arguments: Vec<OsString>, library: &Path) {
         // Otherwise `:dep` would change the identity of the cells' own types.
         text if text.starts_with("metadata=") => "metadata=cells".into(),
         text if text.starts_with("--json=") => "--json=artifacts".into(),
+        text if text.starts_with("codegen-units=") => "codegen-units=4".into(),
         _ => argument.clone(),
     }));
     let folder = library.parent().unwrap_or(library);
     rustc.arg(joined("-Ldependency=", folder)).args(super::search_at_run_time(folder));
+    // Generic code that the runtime already has for the same types is not compiled again.
+    rustc.arg("-Zshare-generics=yes");
     // This warning names the type of each new variable, and the options make it do so in full.
     rustc.args([
         "--force-warn=dropping_references",

@@ -22,8 +22,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 
-use protocol::{Job, Notice, Order};
 pub use protocol::{Answer, Evaluation, Question, Shown, Trouble};
+use protocol::{Job, Notice, Order};
 
 use super::{Message, Output};
 use crate::cell_process;

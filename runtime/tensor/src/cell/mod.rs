@@ -130,6 +130,12 @@ fn finish(work: impl FnOnce()) {
 
 /// Runs a cell's statements, and keeps their failure for the kernel.
 pub fn attempt(statements: impl FnOnce() -> Outcome) {
+    let mut statements = Some(statements);
+    attempt_once(&mut || statements.take().map_or(Ok(()), |statements| statements()));
+}
+
+/// What is generic is compiled again in every cell, and this is not.
+fn attempt_once(statements: &mut dyn FnMut() -> Outcome) {
     match crate::error::attempt(statements) {
         Ok(Ok(())) => {}
         Ok(Err(error)) => record(match error.downcast_ref::<Error>() {

@@ -5,7 +5,7 @@
 use std::any::type_name;
 use std::fmt::Debug;
 
-use oomph_memory::report::Report;
+use oomph_memory::report::{Rendered, Report};
 
 use super::channel::ask;
 use super::protocol::Event;
@@ -57,8 +57,7 @@ pub trait AsReport {
 
 impl<T: Report> AsReport for &&Final<'_, T> {
     fn show_value(self, _: Text) {
-        let rendered = self.0.render();
-        ask(Event::Value(rendered.text, Some(rendered.html)));
+        report(self.0.render());
     }
 }
 
@@ -69,8 +68,7 @@ pub trait AsDebug {
 impl<T: Debug + ?Sized> AsDebug for &&Final<'_, T> {
     fn show_value(&self, text: Text) {
         if type_name::<T>() != "()" {
-            let label = if self.1 { format!(": {} = ", type_name::<T>()) } else { String::new() };
-            ask(Event::Value(label + &text(&self.0), None));
+            labelled(self.1.then(type_name::<T>), text(&self.0));
         }
     }
 }
@@ -81,11 +79,22 @@ pub trait AsOpaque {
 
 impl<T: ?Sized> AsOpaque for &Final<'_, T> {
     fn show_value(self, _: Text) {
-        ask(Event::Value(
-            format!("<{}, which does not implement Debug>", type_name::<T>().replace("ctx::", "")),
-            None,
-        ));
+        opaque(type_name::<T>());
     }
+}
+
+// Unlike the generic functions above, these are not compiled again in every cell.
+
+fn report(rendered: Rendered) {
+    ask(Event::Value(rendered.text, Some(rendered.html)));
+}
+
+fn labelled(type_name: Option<&str>, value: String) {
+    text(type_name.map(|name| format!(": {name} = ")).unwrap_or_default() + &value);
+}
+
+fn opaque(type_name: &str) {
+    text(format!("<{}, which does not implement Debug>", type_name.replace("ctx::", "")));
 }
 
 pub fn text(text: String) {

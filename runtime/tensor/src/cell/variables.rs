@@ -1,6 +1,8 @@
 //! The variables that outlive their cells. A cell takes those that it names, and puts them back.
+//!
+//! A generic function is compiled again in every cell, so each leaves its work to a plain one.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
@@ -32,8 +34,13 @@ pub(super) fn names() -> Vec<String> {
 
 /// Whether a variable can be taken as a `T`. If not, it is dropped and the cell fails.
 pub fn holds<T: 'static>(name: &str) -> bool {
-    let holds =
-        VARIABLES.with_borrow(|variables| variables.get(name).is_some_and(|value| value.is::<T>()));
+    holds_type(name, TypeId::of::<T>())
+}
+
+fn holds_type(name: &str, wanted: TypeId) -> bool {
+    let holds = VARIABLES.with_borrow(|variables| {
+        variables.get(name).is_some_and(|value| (**value).type_id() == wanted)
+    });
     if !holds {
         forget(name);
         let message = format!(
@@ -46,8 +53,11 @@ pub fn holds<T: 'static>(name: &str) -> bool {
 
 /// Takes a variable that [`holds`] has vouched for.
 pub fn take<T: 'static>(name: &str) -> T {
-    let value = VARIABLES.with_borrow_mut(|variables| variables.remove(name));
-    *value.and_then(|value| value.downcast().ok()).expect("the variable was checked")
+    *remove(name).and_then(|value| value.downcast().ok()).expect("the variable was checked")
+}
+
+fn remove(name: &str) -> Option<Box<dyn Any>> {
+    VARIABLES.with_borrow_mut(|variables| variables.remove(name))
 }
 
 /// Like [`take`], but the variable also stays, in case the cell fails before it has a new value.
@@ -78,12 +88,16 @@ fn store(name: &str, value: Box<dyn Any>) {
 
 /// Puts back a variable that was taken, unless the cell has made a new one of that name.
 pub fn restore<T: 'static>(name: &str, value: T) {
+    store_if_absent(name, Box::new(value));
+}
+
+fn store_if_absent(name: &str, value: Box<dyn Any>) {
     if !VARIABLES.with_borrow(|variables| variables.contains_key(name)) {
-        store(name, Box::new(value));
+        store(name, value);
     }
 }
 
 /// Drops a variable, if it exists.
 pub fn forget(name: &str) {
-    let _value = VARIABLES.with_borrow_mut(|variables| variables.remove(name));
+    drop(remove(name));
 }
