@@ -1,5 +1,6 @@
 """Cells, commands and the start of a kernel, beside `evcxr_jupyter`."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -61,7 +62,9 @@ NOTEBOOK = [
 
 def install_peer() -> None:
     sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
-    if not Path(sysroot, "lib/rustlib/src/rust/library").exists():
+    if not Path(
+        os.environ.get("RUST_SRC_PATH", f"{sysroot}/lib/rustlib/src/rust/library")
+    ).exists():
         raise Skipped("evcxr_jupyter needs `rustup component add rust-src`")
     if not EVCXR.exists():
         install = ["cargo", "install", "--locked", "evcxr_jupyter@0.22.0", "--root", str(PEERS)]

@@ -5,12 +5,14 @@ import sys
 
 from measuring import Skipped
 
-BENCHMARKS = ["snapshots"]
+BENCHMARKS = ["cells", "steps", "snapshots"]
+# This one has no peer and takes minutes, so it runs only when it is named.
+SOAK = "soak"
 
 
 def main(names: list[str]) -> None:
-    if not set(names) <= set(BENCHMARKS):
-        sys.exit(f"The benchmarks are {', '.join(BENCHMARKS)}.")
+    if not set(names) <= {*BENCHMARKS, SOAK}:
+        sys.exit(f"The benchmarks are {', '.join(BENCHMARKS)} and {SOAK}.")
     print("| Work | Beside | Ours | Theirs | Ratio | Target |\n" + "| --- " * 6 + "|")
     for name in names or BENCHMARKS:
         try:

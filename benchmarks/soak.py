@@ -1,8 +1,7 @@
-"""A long session: the end of it beside its beginning. `python soak.py 100` runs a shorter one."""
+"""A long session: the end of it beside its beginning."""
 
 import re
 import statistics
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -62,8 +61,3 @@ def rows(cells: int = 500) -> Iterator[Row]:
         last, first = (statistics.median(row[column] for row in part) for part in (late, early))
         work = f"{what} in the last tenth of {cells} cells and {operations:,} operations"
         yield Row(work, "the second tenth", last, first, target, unit)
-
-
-if __name__ == "__main__":
-    for row in rows(*map(int, sys.argv[1:])):
-        print(row.markdown())

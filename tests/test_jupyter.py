@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,18 @@ def test_an_interrupt_keeps_variables_and_frees_temporaries(kernel, by_signal):
     assert kernel.finish(request).reply["ename"] == "Interrupted"
     assert kernel.run("memory_allocated()").shown() == before
     assert kernel.run("survivor.sum().item()").shown() == "3.0"
+
+
+@pytest.mark.parametrize("work", ["wide.matmul(&wide.t())", "wide.sum()"])
+def test_an_interrupt_stops_one_operation_that_would_take_hours(kernel, work):
+    kernel.run("let wide = Tensor::ones([1]).expand([1024, 1 << 36]);")
+    before = kernel.run("memory_allocated()").shown()
+    request = kernel.start(f'println!("begun"); {work}', "begun")
+    # The runtime looks for an interrupt before an operation too, which must not be what stops it.
+    time.sleep(0.5)
+    kernel.manager.interrupt_kernel()
+    assert kernel.finish(request).reply["ename"] == "Interrupted"
+    assert kernel.run("(wide.size(0), memory_allocated())").shown() == f"(1024, {before})"
 
 
 def test_a_second_interrupt_kills_a_loop_that_never_calls_the_runtime(kernel):

@@ -40,7 +40,9 @@ def test_an_interrupt_stops_the_compiler_or_a_shell_command_and_loses_nothing(ow
 
 
 def test_a_process_that_the_system_kills_names_what_is_lost(own_kernel, tmp_path):
-    cell = own_kernel.run(f"fn one() -> u8 {{ 1 }} let a = 1; {STARTS_A_PROGRAM} std::process::id()")
+    cell = own_kernel.run(
+        f"fn one() -> u8 {{ 1 }} let a = 1; {STARTS_A_PROGRAM} std::process::id()"
+    )
     request = own_kernel.start(BUSY, "begun")
     os.kill(int(cell.shown()), signal.SIGKILL)
     message = own_kernel.finish(request).reply["evalue"]

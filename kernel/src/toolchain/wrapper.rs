@@ -46,7 +46,8 @@ pub fn wrap_rustc_if_asked() -> Option<ExitCode> {
 
 fn for_cell(rustc: &mut Command, mut arguments: Vec<OsString>, library: &Path) {
     // Nearly all of a cell's code is new, so an incremental build only adds work.
-    let is_incremental = |argument: &OsString| argument.to_string_lossy().starts_with("incremental=");
+    let is_incremental =
+        |argument: &OsString| argument.to_string_lossy().starts_with("incremental=");
     if let Some(at) = arguments.windows(2).position(|pair| is_incremental(&pair[1])) {
         arguments.drain(at..at + 2);
     }

@@ -7,10 +7,10 @@ use super::number::Number;
 use super::pool::place;
 use super::product::{Grid, Real, Target, multiply_here};
 use super::random::succeeds;
+use super::simd::widely;
 use super::softmax::largest;
 use super::sums::sum;
 use super::threads;
-use super::vector::widely;
 use crate::unfold::pieces;
 use crate::{Attention, AttentionPass, DType, View};
 
@@ -49,7 +49,7 @@ fn exponentiate<T: Number>(scores: &mut [T], offset: T) {
     let hidden = T::from_f64(f64::NEG_INFINITY);
     widely(
         #[inline(always)]
-        |_| {
+        || {
             for score in scores {
                 *score = if *score == hidden { hidden } else { score.sub(offset) }.exp();
             }

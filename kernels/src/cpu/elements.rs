@@ -7,6 +7,7 @@ use std::sync::{MutexGuard, PoisonError};
 use half::{bf16, f16};
 
 use super::number::{Number, Stored, Truth};
+use super::simd::prefetch;
 use super::{Cpu, RUN};
 use crate::{Buffer, DType, INTERRUPTED, Operand, View};
 
@@ -104,6 +105,14 @@ macro_rules! each_type {
 
 pub(super) use each_type;
 
+/// Runs are copied one operand at a time, which hides from the processor what comes next.
+#[inline(always)]
+fn prefetch_next<S>(cells: &[Cell<S>], start: usize, length: usize) {
+    const LINE_BYTES: usize = 64;
+    let next = start + RUN..start + RUN + length;
+    next.step_by(LINE_BYTES / size_of::<S>()).for_each(|place| prefetch(cells, place));
+}
+
 impl Elements<'_> {
     pub(super) fn get<T: Number>(self, place: usize) -> T {
         each_type!(self, |cells| cells[place].get().load())
@@ -123,6 +132,7 @@ impl Elements<'_> {
             return values.fill(self.get(start));
         }
         each_type!(self, |cells| if step == 1 {
+            prefetch_next(cells, start, values.len());
             let cells = &cells[start..][..values.len()];
             values.iter_mut().zip(cells).for_each(|(value, cell)| *value = cell.get().load());
         } else {
@@ -135,6 +145,7 @@ impl Elements<'_> {
     /// Writes a run of elements that lie `step` apart.
     pub(super) fn store<T: Number>(self, start: usize, step: usize, values: &[T]) {
         each_type!(self, |cells| if step == 1 {
+            prefetch_next(cells, start, values.len());
             let cells = &cells[start..][..values.len()];
             values.iter().zip(cells).for_each(|(&value, cell)| cell.set(Stored::store(value)));
         } else {

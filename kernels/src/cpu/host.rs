@@ -17,7 +17,12 @@ fn map(address: u64, size: u64, protection: libc::c_int) -> Option<u64> {
     // SAFETY: a fixed address is always part of a range that this source reserved, and the
     // allocator changes only pages that hold no live block.
     let start = unsafe { libc::mmap(address as *mut _, size as usize, protection, flags, -1, 0) };
-    (start != libc::MAP_FAILED).then_some(start as u64)
+    if start == libc::MAP_FAILED {
+        return None;
+    }
+    // SAFETY: advice changes no contents. Large pages spare kernels most look-ups in the page table.
+    unsafe { libc::madvise(start, size as usize, libc::MADV_HUGEPAGE) };
+    Some(start as u64)
 }
 
 impl SegmentSource for HostMemory {

@@ -2,7 +2,8 @@
 
 use super::elements::{Access, Runs};
 use super::number::Number;
-use super::vector::{self, widely};
+use super::simd::widely;
+use super::vector;
 use super::{RUN, curves, threads};
 use crate::walk::Walk;
 use crate::{Activation, Function, Operand, View};
@@ -25,7 +26,7 @@ pub(super) fn map<T: Number>(
             }
             widely(
                 #[inline(always)]
-                |_| apply(function, operands, results),
+                || apply(function, operands, results),
             );
             target.store(places[3], steps[3], results);
         });

@@ -13,6 +13,7 @@ mod product;
 mod random;
 mod reduce;
 mod resampling;
+mod simd;
 mod softmax;
 mod sums;
 mod threads;
@@ -72,7 +73,7 @@ impl Backend for Cpu {
             }
             Kernel::Convolve(convolution) => product::convolve(access, convolution),
             Kernel::MaxPool { window, input, out, indices } => {
-                pool::max_pool(access, window, input, out, indices);
+                computed_as!(input.dtype, pool::max_pool(access, window, input, out, indices));
             }
             Kernel::AvgPool { window, input, out } => pool::avg_pool(access, window, input, out),
             Kernel::AvgPoolGrad { window, grad, out } => {

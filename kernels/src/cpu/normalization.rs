@@ -2,7 +2,7 @@
 
 use super::elements::{Access, Runs};
 use super::number::Number;
-use super::vector::widely;
+use super::simd::widely;
 use super::{RUN, sums, threads};
 use crate::walk::Walk;
 use crate::{Formula, Normalization, Operand};
@@ -15,7 +15,7 @@ pub(super) fn normalize<T: Number>(access: &Access<'_>, step: &Normalization<'_>
             let operands = runs.load(places, steps, terms.len());
             widely(
                 #[inline(always)]
-                |_| apply(*formula, operands, terms),
+                || apply(*formula, operands, terms),
             );
         }
     };

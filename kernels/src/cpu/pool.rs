@@ -3,17 +3,22 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use super::elements::{Access, Elements, each_type};
-use super::number::Stored;
+use super::elements::{Access, Elements};
+use super::number::Number;
 use super::reduce::beats;
+use super::simd::{LANES, widely};
 use super::{RUN, threads};
 use crate::unfold::pieces;
 use crate::{Layout, Reduction, View, Window};
 
+fn index_of(number: usize, [_, c, h, w]: [usize; 4]) -> [usize; 4] {
+    [number / (c * h * w), number / (h * w) % c, number / w % h, number % w]
+}
+
 /// The index `[n, c, y, x]` of each element, in row-major order.
 pub(super) fn each_index(layout: &Layout) -> impl Iterator<Item = [usize; 4]> {
-    let [_, c, h, w] = std::array::from_fn(|dim| layout.shape[dim]);
-    (0..layout.numel()).map(move |i| [i / (c * h * w), i / (h * w) % c, i / w % h, i % w])
+    let shape = std::array::from_fn(|dim| layout.shape[dim]);
+    (0..layout.numel()).map(move |number| index_of(number, shape))
 }
 
 pub(super) fn place(layout: &Layout, index: [usize; 4]) -> usize {
@@ -36,61 +41,91 @@ fn taps(window: &Window, image: &Layout, result: [usize; 4]) -> impl Iterator<It
     along(0).flat_map(move |y| along(1).map(move |x| [result[0], result[1], y, x]))
 }
 
-pub(super) fn max_pool(
+/// The largest element so far in each of a run of windows, and where it is in its plane.
+struct Maxima<T> {
+    values: [T; RUN],
+    /// Negative until a window has met an element.
+    positions: [i64; RUN],
+    candidates: [T; RUN],
+}
+
+impl<T: Number> Maxima<T> {
+    /// Shows some of the windows one more element each. Places and positions have a start and a step.
+    fn meet(
+        &mut self,
+        windows: Range<usize>,
+        (source, places): (Elements<'_>, [usize; 2]),
+        [first, step]: [usize; 2],
+    ) {
+        let candidates = &mut self.candidates[..windows.len()];
+        source.load(places[0], places[1], candidates);
+        let best = self.values[windows.clone()].iter_mut().zip(&mut self.positions[windows]);
+        widely(
+            #[inline(always)]
+            || {
+                for (at, ((value, position), &mut candidate)) in best.zip(candidates).enumerate() {
+                    let wins = (*position < 0) | beats(Reduction::Max, candidate, *value);
+                    *value = select_unpredictable(wins, candidate, *value);
+                    *position = select_unpredictable(wins, (first + at * step) as i64, *position);
+                }
+            },
+        );
+    }
+}
+
+pub(super) fn max_pool<T: Number>(
     access: &Access<'_>,
     window: &Window,
     input: &View<'_>,
     out: &View<'_>,
     indices: &View<'_>,
 ) {
-    let (image, [_, channels, height, width]) =
-        (&input.layout, std::array::from_fn(|dim| out.layout.shape[dim]));
-    let lines = out.layout.numel() / width.max(1);
-    threads::share_ranges(lines, width.saturating_mul(area(window) as usize), &|lines| {
-        let [source, target, found] = [input, out, indices].map(|view| access.elements(view));
-        let (mut values, mut positions) = ([0.0; RUN], [0; RUN]);
-        for line in lines.take_while(|_| access.goes_on()) {
-            let [n, c, y] = [line / (channels * height), line / height % channels, line % height];
-            let (plane, rows) = (place(image, [n, c, 0, 0]), covered(window, image, 0, y));
-            for columns in pieces(width, RUN) {
-                each_type!(source, |cells| for (at, x) in columns.clone().enumerate() {
-                    let columns = covered(window, image, 1, x);
-                    let is_empty = rows.is_empty() || columns.is_empty();
-                    let first =
-                        if is_empty { 0 } else { rows.start * image.shape[3] + columns.start };
-                    let (mut largest, mut position, mut row) =
-                        (f64::NEG_INFINITY, first, rows.start);
-                    while row < rows.end {
-                        let (start, mut column) = (plane + row * image.strides[2], columns.start);
-                        while column < columns.end {
-                            let value: f64 = cells[start + column * image.strides[3]].get().load();
-                            // Which one wins is as good as random, so a branch would be slow.
-                            let wins = beats(Reduction::Max, value, largest);
-                            position =
-                                select_unpredictable(wins, row * image.shape[3] + column, position);
-                            largest = f64::from_bits(select_unpredictable(
-                                wins,
-                                value.to_bits(),
-                                largest.to_bits(),
-                            ));
-                            column += window.dilation[1];
-                        }
-                        row += window.dilation[0];
+    let (image, mut shape) = (&input.layout, std::array::from_fn(|dim| out.layout.shape[dim]));
+    // Neighbours in a row are pooled together, or in narrow results those of all channels.
+    let along_rows = shape[3] >= shape[1].min(LANES) && window.size[1] <= image.shape[3];
+    let dim = if along_rows { 3 } else { 1 };
+    let length = std::mem::replace(&mut shape[dim], 1);
+    let (stride, padding, width) = (window.stride[1], window.padding[1], image.shape[3]);
+    let work = length.saturating_mul(area(window) as usize);
+    threads::share_ranges(shape.iter().product(), work, &|lines| {
+        let source = access.elements(input);
+        let mut maxima =
+            Maxima { values: [T::ZERO; RUN], positions: [0; RUN], candidates: [T::ZERO; RUN] };
+        for (line, run) in lines.flat_map(|line| pieces(length, RUN).map(move |run| (line, run))) {
+            let mut first = index_of(line, shape);
+            first[dim] = run.start;
+            maxima.values[..run.len()].fill(T::from_f64(f64::NEG_INFINITY));
+            maxima.positions[..run.len()].fill(-1);
+            let rows = covered(window, image, 0, first[2]).step_by(window.dilation[0]);
+            for y in rows.take_while(|_| access.goes_on()) {
+                let mut meet = |windows: Range<usize>, x: usize, steps: [usize; 2]| {
+                    let places = [place(image, [first[0], first[1], y, x]), steps[0]];
+                    maxima.meet(windows, (source, places), [y * width + x, steps[1]]);
+                };
+                if !along_rows {
+                    let columns = covered(window, image, 1, first[3]).step_by(window.dilation[1]);
+                    columns.for_each(|x| meet(0..run.len(), x, [image.strides[1], 0]));
+                    continue;
+                }
+                for tap in (0..window.size[1]).map(|tap| tap * window.dilation[1]) {
+                    let reaching = |x: usize| (x + padding).saturating_sub(tap).div_ceil(stride);
+                    let (start, end) = (reaching(0).max(run.start), reaching(width).min(run.end));
+                    if start < end {
+                        let (windows, x) =
+                            (start - run.start..end - run.start, start * stride + tap);
+                        meet(windows, x - padding, [stride * image.strides[3], stride]);
                     }
-                    (values[at], positions[at]) = (largest, position as i64);
-                });
-                let first = [n, c, y, columns.start];
-                target.store(
-                    place(&out.layout, first),
-                    out.layout.strides[3],
-                    &values[..columns.len()],
-                );
-                found.store(
-                    place(&indices.layout, first),
-                    indices.layout.strides[3],
-                    &positions[..columns.len()],
-                );
+                }
             }
+            let positions = &mut maxima.positions[..run.len()];
+            positions.iter_mut().for_each(|position| *position = (*position).max(0));
+            let [values_at, positions_at] = [out, indices].map(|view| place(&view.layout, first));
+            access.elements(indices).store(positions_at, indices.layout.strides[dim], positions);
+            access.elements(out).store(
+                values_at,
+                out.layout.strides[dim],
+                &maxima.values[..run.len()],
+            );
         }
     });
 }

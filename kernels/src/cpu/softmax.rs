@@ -2,8 +2,8 @@
 
 use super::elements::{Access, Elements};
 use super::number::Number;
+use super::simd::widely;
 use super::sums::{fold, sum};
-use super::vector::widely;
 use super::{RUN, threads};
 use crate::View;
 
@@ -15,9 +15,22 @@ struct Row<'a, T, const N: usize> {
     runs: &'a mut [[T; RUN]; N],
 }
 
+/// The loop gets vectors only with its own copy of what `value` has captured.
+#[inline(always)]
+fn compute<T: Number, const N: usize>(
+    value: &(impl Fn([T; N]) -> T + Copy),
+    runs: &mut [[T; RUN]; N],
+    length: usize,
+) {
+    let value = *value;
+    for at in 0..length.min(RUN) {
+        runs[N - 1][at] = value(std::array::from_fn(|view| runs[view][at]));
+    }
+}
+
 impl<T: Number, const N: usize> Row<'_, T, N> {
     /// Computes a value from the inputs at each position, and gives `take` each run with its start.
-    fn pass(&mut self, value: impl Fn([T; N]) -> T, mut take: impl FnMut(usize, &[T])) {
+    fn pass(&mut self, value: impl Fn([T; N]) -> T + Copy, mut take: impl FnMut(usize, &[T])) {
         for first in (0..self.length).step_by(RUN) {
             let (length, runs) = (RUN.min(self.length - first), &mut *self.runs);
             for (&(elements, start, step), run) in self.views[..N - 1].iter().zip(&mut *runs) {
@@ -25,23 +38,19 @@ impl<T: Number, const N: usize> Row<'_, T, N> {
             }
             widely(
                 #[inline(always)]
-                |_| {
-                    for at in 0..length.min(RUN) {
-                        runs[N - 1][at] = value(std::array::from_fn(|view| runs[view][at]));
-                    }
-                },
+                || compute(&value, runs, length),
             );
             take(first, &runs[N - 1][..length]);
         }
     }
 
-    fn sum(&mut self, value: impl Fn([T; N]) -> T) -> f64 {
+    fn sum(&mut self, value: impl Fn([T; N]) -> T + Copy) -> f64 {
         let mut total = 0.0;
         self.pass(value, |_, values| total += sum(values).to_f64());
         total
     }
 
-    fn write(&mut self, value: impl Fn([T; N]) -> T) {
+    fn write(&mut self, value: impl Fn([T; N]) -> T + Copy) {
         let (elements, start, step) = self.views[N - 1];
         self.pass(value, |first, values| elements.store(start + first * step, step, values));
     }
@@ -74,7 +83,7 @@ pub(super) fn largest<T: Number>(values: &[T], start: T) -> T {
     let larger = |best: T, value: T| if value > best { value } else { best };
     widely(
         #[inline(always)]
-        |_| fold(values, start, larger, larger),
+        || fold(values, start, larger, larger),
     )
 }
 
@@ -84,15 +93,15 @@ pub(super) fn softmax<T: Number>(access: &Access<'_>, log: bool, input: &View<'_
         row.pass(|[score, _]| score, |_, scores| top = largest(scores, top));
         let sum = row.sum(
             #[inline(always)]
-            |[score, _]| score.sub(top).exp(),
+            move |[score, _]| score.sub(top).exp(),
         );
         if log {
             let log_sum = T::from_f64(sum.ln());
-            row.write(|[score, _]| score.sub(top).sub(log_sum));
+            row.write(move |[score, _]| score.sub(top).sub(log_sum));
         } else {
             row.write(
                 #[inline(always)]
-                |[score, _]| score.sub(top).exp().div(T::from_f64(sum)),
+                move |[score, _]| score.sub(top).exp().div(T::from_f64(sum)),
             );
         }
     });
@@ -110,11 +119,11 @@ pub(super) fn softmax_grad<T: Number>(
             let sum = T::from_f64(row.sum(|[grad, ..]| grad));
             row.write(
                 #[inline(always)]
-                |[grad, result, _]| grad.sub(result.exp().mul(sum)),
+                move |[grad, result, _]| grad.sub(result.exp().mul(sum)),
             );
         } else {
             let sum = T::from_f64(row.sum(|[grad, result, _]| grad.mul(result)));
-            row.write(|[grad, result, _]| result.mul(grad.sub(sum)));
+            row.write(move |[grad, result, _]| result.mul(grad.sub(sum)));
         }
     });
 }

@@ -2,12 +2,11 @@
 
 use super::elements::Access;
 use super::number::Number;
-use super::vector::widely;
+use super::simd::{LANES, widely};
 use super::{RUN, threads};
 use crate::unfold::pieces;
 use crate::walk::Walk;
 
-const LANES: usize = 16;
 /// How many terms are added between two looks for an interrupt.
 const STRETCH: usize = 1 << 20;
 
@@ -32,7 +31,7 @@ pub(super) fn fold<T: Copy, S: Copy>(
 pub(super) fn sum<T: Number>(values: &[T]) -> T::Sum {
     widely(
         #[inline(always)]
-        |_| fold(values, T::Sum::ZERO, |sum, value| sum.add(value.widen()), Number::add),
+        || fold(values, T::Sum::ZERO, |sum, value| sum.add(value.widen()), Number::add),
     )
 }
 

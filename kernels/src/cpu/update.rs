@@ -2,7 +2,7 @@
 
 use super::elements::Access;
 use super::number::Number;
-use super::vector::widely;
+use super::simd::widely;
 use super::{RUN, threads};
 use crate::walk::Walk;
 use crate::{Update, UpdateRule};
@@ -23,7 +23,7 @@ pub(super) fn update<T: Number>(access: &Access<'_>, update: &Update<'_>) {
             });
             widely(
                 #[inline(always)]
-                |_| apply(update, &mut runs),
+                || apply(update, &mut runs),
             );
             present()
                 .filter(|tensor| tensor.0 != 1)

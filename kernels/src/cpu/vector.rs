@@ -1,26 +1,10 @@
-//! Vector instructions chosen at run time, and single-precision functions that suit them.
+//! Single-precision functions that suit vector instructions.
 //!
 //! The C library's functions are calls, which keep the compiler from using vectors.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use super::curves::{GELU_CUBIC, GELU_SCALE};
-
-/// Runs `work` as compiled for AVX2 where the processor has that. It is told whether a fused
-/// multiply-add is one instruction. Only what is inlined into it gains.
-#[inline(always)]
-pub(super) fn widely<R>(work: impl FnOnce(bool) -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        #[target_feature(enable = "avx2,fma")]
-        fn with_avx2<R>(work: impl FnOnce(bool) -> R) -> R {
-            work(true)
-        }
-        // SAFETY: the processor has both.
-        return unsafe { with_avx2(work) };
-    }
-    work(cfg!(target_arch = "aarch64"))
-}
 
 /// The coefficients come highest first.
 #[inline(always)]

@@ -4,16 +4,26 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::Real;
-use crate::cpu::elements::{Access, Elements};
+use crate::cpu::elements::{Access, Elements, each_type};
+use crate::cpu::number::Stored;
+use crate::cpu::simd::{LANES, Mask, Simd, lanes_in, prefetch};
 use crate::unfold::{Axis, Matrix, Step};
-
-/// Two vectors of AVX2, or four of a processor without it.
-pub(super) const LANES: usize = 16;
 
 /// Entries that are worked on together.
 #[derive(Clone, Copy)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(in crate::cpu) struct Chunk<T>(pub [T; LANES]);
+
+impl<T: Real> Chunk<T> {
+    pub(super) fn flatten(chunks: &[Self]) -> &[T] {
+        const { assert!(size_of::<Self>() == LANES * size_of::<T>()) };
+        // SAFETY: a chunk is its entries and nothing more, as the assertion shows.
+        unsafe { std::slice::from_raw_parts(chunks.as_ptr().cast(), chunks.len() * LANES) }
+    }
+}
+
+/// Entries that lie in more windows than this are read one by one.
+const MOST_WINDOWS: usize = 4;
 
 /// Where some neighbours along an axis lie, from the start of any line across it.
 #[derive(Default)]
@@ -21,24 +31,39 @@ pub(super) struct Lanes {
     places: [usize; LANES],
     y: [u32; LANES],
     x: [u32; LANES],
-    /// All bits are set for the lanes that exist.
-    exists: [u32; LANES],
+    exists: Mask,
     /// Whether each follows the last in memory.
     is_run: bool,
+    /// Where stretches of sixteen elements start, and which lanes lie in each.
+    windows: [(usize, Mask); MOST_WINDOWS],
+    window_count: usize,
+    /// Where each lies within its window.
+    sources: [u32; LANES],
 }
 
 impl Lanes {
     pub fn along(axis: &Axis, range: Range<usize>) -> Vec<Self> {
-        let mut all = Vec::from_iter(
-            (0..range.len().div_ceil(LANES)).map(|_| Self { is_run: true, ..Self::default() }),
-        );
-        for (at, step) in axis.steps(range).enumerate() {
-            let (lanes, at) = (&mut all[at / LANES], at % LANES);
-            (lanes.places[at], lanes.exists[at]) = (step.place, u32::MAX);
-            (lanes.y[at], lanes.x[at]) = (step.y as u32, step.x as u32);
+        let count = range.len().div_ceil(LANES);
+        let mut steps = axis.steps(range);
+        Vec::from_iter((0..count).map(|_| Self::of(steps.by_ref().take(LANES))))
+    }
+
+    fn of(steps: impl Iterator<Item = Step>) -> Self {
+        let (mut lanes, mut start) = (Self { is_run: true, ..Self::default() }, 0);
+        for (at, step) in (0..LANES).zip(steps) {
+            (lanes.places[at], lanes.y[at], lanes.x[at]) =
+                (step.place, step.y as u32, step.x as u32);
+            lanes.exists |= 1 << at;
             lanes.is_run &= step.place == lanes.places[0].wrapping_add(at);
+            if at == 0 || step.place.wrapping_sub(start) >= LANES {
+                (start, lanes.window_count) = (step.place, lanes.window_count + 1);
+            }
+            lanes.sources[at] = step.place.wrapping_sub(start) as u32;
+            if let Some(window) = lanes.windows.get_mut(lanes.window_count - 1) {
+                *window = (start, window.1 | 1 << at);
+            }
         }
-        all
+        lanes
     }
 }
 
@@ -94,75 +119,82 @@ impl<'a, T: Real> Grid<'a, T> {
     }
 
     #[inline(always)]
-    fn inside(&self, line: Step, lanes: &Lanes) -> [u32; LANES] {
-        let mut inside = lanes.exists;
-        if let Some([height, width]) = self.image {
-            for (at, inside) in inside.iter_mut().enumerate() {
-                let (y, x) = (
-                    lanes.y[at].wrapping_add(line.y as u32),
-                    lanes.x[at].wrapping_add(line.x as u32),
-                );
-                *inside &= if (y < height) & (x < width) { u32::MAX } else { 0 };
-            }
-        }
-        inside
+    fn inside(&self, simd: impl Simd, line: Step, lanes: &Lanes) -> Mask {
+        let Some([height, width]) = self.image else { return lanes.exists };
+        lanes.exists
+            & simd.below(&lanes.y, line.y as u32, height)
+            & simd.below(&lanes.x, line.x as u32, width)
     }
 
     #[inline(always)]
-    fn run(&self, line: Step, lanes: &Lanes) -> Option<&'a [Cell<T>; LANES]> {
-        self.direct
-            .get(line.place.wrapping_add(lanes.places[0])..)?
-            .first_chunk()
-            .filter(|_| lanes.is_run)
+    fn window(&self, line: Step, start: usize) -> Option<&'a [Cell<T>; LANES]> {
+        self.direct.get(line.place.wrapping_add(start)..)?.first_chunk()
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, line: Step, lanes: &Lanes) {
+        prefetch(self.direct, line.place.wrapping_add(lanes.places[LANES / 2]));
     }
 
     /// An entry outside the image is zero.
     #[inline(always)]
-    pub(super) fn read(&self, line: Step, lanes: &Lanes) -> [T; LANES] {
-        let (inside, mut values) = (self.inside(line, lanes), [T::ZERO; LANES]);
-        let place = |at: usize| line.place.wrapping_add(lanes.places[at]);
-        if let Some(run) = self.run(line, lanes) {
-            for at in 0..LANES {
-                values[at] = run[at].get().masked(inside[at]);
+    pub(super) fn read<S: Simd<Real = T>>(&self, simd: S, line: Step, lanes: &Lanes) -> S::Vector {
+        let inside = self.inside(simd, line, lanes);
+        'by_windows: {
+            if lanes.is_run {
+                let Some(run) = self.window(line, lanes.places[0]) else { break 'by_windows };
+                return simd.load(run, inside);
             }
-        } else if let Some(last) = self.direct.len().checked_sub(1) {
-            let mut gathered = [T::ZERO; LANES];
-            for (at, value) in gathered.iter_mut().enumerate() {
-                *value = self.direct[place(at).min(last)].get();
+            let Some(windows) = lanes.windows.get(..lanes.window_count) else { break 'by_windows };
+            let mut vector = simd.splat(T::ZERO);
+            for &(start, mask) in windows {
+                let Some(window) = self.window(line, start) else { break 'by_windows };
+                let window = simd.load(window, Mask::MAX);
+                vector = simd.pick(vector, mask & inside, window, &lanes.sources);
             }
-            for at in 0..LANES {
-                values[at] = gathered[at].masked(inside[at]);
-            }
-        } else {
-            let mut converted = [T::ZERO; LANES];
-            self.elements
-                .gather((0..LANES).map(|at| (inside[at] != 0).then(|| place(at))), &mut converted);
-            values = converted;
+            return vector;
         }
+        simd.vector(self.read_singly(line.place, lanes, inside))
+    }
+
+    #[inline(never)]
+    fn read_singly(&self, start: usize, lanes: &Lanes, inside: Mask) -> [T; LANES] {
+        let mut values = [T::ZERO; LANES];
+        each_type!(self.elements, |cells| for at in lanes_in(inside) {
+            values[at] = cells[start.wrapping_add(lanes.places[at])].get().load();
+        });
         values
     }
 
     /// Stores values, or adds them to what is there. Those outside the image are dropped.
     #[inline(always)]
-    pub(super) fn write(&self, line: Step, lanes: &Lanes, values: &[T; LANES], adds: bool) {
-        let inside = self.inside(line, lanes);
-        // What lies between two of a task's entries is no other task's, so adding zero there is safe.
-        match self.run(line, lanes).filter(|_| inside[0] & inside[LANES - 1] != 0) {
-            Some(run) if adds => (0..LANES)
-                .for_each(|at| run[at].set(run[at].get().add(values[at].masked(inside[at])))),
-            Some(run) if self.image.is_none() => (0..LANES).for_each(|at| run[at].set(values[at])),
-            _ => {
-                for at in (0..LANES).filter(|&at| inside[at] != 0) {
-                    let place = line.place.wrapping_add(lanes.places[at]);
-                    match (self.direct.get(place), adds) {
-                        (Some(cell), true) => cell.set(cell.get().add(values[at])),
-                        (Some(cell), false) => cell.set(values[at]),
-                        (None, true) => self.elements.add(place, values[at]),
-                        (None, false) => self.elements.set(place, values[at]),
-                    }
-                }
-            }
+    pub(super) fn write<S: Simd<Real = T>>(
+        &self,
+        simd: S,
+        (line, lanes): (Step, &Lanes),
+        values: S::Vector,
+        adds: bool,
+    ) {
+        let inside = self.inside(simd, line, lanes);
+        match self.window(line, lanes.places[0]).filter(|_| lanes.is_run) {
+            Some(run) if adds => simd.store(run, inside, simd.add(simd.load(run, inside), values)),
+            Some(run) => simd.store(run, inside, values),
+            None => self.write_singly((line.place, lanes, inside), &simd.values(values), adds),
         }
+    }
+
+    #[inline(never)]
+    fn write_singly(
+        &self,
+        (start, lanes, inside): (usize, &Lanes, Mask),
+        values: &[T; LANES],
+        adds: bool,
+    ) {
+        each_type!(self.elements, |cells| for at in lanes_in(inside) {
+            let cell = &cells[start.wrapping_add(lanes.places[at])];
+            let value = if adds { values[at].add(cell.get().load()) } else { values[at] };
+            cell.set(Stored::store(value));
+        });
     }
 }
 

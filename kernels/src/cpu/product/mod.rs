@@ -1,48 +1,39 @@
 //! Matrix products, and convolutions as products, cut into tiles for all threads.
 
 mod grid;
+mod moves;
 mod tile;
 
 use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
 use std::ops::Range;
 
 pub(super) use grid::Grid;
-use grid::{LANES, runs_down};
-use tile::{BLOCK_ROWS, Scratch, TILE};
+use grid::runs_down;
+use tile::{BLOCK_ROWS, Scratch, TILE, Tile};
 
 use super::elements::{Access, Elements};
 use super::number::{Number, Stored};
+use super::simd::{LANES, Portable};
 use super::threads;
 use crate::unfold::{Axis, Matrix, pieces};
 use crate::{Convolution, DType, View};
 
 /// A type that products are summed in.
 pub(super) trait Real: Number + Stored {
-    /// `self * factor + sum`, rounded once.
-    fn fused(self, factor: Self, sum: Self) -> Self;
-    /// Itself if all bits of `mask` are set, and zero if none is.
-    fn masked(self, mask: u32) -> Self;
     /// The elements if they are of this type, and otherwise none.
     fn direct(elements: Elements<'_>) -> &[Cell<Self>];
     fn elements(cells: &[Cell<Self>]) -> Elements<'_>;
     fn with_scratch(work: impl FnOnce(&mut Scratch<Self>));
+    /// Computes a tile with the best instructions for this type.
+    fn multiply(tile: &Tile<'_, Self>, scratch: &mut Scratch<Self>);
 }
 
 macro_rules! real {
-    ($type:ty, $bits:ty, $variant:ident, $scratch:ident) => {
+    ($type:ty, $variant:ident, $scratch:ident $(, $x86:ident)*) => {
         thread_local!(static $scratch: RefCell<Scratch<$type>> = RefCell::new(Scratch::new()));
 
         impl Real for $type {
-            #[inline(always)]
-            fn fused(self, factor: Self, sum: Self) -> Self {
-                self.mul_add(factor, sum)
-            }
-
-            #[inline(always)]
-            fn masked(self, mask: u32) -> Self {
-                Self::from_bits(self.to_bits() & mask as i32 as $bits)
-            }
-
             fn direct(elements: Elements<'_>) -> &[Cell<Self>] {
                 if let Elements::$variant(cells) = elements { cells } else { &[] }
             }
@@ -54,12 +45,22 @@ macro_rules! real {
             fn with_scratch(work: impl FnOnce(&mut Scratch<Self>)) {
                 $scratch.with_borrow_mut(work);
             }
+
+            fn multiply(tile: &Tile<'_, Self>, scratch: &mut Scratch<Self>) {
+                $(
+                    #[cfg(target_arch = "x86_64")]
+                    if let Some(simd) = super::simd::$x86::detect() {
+                        return tile.multiply(simd, scratch);
+                    }
+                )*
+                tile.multiply(Portable(PhantomData), scratch);
+            }
         }
     };
 }
 
-real!(f32, u32, F32, SINGLE);
-real!(f64, u64, F64, DOUBLE);
+real!(f32, F32, SINGLE, Avx512, Avx2);
+real!(f64, F64, DOUBLE);
 
 /// Makes the scratch space that nearly every program needs.
 pub(super) fn prepare_thread() {
@@ -135,8 +136,9 @@ fn multiply(access: &Access<'_>, matrices: [Matrix<'_>; 3], groups: usize, targe
     let mut parts = [0, 1].map(|at| lengths[at].div_ceil(TILE[at]));
     let size = |parts: [usize; 2], at: usize| part_size(lengths[at], parts[at], units[at]);
     let counts = |parts| [0, 1].map(|at| lengths[at].div_ceil(size(parts, at)));
-    // A few tasks have to come out even among the threads.
-    let threads = threads::count(work);
+    // A few tasks have to come out even among the threads. Overlapping entries are added in the
+    // order of the tiles, so their cuts must not depend on how many threads there really are.
+    let threads = if target == Target::Overlap { 8 } else { threads::count(work) };
     while let tasks = groups * counts(parts).iter().product::<usize>()
         && tasks < 8 * threads
         && tasks % threads != 0
@@ -181,11 +183,11 @@ fn in_tiles<T: Real>(
         pieces(length, size).map(move |piece| start + piece.start..start + piece.end)
     };
     T::with_scratch(|scratch| {
-        for tile in cut(1)
+        for [rows, columns] in cut(1)
             .flat_map(|columns| cut(0).map(move |rows| [rows, columns.clone()]))
             .take_while(|_| goes_on())
         {
-            tile::multiply(grids, tile, adds, goes_on, scratch);
+            T::multiply(&Tile { grids, rows, columns, adds, goes_on }, scratch);
         }
     });
 }

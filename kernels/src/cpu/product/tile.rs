@@ -1,100 +1,107 @@
 //! One tile of a product, on one thread.
 //!
 //! A block of the right factor is copied into panels that stay in the second-level cache. Strips of
-//! the left one pass over it, and six rows meet one panel in registers.
+//! the left one pass over it, and six rows meet up to four panels in registers.
 
 use std::ops::Range;
 
-use super::Real;
-use super::grid::{Chunk, Grid, LANES, Lanes, runs_down};
-use crate::cpu::vector::widely;
+use super::grid::{Chunk, Grid, Lanes, runs_down};
+use super::{Real, moves};
+use crate::cpu::number::Number;
+use crate::cpu::simd::{LANES, Simd};
 use crate::unfold::pieces;
 
 pub(super) const BLOCK_ROWS: usize = 6;
 const STRIP: usize = 8 * BLOCK_ROWS;
 /// How much of the inner dimension is summed at a time.
 const DEPTH: usize = 256;
+/// From one panel to the next. The odd chunk keeps them out of each other's sets in the cache.
+const PANEL: usize = DEPTH + 1;
 /// The most rows and columns of a tile.
 pub(super) const TILE: [usize; 2] = [11 * STRIP, 256];
 
 /// All the scratch space that a thread needs: under 1 MiB in single precision.
 pub(in crate::cpu) struct Scratch<T> {
-    strip: Vec<T>,
+    strip: Vec<Chunk<T>>,
     panels: Vec<Chunk<T>>,
     sums: Vec<Chunk<T>>,
 }
 
 impl<T: Real> Scratch<T> {
     pub(super) fn new() -> Self {
-        let chunks = |lines: usize| vec![Chunk([T::ZERO; LANES]); lines * TILE[1] / LANES];
+        let chunks = |entries: usize| vec![Chunk([T::ZERO; LANES]); entries / LANES];
         Self {
-            strip: vec![T::ZERO; STRIP * (DEPTH + 1)],
-            panels: chunks(DEPTH),
-            sums: chunks(TILE[0]),
+            strip: chunks(STRIP * (DEPTH + 1)),
+            panels: chunks(PANEL * TILE[1]),
+            sums: chunks(TILE[0] * TILE[1]),
         }
     }
 }
 
-/// Adds the product of six rows and some lanes of a panel to `sums`, whose rows are `pitch` apart.
+/// The sizes of a strip's product with the panels.
+#[derive(Clone, Copy)]
+struct Pass {
+    rows: usize,
+    depth: usize,
+    panels: usize,
+    /// Whether the sums hold nothing yet.
+    is_first: bool,
+}
+
+/// Adds the product of six rows and `SPAN` panels to `sums`. The entries of the rows are `DOWN`
+/// apart in a column and `ACROSS` in a row.
 #[inline(always)]
-fn block<T: Real, const DOWN: usize, const ACROSS: usize, const WIDTH: usize>(
-    fused: bool,
-    (rows, panel, lane): (&[T], &[Chunk<T>], usize),
-    (sums, pitch, is_first): (&mut [Chunk<T>], usize, bool),
+fn block<S: Simd<Real: Real>, const DOWN: usize, const ACROSS: usize, const SPAN: usize>(
+    simd: S,
+    (rows, panels): (&[S::Real], &[Chunk<S::Real>]),
+    sums: &mut [Chunk<S::Real>],
+    pass: Pass,
 ) {
+    // With these lengths known, the loop has no checks.
     let rows = &rows[..=(BLOCK_ROWS - 1) * DOWN + (DEPTH - 1) * ACROSS];
-    let mut totals = [[T::ZERO; WIDTH]; BLOCK_ROWS];
-    for (inner, chunk) in (0..DEPTH).zip(panel) {
-        let right = &chunk.0[lane..][..WIDTH];
+    let (panels, zero) = (&panels[..SPAN * PANEL], simd.splat(Number::ZERO));
+    let mut totals = [[zero; SPAN]; BLOCK_ROWS];
+    for inner in 0..pass.depth.min(DEPTH) {
+        let mut right = [zero; SPAN];
+        for at in 0..SPAN {
+            right[at] = simd.vector(panels[at * PANEL + inner].0);
+        }
         for (row, totals) in totals.iter_mut().enumerate() {
-            let left = rows[row * DOWN + inner * ACROSS];
-            for at in 0..WIDTH {
-                totals[at] = if fused {
-                    left.fused(right[at], totals[at])
-                } else {
-                    left.mul(right[at]).add(totals[at])
-                };
+            let left = simd.splat(rows[row * DOWN + inner * ACROSS]);
+            for at in 0..SPAN {
+                totals[at] = simd.mul_add(left, right[at], totals[at]);
             }
         }
     }
     for (row, totals) in totals.iter().enumerate() {
-        let sums = &mut sums[row * pitch].0[lane..][..WIDTH];
-        for at in 0..WIDTH {
-            sums[at] = totals[at].add(sums[at].masked(if is_first { 0 } else { u32::MAX }));
+        let sums = &mut sums[row * pass.panels..][..SPAN];
+        for at in 0..SPAN {
+            let earlier = if pass.is_first { zero } else { simd.vector(sums[at].0) };
+            sums[at].0 = simd.values(simd.add(earlier, totals[at]));
         }
     }
 }
 
-/// The entries of a strip are `DOWN` apart in a column and `ACROSS` in a row.
 #[inline(never)]
-fn multiply_strip<T: Real, const DOWN: usize, const ACROSS: usize>(
-    Scratch { strip, panels, sums }: &mut Scratch<T>,
-    rows: Range<usize>,
-    [depth, pitch]: [usize; 2],
-    is_first: bool,
+fn multiply_strip<S: Simd<Real: Real>, const DOWN: usize, const ACROSS: usize>(
+    simd: S,
+    (strip, panels): (&[Chunk<S::Real>], &[Chunk<S::Real>]),
+    sums: &mut [Chunk<S::Real>],
+    pass: Pass,
 ) {
-    widely(
+    let strip = Chunk::flatten(strip);
+    simd.enter(
         #[inline(always)]
-        |fused| {
-            for row in (0..rows.len()).step_by(BLOCK_ROWS) {
-                for (column, panel) in panels.chunks(depth).take(pitch).enumerate() {
-                    let (left, sums) =
-                        (&strip[row * DOWN..], &mut sums[(rows.start + row) * pitch + column..]);
-                    // The totals have to fit the registers.
-                    if fused && size_of::<T>() == 4 {
-                        block::<T, DOWN, ACROSS, LANES>(
-                            fused,
-                            (left, panel, 0),
-                            (sums, pitch, is_first),
-                        );
-                    } else {
-                        for lane in [0, LANES / 2] {
-                            block::<T, DOWN, ACROSS, { LANES / 2 }>(
-                                fused,
-                                (left, panel, lane),
-                                (sums, pitch, is_first),
-                            );
-                        }
+        move || {
+            for row in (0..pass.rows).step_by(BLOCK_ROWS) {
+                for span in pieces(pass.panels, S::SPAN) {
+                    let factors = (&strip[row * DOWN..], &panels[span.start * PANEL..]);
+                    let sums = &mut sums[row * pass.panels + span.start..];
+                    match span.len().min(S::SPAN) {
+                        4 => block::<S, DOWN, ACROSS, 4>(simd, factors, sums, pass),
+                        3 => block::<S, DOWN, ACROSS, 3>(simd, factors, sums, pass),
+                        2 => block::<S, DOWN, ACROSS, 2>(simd, factors, sums, pass),
+                        _ => block::<S, DOWN, ACROSS, 1>(simd, factors, sums, pass),
                     }
                 }
             }
@@ -102,158 +109,68 @@ fn multiply_strip<T: Real, const DOWN: usize, const ACROSS: usize>(
     );
 }
 
-/// Copies rows of a matrix to where each starts `pitch` after the last.
-#[inline(never)]
-fn copy_rows<T: Real>(
-    grid: &Grid<'_, T>,
-    rows: Range<usize>,
-    lanes: &[Lanes],
-    out: &mut [T],
-    pitch: usize,
-) {
-    let lines = grid.lines(rows);
-    widely(
-        #[inline(always)]
-        |_| {
-            for (&line, out) in lines.iter().zip(out.chunks_exact_mut(pitch)) {
-                for (lanes, out) in lanes.iter().zip(out.as_chunks_mut().0) {
-                    *out = grid.read(line, lanes);
-                }
-            }
-        },
-    );
+/// Some rows and columns of a product, which are at most a [`TILE`].
+pub(in crate::cpu) struct Tile<'a, T> {
+    /// The two factors and the result.
+    pub(super) grids: &'a [Grid<'a, T>; 3],
+    pub(super) rows: Range<usize>,
+    pub(super) columns: Range<usize>,
+    /// Whether the product is added to what the result holds.
+    pub(super) adds: bool,
+    /// The work leaves off once this is false.
+    pub(super) goes_on: &'a dyn Fn() -> bool,
 }
 
-#[inline(never)]
-fn fill_panels<T: Real>(
-    grid: &Grid<'_, T>,
-    inner: Range<usize>,
-    lanes: &[Lanes],
-    panels: &mut [Chunk<T>],
-) {
-    let lines = grid.lines(inner);
-    widely(
-        #[inline(always)]
-        |_| {
-            for (at, &line) in lines.iter().enumerate() {
-                for (lanes, chunk) in lanes.iter().zip(panels[at..].iter_mut().step_by(lines.len()))
-                {
-                    chunk.0 = grid.read(line, lanes);
-                }
-            }
-        },
-    );
+/// Where some columns of a matrix lie, if it is best read along its rows.
+fn across<T>(grid: &Grid<'_, T>, columns: &Range<usize>) -> Option<Vec<Lanes>> {
+    (!runs_down(&grid.rows, &grid.columns)).then(|| Lanes::along(&grid.columns, columns.clone()))
 }
 
-/// The same for a factor that is best read down its columns.
-#[inline(never)]
-fn turn_into_panels<T: Real>(
-    grid: &Grid<'_, T>,
-    inner: Range<usize>,
-    columns: Range<usize>,
-    panels: &mut [Chunk<T>],
-) {
-    let (grid, depth) = (grid.transposed(), inner.len());
-    let (lines, lanes) = (grid.lines(columns), Lanes::along(&grid.columns, inner));
-    widely(
-        #[inline(always)]
-        |_| {
-            for (lines, panel) in lines.chunks(LANES).zip(panels.chunks_mut(depth)) {
-                for (lanes, chunks) in lanes.iter().zip(panel.chunks_mut(LANES)) {
-                    let mut square = [[T::ZERO; LANES]; LANES];
-                    square.iter_mut().zip(lines).for_each(
-                        #[inline(always)]
-                        |(row, &line)| *row = grid.read(line, lanes),
-                    );
-                    for (at, chunk) in (0..LANES).zip(chunks) {
-                        (0..LANES).for_each(|lane| chunk.0[lane] = square[lane][at]);
-                    }
-                }
-            }
-        },
-    );
-}
-
-#[inline(never)]
-fn store<T: Real>(
-    out: &Grid<'_, T>,
-    [rows, columns]: [Range<usize>; 2],
-    sums: &[Chunk<T>],
-    adds: bool,
-) {
-    let pitch = columns.len().div_ceil(LANES);
-    if !runs_down(&out.rows, &out.columns) {
-        let (lines, lanes) = (out.lines(rows), Lanes::along(&out.columns, columns));
-        return widely(
-            #[inline(always)]
-            |_| {
-                for (&line, sums) in lines.iter().zip(sums.chunks(pitch)) {
-                    for (lanes, sums) in lanes.iter().zip(sums) {
-                        out.write(line, lanes, &sums.0, adds);
-                    }
-                }
-            },
-        );
-    }
-    let out = out.transposed();
-    let (lines, lanes) = (out.lines(columns), Lanes::along(&out.columns, rows));
-    widely(
-        #[inline(always)]
-        |_| {
-            for (column, &line) in lines.iter().enumerate() {
-                for (lanes, sums) in lanes.iter().zip(sums[column / LANES..].chunks(LANES * pitch))
-                {
-                    let mut values = [T::ZERO; LANES];
-                    values
-                        .iter_mut()
-                        .zip(sums.iter().step_by(pitch))
-                        .for_each(|(value, sum)| *value = sum.0[column % LANES]);
-                    out.write(line, lanes, &values, adds);
-                }
-            }
-        },
-    );
-}
-
-/// Computes these rows and columns of `out`, which are at most a [`TILE`]. It leaves off once
-/// `goes_on` is false.
-pub(super) fn multiply<T: Real>(
-    [left, right, out]: &[Grid<'_, T>; 3],
-    [rows, columns]: [Range<usize>; 2],
-    adds: bool,
-    goes_on: &dyn Fn() -> bool,
-    scratch: &mut Scratch<T>,
-) {
-    let (pitch, length) = (columns.len().div_ceil(LANES), left.columns.len());
-    let across = (!runs_down(&right.rows, &right.columns))
-        .then(|| Lanes::along(&right.columns, columns.clone()));
-    if length == 0 {
-        scratch.sums[..rows.len() * pitch].fill(Chunk([T::ZERO; LANES]));
-    }
-    // Even pieces leave no sliver at the end.
-    let depth = length.div_ceil(length.div_ceil(DEPTH).max(1)).next_multiple_of(LANES).max(1);
-    for inner in pieces(length, depth).take_while(|_| goes_on()) {
-        match &across {
-            Some(lanes) => fill_panels(right, inner.clone(), lanes, &mut scratch.panels),
-            None => turn_into_panels(right, inner.clone(), columns.clone(), &mut scratch.panels),
-        }
-        let along = (!runs_down(&left.rows, &left.columns))
-            .then(|| Lanes::along(&left.columns, inner.clone()));
-        for strip in pieces(rows.len(), STRIP) {
-            let (own, sizes, is_first) = (
-                rows.start + strip.start..rows.start + strip.end,
-                [inner.len(), pitch],
-                inner.start == 0,
-            );
-            if let Some(lanes) = &along {
-                copy_rows(left, own, lanes, &mut scratch.strip, DEPTH);
-                multiply_strip::<T, DEPTH, 1>(scratch, strip, sizes, is_first);
+impl<T: Real> Tile<'_, T> {
+    pub(super) fn multiply<S: Simd<Real = T>>(&self, simd: S, scratch: &mut Scratch<T>) {
+        let ([left, right, out], Scratch { strip, panels, sums }) = (self.grids, scratch);
+        let (pitch, length) = (self.columns.len().div_ceil(LANES), left.columns.len());
+        let [right_lanes, out_lanes] = [right, out].map(|grid| across(grid, &self.columns));
+        let turned_out = out.transposed();
+        let out_columns = out_lanes.is_none().then(|| turned_out.lines(self.columns.clone()));
+        // Even pieces leave no sliver at the end. Even an empty sum has one.
+        let passes = length.div_ceil(DEPTH).max(1);
+        let depth = length.div_ceil(passes).next_multiple_of(LANES);
+        for number in (0..passes).take_while(|_| (self.goes_on)()) {
+            let inner = length.min(number * depth)..length.min((number + 1) * depth);
+            if let Some(lanes) = &right_lanes {
+                moves::copy_rows(simd, (right, inner.clone(), lanes), panels, [1, PANEL]);
             } else {
-                let lanes = Lanes::along(&left.rows, own);
-                copy_rows(&left.transposed(), inner.clone(), &lanes, &mut scratch.strip, STRIP);
-                multiply_strip::<T, 1, STRIP>(scratch, strip, sizes, is_first);
+                let lanes = Lanes::along(&right.rows, inner.clone());
+                let part = (&right.transposed(), self.columns.clone(), &lanes[..]);
+                moves::turn_rows(simd, part, panels, PANEL);
+            }
+            let left_lanes = across(left, &inner);
+            for rows in pieces(self.rows.len(), STRIP) {
+                // After a single pass the sums are done with, so the next strip's take their place.
+                let sums = &mut sums[if passes > 1 { rows.start * pitch } else { 0 }..];
+                let rows = self.rows.start + rows.start..self.rows.start + rows.end;
+                let is_first = number == 0;
+                let pass = Pass { rows: rows.len(), depth: inner.len(), panels: pitch, is_first };
+                if let Some(lanes) = &left_lanes {
+                    moves::copy_rows(simd, (left, rows.clone(), lanes), strip, [DEPTH / LANES, 1]);
+                    multiply_strip::<S, DEPTH, 1>(simd, (strip, panels), sums, pass);
+                } else {
+                    let lanes = Lanes::along(&left.rows, rows.clone());
+                    let part = (&left.transposed(), inner.clone(), &lanes[..]);
+                    moves::copy_rows(simd, part, strip, [STRIP / LANES, 1]);
+                    multiply_strip::<S, 1, STRIP>(simd, (strip, panels), sums, pass);
+                }
+                if number + 1 < passes {
+                    continue;
+                }
+                if let Some(lanes) = &out_lanes {
+                    moves::store_rows(simd, sums, (out, &out.lines(rows), lanes), self.adds);
+                } else if let Some(lines) = &out_columns {
+                    let lanes = Lanes::along(&out.rows, rows);
+                    moves::store_columns(simd, sums, (&turned_out, lines, &lanes), self.adds);
+                }
             }
         }
     }
-    store(out, [rows, columns], &scratch.sums, adds);
 }

@@ -1,6 +1,8 @@
 //! Devices, and which one is current.
 
 mod failure;
+#[cfg(test)]
+mod injection;
 pub(crate) mod last_failure;
 mod spec;
 
@@ -251,6 +253,8 @@ impl Device {
     }
 
     pub(crate) fn allocate(&self, bytes: usize, origin: Origin) -> Buffer {
+        #[cfg(test)]
+        let bytes = injection::request(bytes);
         let operation = origin.operation;
         self.0.memory.allocate(bytes, origin).unwrap_or_else(|report| {
             // A GPU that has met a fatal error refuses memory too.
