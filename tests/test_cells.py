@@ -116,7 +116,7 @@ def test_loops_are_optimised(kernel):
 
 
 def test_a_cell_may_name_the_runtime_as_an_extern_crate(kernel):
-    assert kernel.run("extern crate oomph as same; same::MIB").shown() == "1048576"
+    assert kernel.run("extern crate oomph as same; same::units::MIB").shown() == "1048576"
 
 
 def test_a_dependency_can_be_added_without_losing_variables(kernel, tmp_path):

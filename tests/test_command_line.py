@@ -95,3 +95,10 @@ def test_examples_writes_the_notebooks_and_never_over_a_changed_one(tmp_path):
     done = oomph("examples", folder)
     assert done.returncode == 0 and re.findall(r"(\w+)\.ipynb, which", done.stdout) == ["0_tour"]
     assert contents(folder.iterdir()) == originals | {"0_tour.ipynb": b"mine"}
+
+
+def test_help_lists_only_the_options_that_a_command_uses():
+    for command, expected in [("run", 2), ("explain", 1), ("examples", 0)]:
+        lines = oomph(command, "-h").stdout.splitlines()
+        options = [line.split()[0] for line in lines if line.strip()]
+        assert options.count("--device") + options.count("--card") == expected

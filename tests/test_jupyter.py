@@ -50,7 +50,7 @@ def test_signed_messages_with_senseless_parts_do_not_stop_the_kernel(kernel):
         for value in [None, -1, 2**64 - 1, [{}]]:
             request = session.send(socket, f"{kind}_request", dict.fromkeys(fields, value))
             assert kernel.finish(request["msg_id"]).reply["status"] in ("ok", "complete")
-    kernel.fail("(" * 20_000 + "," + ")" * 20_000, "CompileError")
+    assert "nests too deeply" in kernel.fail("(" * 20_000 + "1" + ")" * 20_000, "CompileError")
     assert kernel.run("1 + 1").shown() == "2"
 
 
@@ -96,16 +96,24 @@ def test_an_interrupt_keeps_variables_and_frees_temporaries(kernel, by_signal):
     assert kernel.run("survivor.sum().item()").shown() == "3.0"
 
 
-@pytest.mark.parametrize("work", ["wide.matmul(&wide.t())", "wide.sum()"])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "wide.conv2d(&Tensor::ones([1, 1, 4096, 4096]), None, Default::default())",
+        "wide.avg_pool2d(PoolOptions::new(4096).stride(1))",
+        "wide.max_pool2d(PoolOptions::new(4096).stride(1))",
+        "wide.expand([1 << 20, 1, 8192, 8192]).sum()",
+    ],
+)
 def test_an_interrupt_stops_one_operation_that_would_take_hours(kernel, work):
-    kernel.run("let wide = Tensor::ones([1]).expand([1024, 1 << 36]);")
+    kernel.run("let wide = Tensor::ones([1, 1, 8192, 8192]);")
     before = kernel.run("memory_allocated()").shown()
     request = kernel.start(f'println!("begun"); {work}', "begun")
     # The runtime looks for an interrupt before an operation too, which must not be what stops it.
     time.sleep(0.5)
     kernel.manager.interrupt_kernel()
     assert kernel.finish(request).reply["ename"] == "Interrupted"
-    assert kernel.run("(wide.size(0), memory_allocated())").shown() == f"(1024, {before})"
+    assert kernel.run("(wide.size(3), memory_allocated())").shown() == f"(8192, {before})"
 
 
 def test_a_second_interrupt_kills_a_loop_that_never_calls_the_runtime(kernel):

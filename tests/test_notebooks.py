@@ -67,7 +67,7 @@ def test_outputs_are_saved_and_the_rest_is_kept(tmp_path):
         ('print!("{}", std::fs::read_to_string("beside.txt")?);', []),
     )
     assert oomph("run", path, "--card", "t4", "--output", path).returncode == 0
-    saved = json.loads(path.read_text())
+    saved = json.loads(path.read_bytes())
     failed, printed = (cell["outputs"][0] for cell in saved["cells"])
     assert "sim t4" in failed["evalue"] and printed["text"] == ["found"]
     assert saved["metadata"] == {"kept": 0.1}
@@ -77,7 +77,7 @@ def test_a_progress_bar_is_saved_as_its_last_line(tmp_path):
     source = "for _ in progress(0..3) { std::thread::sleep(std::time::Duration::from_millis(300)) }"
     path = write(tmp_path / "n.ipynb", (source, []))
     assert oomph("run", path, "--output", path).returncode == 0
-    [output] = json.loads(path.read_text())["cells"][0]["outputs"]
+    [output] = json.loads(path.read_bytes())["cells"][0]["outputs"]
     [line] = output["text"]
     assert " 3/3 " in line and "\r" not in line
 

@@ -98,9 +98,27 @@ def test_a_library_that_was_cut_short_is_built_again(quick_builds, tmp_path):
     assert oomph(script=SUM, **quick_builds).stdout == "6.0\n"
 
 
-def test_a_compiler_that_changes_under_a_kernel_is_explained():
-    with running_kernel() as kernel:
-        kernel.run(":build_env RUSTC_FORCE_RUSTC_VERSION=another")
+def test_an_ordinary_cell_compiles_once_and_a_memory_command_never(tmp_path):
+    log = tmp_path / "log"
+    # evcxr takes the Cargo on the PATH only if rustup names none.
+    env = with_shims(tmp_path / "bin", rustup="exit 1", cargo=f'echo >> "{log}"')
+    with running_kernel(**env) as kernel:
+        kernel.run("let x = Tensor::ones([2]);")
+        for cell, runs in [("let y = &x + 1;", 1), ("y.sum().item()", 1), (":memory_summary", 0)]:
+            log.write_text("")
+            kernel.run(cell)
+            assert len(log.read_text()) == runs, cell
+
+
+def test_a_compiler_that_changes_under_a_kernel_is_explained(quick_builds, tmp_path):
+    """Cells meet a runtime that another compiler has built, so the test relabels the runtime."""
+    version = subprocess.check_output(["rustc", "--version"]).strip()
+    with running_kernel(**quick_builds) as kernel:
+        kernel.run(SUM)
+        (library,) = tmp_path.glob(f"cache/*/{LIBRARY}")
+        relabelled = library.read_bytes().replace(version, version.replace(b"1.", b"0.", 1))
+        library.unlink()
+        library.write_bytes(relabelled)
         assert "compiler has changed" in kernel.fail(SUM, "Toolchain")
 
 

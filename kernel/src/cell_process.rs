@@ -51,10 +51,8 @@ pub unsafe fn take_over(descriptors: &str) -> Result<[OwnedFd; 3]> {
         descriptors.split(' ').map(str::parse).collect::<Result<_, _>>()?;
     for &fd in &descriptors {
         // SAFETY: this only sets a flag, and fails if the descriptor is not open.
-        ensure!(
-            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) } == 0,
-            "{fd} is not open"
-        );
+        let is_open = unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) } == 0;
+        ensure!(is_open, "{fd} is not open");
     }
     // SAFETY: they are open, and the caller vouches for the rest.
     Ok(<[RawFd; 3]>::try_from(&descriptors[..])?.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }))

@@ -4,24 +4,28 @@ use std::cell::RefCell;
 use std::io::{BufRead, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Editor};
 
-use crate::engine::{Completeness, Engine, Failure, Interrupter, completeness};
+use crate::engine::{self, Completeness, Engine, Failure, Interrupter, completeness};
 use crate::terminal::{Printer, print_line};
 
 /// Runs until the input ends, and returns whether a script had no failure.
 pub fn run(device: Option<String>) -> Result<bool> {
-    let engine = Engine::start(device, Interrupter::on_signal()?);
-    if std::io::stdin().is_terminal() {
-        converse(engine).map(|()| true)
-    } else {
-        run_script(engine)
-    }
+    let interrupter = Interrupter::on_signal()?;
+    let serve = move || {
+        let engine = Engine::start(device, interrupter);
+        if std::io::stdin().is_terminal() {
+            converse(engine).map(|()| true)
+        } else {
+            run_script(engine)
+        }
+    };
+    engine::thread().spawn(serve)?.join().map_err(|_| anyhow!("the REPL has panicked"))?
 }
 
 fn execute(engine: &mut Engine, cell: u32, text: &str) -> Result<(), Failure> {

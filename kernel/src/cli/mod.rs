@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
 use crate::files::{FileCommand, Misuse};
@@ -97,13 +97,31 @@ impl DeviceChoice {
     }
 }
 
+/// The options of [`DeviceChoice`] may stand anywhere, but only the commands that use them list them.
+fn command() -> clap::Command {
+    let mut cli = Cli::command();
+    cli.build();
+    cli.mut_subcommands(|command| {
+        let unused: &[_] = match command.get_name() {
+            "explain" | "replay" | "fit" => &["device"],
+            "examples" | "doctor" | "completions" => &["device", "card"],
+            _ => &[],
+        };
+        command.mut_args(|option| match unused.contains(&option.get_id().as_str()) {
+            true => option.hide(true),
+            false => option,
+        })
+    })
+}
+
 fn misuse(problem: impl std::fmt::Display) -> ! {
     Cli::command().error(clap::error::ErrorKind::InvalidValue, problem).exit()
 }
 
 /// Exits with 0 on success, 1 on a failure and 2 on wrong usage.
 pub fn run() -> ExitCode {
-    let outcome = dispatch(Cli::parse()).and_then(|exit| terminal::check_output().map(|()| exit));
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let outcome = dispatch(cli).and_then(|exit| terminal::check_output().map(|()| exit));
     outcome.unwrap_or_else(|error| {
         terminal::print_error(&format!("error: {error:#}\n"));
         ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })

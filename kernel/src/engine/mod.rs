@@ -85,6 +85,12 @@ fn listed(names: &[String]) -> String {
     format!("`{}`", names.join("`, `"))
 }
 
+/// A thread for an engine. The parser recurses as deeply as a cell nests, and untouched pages of a
+/// stack cost nothing.
+pub fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(512 << 20)
+}
+
 /// Runs cells, and keeps what they define.
 pub struct Engine {
     session: Option<Session>,

@@ -13,10 +13,7 @@ use anyhow::{Context, Result, anyhow};
 pub use content::{error_content, output_content};
 pub use install::{InstallPlace, install, installed_program};
 
-use crate::engine::{Engine, Interrupter};
-
-/// The parser recurses as deeply as a cell nests, and untouched pages of a stack cost nothing.
-const STACK_BYTES: usize = 512 << 20;
+use crate::engine::{self, Engine, Interrupter};
 
 /// Serves the client that wrote this connection file, until it asks for a shutdown or is gone.
 pub fn serve(connection_file: &Path, device: Option<String>) -> Result<()> {
@@ -29,6 +26,5 @@ pub fn serve(connection_file: &Path, device: Option<String>) -> Result<()> {
     let serve = move || {
         shell::Shell::new(Engine::start(device, interrupter.clone()), sockets, interrupter).serve();
     };
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(serve)?;
-    thread.join().map_err(|_| anyhow!("the kernel has panicked"))
+    engine::thread().spawn(serve)?.join().map_err(|_| anyhow!("the kernel has panicked"))
 }

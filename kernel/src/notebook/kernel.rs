@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::engine::{Engine, Failure, Frontend, Interrupter, Output};
+use crate::engine::{self, Engine, Failure, Frontend, Interrupter, Output};
 use crate::jupyter::output_content;
 use crate::terminal::BuildProgress;
 
@@ -60,7 +60,7 @@ impl Kernel {
         let ((cells, queue), (mut sender, events)) =
             (mpsc::channel::<(u32, String)>(), mpsc::channel());
         let engines_interrupter = interrupter.clone();
-        let thread = std::thread::Builder::new().stack_size(64 << 20).spawn(move || {
+        let thread = engine::thread().spawn(move || {
             let mut engine = Engine::start(device, engines_interrupter);
             for (count, source) in queue {
                 let failure = engine.execute(count, &source, &mut sender).err();

@@ -98,7 +98,7 @@ fn member_manifest(original: &str) -> String {
 fn outline_manifest(name: &str, dependencies: &str) -> String {
     let library = name.trim_end_matches("-runtime").replace('-', "_");
     format!(
-        "[package]\nname = \"{name}\"\nedition = \"2024\"\n\n[lib]\nname = \"{library}\"\n\n[features]\ndefault = [\"cells\"]\ncells = []\n\n[dependencies]\n{dependencies}"
+        "[package]\nname = \"{name}\"\nedition = \"2024\"\n\n[lib]\nname = \"{library}\"\n\n[features]\ndefault = [\"cells\"]\ncells = []\n\n[lints.rust]\nunexpected_cfgs = \"allow\"\n\n[dependencies]\n{dependencies}"
     )
 }
 

@@ -2,8 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
+
+use serde_json::json;
 
 use super::Runtime;
 
@@ -33,15 +37,28 @@ pub fn wrap_rustc_if_asked() -> Option<ExitCode> {
     let status = if arguments.windows(2).any(|pair| pair == ["--crate-name", "ctx"]) {
         for_cell(&mut rustc, arguments, library.as_ref());
         // evcxr never sees these, or it would compile twice more in attempts to mend the cell.
-        File::create(diagnostics).and_then(|file| rustc.stderr(file).status())
+        compile(&mut rustc, diagnostics.as_ref())
     } else {
         rustc.args(arguments).status()
     };
     let status = status.inspect_err(|error| eprintln!("error: cannot run the compiler: {error}"));
-    if let Some(killed) = status.as_ref().ok().filter(|status| status.code().is_none()) {
-        eprintln!("error: the compiler ended with {killed}");
-    }
     Some(ExitCode::from(u8::from(!status.is_ok_and(|status| status.success()))))
+}
+
+/// A compiler that crashes reports no error, so one is written in its place.
+fn compile(rustc: &mut Command, diagnostics: &Path) -> io::Result<ExitStatus> {
+    let mut file = File::create(diagnostics)?;
+    let status = rustc.stderr(file.try_clone()?).status()?;
+    if let Some(signal) = status.signal() {
+        let cause = match signal {
+            libc::SIGKILL => "the host ran out of memory",
+            _ => "the code nests too deeply",
+        };
+        let text = format!("The compiler ended with {status}. The usual cause is that {cause}.");
+        let error = json!({"level": "error", "message": text, "rendered": text, "spans": []});
+        writeln!(file, "\n{error}")?;
+    }
+    Ok(status)
 }
 
 fn for_cell(rustc: &mut Command, mut arguments: Vec<OsString>, library: &Path) {

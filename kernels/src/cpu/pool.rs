@@ -15,10 +15,20 @@ fn index_of(number: usize, [_, c, h, w]: [usize; 4]) -> [usize; 4] {
     [number / (c * h * w), number / (h * w) % c, number / w % h, number % w]
 }
 
-/// The index `[n, c, y, x]` of each element, in row-major order.
-pub(super) fn each_index(layout: &Layout) -> impl Iterator<Item = [usize; 4]> {
-    let shape = std::array::from_fn(|dim| layout.shape[dim]);
-    (0..layout.numel()).map(move |number| index_of(number, shape))
+/// Fills `out` with a value for each index `[n, c, y, x]`, made of about so many elements of `input`.
+pub(super) fn fill_images(
+    access: &Access<'_>,
+    [input, out]: [&View<'_>; 2],
+    elements_each: usize,
+    value: impl Fn([usize; 4], Elements<'_>) -> f64 + Sync,
+) {
+    let shape = std::array::from_fn(|dim| out.layout.shape[dim]);
+    threads::share_ranges(out.layout.numel(), elements_each, &|numbers| {
+        let [source, target] = [input, out].map(|view| access.elements(view));
+        for index in numbers.take_while(|_| access.goes_on()).map(|at| index_of(at, shape)) {
+            target.set(place(&out.layout, index), value(index, source));
+        }
+    });
 }
 
 pub(super) fn place(layout: &Layout, index: [usize; 4]) -> usize {
@@ -134,27 +144,30 @@ fn area(window: &Window) -> f64 {
     window.size[0] as f64 * window.size[1] as f64
 }
 
+/// Fills `out` with the sum of some elements of `input` for each index, over the window's area.
+fn means<Terms: Iterator<Item = [usize; 4]>>(
+    access: &Access<'_>,
+    window: &Window,
+    [input, out]: [&View<'_>; 2],
+    terms: impl Fn([usize; 4]) -> Terms + Sync,
+) {
+    fill_images(access, [input, out], area(window) as usize, |index, source| {
+        let values = terms(index).map(|term| source.get::<f64>(place(&input.layout, term)));
+        values.fold(0.0, |sum, value| sum + value) / area(window)
+    });
+}
+
 pub(super) fn avg_pool(access: &Access<'_>, window: &Window, input: &View<'_>, out: &View<'_>) {
-    let [source, target] = [input, out].map(|view| access.elements(view));
-    for result in each_index(&out.layout) {
-        let taps = taps(window, &input.layout, result);
-        let sum: f64 = taps.map(|tap| source.get::<f64>(place(&input.layout, tap))).sum();
-        target.set(place(&out.layout, result), sum / area(window));
-    }
+    means(access, window, [input, out], |result| taps(window, &input.layout, result));
 }
 
 pub(super) fn avg_pool_grad(access: &Access<'_>, window: &Window, grad: &View<'_>, out: &View<'_>) {
-    let [source, target] = [grad, out].map(|view| access.elements(view));
-    for index in each_index(&out.layout) {
-        let covering = |axis: usize| {
+    means(access, window, [grad, out], |index| {
+        let covering = move |axis: usize| {
             let (at, stride) = (index[2 + axis] + window.padding[axis], window.stride[axis]);
             let first = (at + 1).saturating_sub(window.size[axis]).div_ceil(stride);
             first..grad.layout.shape[2 + axis].min(at / stride + 1)
         };
-        let results =
-            covering(0).flat_map(|y| covering(1).map(move |x| [index[0], index[1], y, x]));
-        let sum =
-            results.fold(0.0, |sum, result| sum + source.get::<f64>(place(&grad.layout, result)));
-        target.set(place(&out.layout, index), sum / area(window));
-    }
+        covering(0).flat_map(move |y| covering(1).map(move |x| [index[0], index[1], y, x]))
+    });
 }

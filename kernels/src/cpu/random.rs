@@ -2,18 +2,22 @@
 
 use std::f64::consts::TAU;
 
-use super::RUN;
 use super::elements::Access;
 use super::number::Number;
+use super::{RUN, threads};
 use crate::walk::Walk;
 use crate::{Distribution, Scalar, View};
 
-fn fill<T: Number>(access: &Access<'_>, out: &View<'_>, value_at: impl Fn(u64) -> T) {
-    let (target, walk) = (access.elements(out), Walk::new(&out.layout.shape, [Some(&out.layout)]));
-    let (mut run, mut positions) = ([T::ZERO; RUN], 0..);
-    walk.runs(RUN, |[place], length| {
-        run[..length].iter_mut().zip(&mut positions).for_each(|(value, at)| *value = value_at(at));
-        target.store(place, walk.steps()[0], &run[..length]);
+fn fill<T: Number>(access: &Access<'_>, out: &View<'_>, value_at: impl Fn(u64) -> T + Sync) {
+    let walk = Walk::new(&out.layout.shape, [Some(&out.layout)]);
+    threads::share_ranges(walk.len(), 1, &|elements| {
+        let (target, mut run) = (access.elements(out), [T::ZERO; RUN]);
+        let mut positions = elements.start as u64..;
+        walk.runs_in(elements, RUN, |[place], length| {
+            let run = &mut run[..length];
+            run.iter_mut().zip(&mut positions).for_each(|(value, at)| *value = value_at(at));
+            target.store(place, walk.steps()[0], run);
+        });
     });
 }
 

@@ -1,7 +1,7 @@
 //! Images at another size. `resample.cu` has the same formulas.
 
 use super::elements::Access;
-use super::pool::{each_index, place};
+use super::pool::{fill_images, place};
 use crate::{Resampling, Sampling};
 
 /// The pixels along one axis of the original that a resized pixel is made of, with their weights.
@@ -38,14 +38,14 @@ pub(super) fn resample(access: &Access<'_>, resampling: &Resampling<'_>) {
         }
         sources
     });
-    let [source, target] = [input, out].map(|view| access.elements(view));
-    for index @ [n, c, y, x] in each_index(&out.layout) {
+    let taps_each = 4 * input.layout.numel().div_ceil(out.layout.numel().max(1));
+    fill_images(access, [input, out], taps_each, |[n, c, y, x], source| {
         let mut sum = 0.0;
         for &(row, down) in &rows[y] {
             for &(column, across) in &columns[x] {
                 sum += down * across * source.get::<f64>(place(&input.layout, [n, c, row, column]));
             }
         }
-        target.set(place(&out.layout, index), sum);
-    }
+        sum
+    });
 }

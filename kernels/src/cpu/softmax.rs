@@ -24,7 +24,8 @@ fn compute<T: Number, const N: usize>(
 ) {
     let value = *value;
     for at in 0..length.min(RUN) {
-        runs[N - 1][at] = value(std::array::from_fn(|view| runs[view][at]));
+        let result = value(runs.each_ref().map(|run| run[at]));
+        runs[N - 1][at] = result;
     }
 }
 

@@ -98,6 +98,36 @@ fn exact_sums_and_element_wise_results() {
     });
 }
 
+#[test]
+fn exact_maxima_of_windows_and_which_element_gets_the_gradient() {
+    each_seed(40, |rng, dtype| {
+        let size = [rng.usize(1..5), rng.usize(1..7)];
+        let (stride, padding) =
+            ([rng.usize(1..4), rng.usize(1..4)], size.map(|it| rng.usize(..=it / 2)));
+        let width = if rng.bool() { rng.usize(6..12) } else { rng.usize(6..1200) };
+        let image = [rng.usize(1..3), rng.usize(1..20), rng.usize(4..9), width];
+        let x = scattered(rng, &image, dtype).requires_grad_(true);
+        let y = x.max_pool2d(PoolOptions::new(size).stride(stride).padding(padding));
+        y.sum().backward();
+
+        let (input, actual) = (values::<Ix4>(&x), values::<Ix4>(&y));
+        let mut wins = Array4::<f64>::zeros(input.dim());
+        let expected = Array4::from_shape_fn(actual.dim(), |(n, c, row, column)| {
+            let along = |axis: usize, result: usize| {
+                (0..size[axis])
+                    .map(move |tap| (result * stride[axis] + tap).wrapping_sub(padding[axis]))
+            };
+            let taps = along(0, row).flat_map(|y| along(1, column).map(move |x| (n, c, y, x)));
+            let inside = taps.filter(|&at| input.get(at).is_some());
+            let first = inside.reduce(|best, at| if input[at] > input[best] { at } else { best });
+            wins[first.unwrap()] += 1.0;
+            input[first.unwrap()]
+        });
+        let is_right = actual == expected && values(&x.grad().unwrap()) == wins;
+        is_right.then_some(()).ok_or(format!("{image:?}, {size:?}, {stride:?}, {padding:?}"))
+    });
+}
+
 /// Runs the tests whose names start so in a new process, since the settings are read once.
 fn rerun(tests: &str, threads: usize, bits: usize) -> String {
     let mut command = Command::new(std::env::current_exe().unwrap());

@@ -85,7 +85,7 @@ fn block<S: Simd<Real: Real>, const DOWN: usize, const ACROSS: usize, const SPAN
 #[inline(never)]
 fn multiply_strip<S: Simd<Real: Real>, const DOWN: usize, const ACROSS: usize>(
     simd: S,
-    (strip, panels): (&[Chunk<S::Real>], &[Chunk<S::Real>]),
+    [strip, panels]: [&[Chunk<S::Real>]; 2],
     sums: &mut [Chunk<S::Real>],
     pass: Pass,
 ) {
@@ -154,12 +154,12 @@ impl<T: Real> Tile<'_, T> {
                 let pass = Pass { rows: rows.len(), depth: inner.len(), panels: pitch, is_first };
                 if let Some(lanes) = &left_lanes {
                     moves::copy_rows(simd, (left, rows.clone(), lanes), strip, [DEPTH / LANES, 1]);
-                    multiply_strip::<S, DEPTH, 1>(simd, (strip, panels), sums, pass);
+                    multiply_strip::<S, DEPTH, 1>(simd, [strip, panels], sums, pass);
                 } else {
                     let lanes = Lanes::along(&left.rows, rows.clone());
                     let part = (&left.transposed(), inner.clone(), &lanes[..]);
                     moves::copy_rows(simd, part, strip, [STRIP / LANES, 1]);
-                    multiply_strip::<S, 1, STRIP>(simd, (strip, panels), sums, pass);
+                    multiply_strip::<S, 1, STRIP>(simd, [strip, panels], sums, pass);
                 }
                 if number + 1 < passes {
                     continue;
