@@ -95,7 +95,8 @@ def run_notebook(ours: Client, theirs: Client) -> list[list[float]]:
         shown: list[str] = []
 
         def run(client: Client, cell: str = cell, shown: list[str] = shown) -> None:
-            shown.append(client.run(cell).strip())
+            # evcxr shows the value of a final loop.
+            shown.append(client.run(cell).removesuffix("()").strip())
 
         times.append([timed(partial(run, client)) for client in (ours, theirs)])
         if shown[0] != shown[1]:
@@ -119,6 +120,16 @@ def cell_rows() -> Iterator[Row]:
             yield Row(f"`{command}`", "a cell of `evcxr_jupyter`", took, their_cell, 1 / 20)
 
 
+def rows_after_completion() -> Iterator[Row]:
+    """The first completion makes our rust-analyzer load the libraries, as theirs does at once."""
+    with our_kernel() as ours, their_kernel() as theirs:
+        for client in (ours, theirs):
+            client.run("1")
+            client.complete("Vec::wi")
+        our_cell, their_cell = medians(run_notebook(ours, theirs))
+        yield Row("A cell after a completion", "`evcxr_jupyter`", our_cell, their_cell, 0.8)
+
+
 def start_rows() -> Iterator[Row]:
     # The first round fills both caches.
     rounds = [
@@ -134,4 +145,5 @@ def start_rows() -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     install_peer()
     yield from cell_rows()
+    yield from rows_after_completion()
     yield from start_rows()

@@ -30,6 +30,10 @@ class Client:
         self.client.kernel_info()
         self.client.get_shell_msg(timeout=PATIENCE)
 
+    def complete(self, code: str) -> None:
+        """Presses Tab at the end of some code."""
+        self.client.complete(code, reply=True, timeout=PATIENCE)
+
     def run(self, code: str) -> str:
         """Runs a cell, which has to succeed, and returns the text that it shows."""
         shown: list[str] = []

@@ -53,7 +53,7 @@ def rows() -> Iterator[Row]:
             ours, torch, candle, books = race([*programs, [OURS, "sim h100", model]], threads)
             yield Row(work, "PyTorch", ours[0], torch[0], 1.25)
             yield Row(work, "candle", ours[0], candle[0], 1)
-        yield Row(work, "the same less all bookkeeping", ours[0], ours[0] - books[0], 1.02)
+        yield Row(f"{name}, all bookkeeping", "its step on all threads", books[0], ours[0], 0.02)
         allowed = 1.1 * ours[1] + 100e6
         yield Row(
             f"{name}, resident", "reserved + 10% + 100 MB", ours[2] / 1e6, allowed / 1e6, 1, "MB"

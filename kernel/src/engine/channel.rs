@@ -87,18 +87,22 @@ impl Pump {
     }
 
     fn drain_pipes(&mut self, at_end: bool) -> Option<usize> {
-        let (mut bytes, mut total) = (vec![0; PIPE_BYTES], 0);
-        for (pipe, decoder) in &mut self.pipes {
-            let count = match readable([pipe.as_raw_fd()], 0) {
+        let (mut bytes, mut counts) = (vec![0; PIPE_BYTES], [0; 2]);
+        for ((pipe, decoder), count) in self.pipes.iter_mut().zip(&mut counts) {
+            *count = match readable([pipe.as_raw_fd()], 0) {
                 true => pipe.read(&mut bytes).ok().filter(|&count| count > 0)?,
                 false => 0,
             };
-            total += count;
-            for output in decoder.push(&bytes[..count], at_end) {
+            for output in decoder.push(&bytes[..*count], at_end) {
                 self.messages.send(Message::Output(output)).ok()?;
             }
         }
-        Some(total)
+        // Which of two pipes was written first is unknown, so the one that spoke last goes on first.
+        // That keeps the end of a progress bar ahead of the line that follows it.
+        if counts[1] > 0 {
+            self.pipes.swap(0, 1);
+        }
+        Some(counts.iter().sum())
     }
 }
 
