@@ -1,0 +1,1 @@
+//! A crate for `:dep` that needs no network.
