@@ -1,7 +1,7 @@
 //! The arguments of a running step. One that is missing or of the wrong kind ends the run.
 
 use anyhow::Result;
-use oomph::imported::{Outline, refuse};
+use oomph::imported::{MemoryOnlyOp, refuse};
 use oomph::{DType, Operand, Scalar, Tensor};
 
 use super::expression::Bindings;
@@ -156,8 +156,8 @@ impl<'a> Call<'a> {
     }
 
     /// An operation that makes the recorded result.
-    pub fn outline(&self) -> Outline {
-        Outline::new(self.step.name, &self.shape(), self.dtype())
+    pub fn memory_only(&self) -> MemoryOnlyOp {
+        MemoryOnlyOp::new(self.step.name, &self.shape(), self.dtype())
     }
 
     /// A kernel's new result, which follows an input that is `channels_last`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use oomph::imported::Outline;
+use oomph::imported::MemoryOnlyOp;
 use oomph::{DType, Site, Tensor};
 
 use super::expression::{Bindings, Expression};
@@ -99,7 +99,7 @@ impl Recorded {
     /// A new tensor of this shape, in the order in memory that PyTorch gave it.
     pub fn arrange(&self, tensor: Tensor, bindings: &Bindings) -> Tensor {
         match self.strides.iter().map(|stride| stride.size(bindings)).collect::<Result<Vec<_>>>() {
-            Ok(strides) => Outline::restride(tensor, &strides),
+            Ok(strides) => MemoryOnlyOp::restride(tensor, &strides),
             Err(_) => tensor,
         }
     }

@@ -1,7 +1,7 @@
 //! The loop that is simulated: two steps, since the second starts with the optimizer's state.
 
 use clap::ValueEnum;
-use oomph::imported::{self, Outline, at_line, refuse};
+use oomph::imported::{self, MemoryOnlyOp, at_line, refuse};
 use oomph::optim::{self, GradScaler};
 use oomph::{DType, Tensor, autocast, no_grad, reset_peak};
 use serde::Serialize;
@@ -153,7 +153,7 @@ impl Training<'_> {
         for input in &program.inputs {
             let recorded = &program.tensors[input.slot];
             let tensor =
-                Outline::new("input", &shape_of(recorded, bindings), recorded.dtype).run(&[]);
+                MemoryOnlyOp::new("input", &shape_of(recorded, bindings), recorded.dtype).run(&[]);
             given[input.slot] = Some(recorded.arrange(tensor, bindings));
         }
         given
@@ -201,7 +201,7 @@ impl Training<'_> {
 fn criterion(loss: Loss, output: &Recorded, bindings: &Bindings) -> Box<dyn Fn(&Tensor) -> Tensor> {
     let shape = shape_of(output, bindings);
     let against_target = |loss: fn(&Tensor, &Tensor) -> Tensor| {
-        let target = Outline::new("target", &shape, output.dtype).run(&[]);
+        let target = MemoryOnlyOp::new("target", &shape, output.dtype).run(&[]);
         Box::new(move |output: &Tensor| loss(output, &target))
     };
     match loss {
@@ -212,7 +212,7 @@ fn criterion(loss: Loss, output: &Recorded, bindings: &Bindings) -> Box<dyn Fn(&
         Loss::Bce => against_target(Tensor::binary_cross_entropy_with_logits),
         Loss::CrossEntropy => {
             let leading = &shape[..(shape.len() - 1).max(1)];
-            let labels = Outline::new("labels", leading, DType::I64).run(&[]).flatten(0);
+            let labels = MemoryOnlyOp::new("labels", leading, DType::I64).run(&[]).flatten(0);
             Box::new(move |output| {
                 output.reshape([labels.size(0) as isize, -1]).cross_entropy(&labels)
             })

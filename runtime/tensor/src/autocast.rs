@@ -3,19 +3,9 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use crate::dispatch::Precision;
 use crate::error::fail;
 use crate::{DType, Tensor, context};
-
-/// The type in which an operation runs under autocast.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Precision {
-    /// That of its inputs.
-    Any,
-    /// Half precision, as products do.
-    Half,
-    /// `f32`, as whatever needs range does.
-    Single,
-}
 
 /// A parameter in half precision.
 struct Cast {
@@ -67,14 +57,10 @@ pub(crate) fn forget_casts() {
     let _casts = CASTS.with_borrow_mut(|casts| casts.as_mut().map(std::mem::take));
 }
 
-pub(crate) fn is_on() -> bool {
-    context::read(|context| context.modes.autocast.is_some())
-}
-
 impl Tensor {
     /// Itself as an input of an operation of this precision.
     #[track_caller]
-    pub(crate) fn autocast(&self, precision: Precision) -> Self {
+    pub(crate) fn cast_for(&self, precision: Precision) -> Self {
         let is_eligible = self.dtype().is_floating_point() && self.dtype() != DType::F64;
         let dtype = match (context::read(|context| context.modes.autocast), precision) {
             (Some(half), Precision::Half) if is_eligible => half,

@@ -140,3 +140,8 @@ pub fn enable_grad<T>(body: impl FnOnce() -> T) -> T {
 pub fn is_grad_enabled() -> bool {
     read(|context| !context.modes.no_grad)
 }
+
+/// Whether operations on this thread run in mixed precision.
+pub(crate) fn is_mixed_precision() -> bool {
+    read(|context| context.modes.autocast.is_some())
+}

@@ -7,7 +7,6 @@ use oomph_kernels::{DType, Kernel, Layout};
 use oomph_memory::{Origin, Phase, Role};
 use smallvec::SmallVec;
 
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Edge, Grads, Node, Saved, Slot};
 use crate::error::fail;
 use crate::{Device, Error, ErrorKind, Tensor, context, random, trial};
@@ -47,6 +46,17 @@ pub(crate) trait Op: Send + Sync + 'static {
     fn backward_of_all(&self, grads: &[Option<Tensor>], back: &Backward<'_>) -> Grads {
         self.backward(grads[0].as_ref().expect("a node runs only with a gradient"), back)
     }
+}
+
+/// The type in which an operation runs under autocast.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Precision {
+    /// That of its inputs.
+    Any,
+    /// Half precision, as products do.
+    Half,
+    /// `f32`, as whatever needs range does.
+    Single,
 }
 
 /// How a result relates to the first input.
@@ -233,7 +243,7 @@ fn run(op: Arc<dyn Op>, inputs: &[&Tensor]) -> Outcome {
     let (cast, cast_inputs): (Vec<_>, Vec<_>);
     let mut inputs = inputs;
     if modes.autocast.is_some() && effect == Effect::New {
-        cast = inputs.iter().map(|input| input.autocast(op.precision())).collect();
+        cast = inputs.iter().map(|input| input.cast_for(op.precision())).collect();
         cast_inputs = cast.iter().collect();
         inputs = &cast_inputs;
     }

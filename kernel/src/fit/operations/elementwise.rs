@@ -1,7 +1,7 @@
 //! Element-wise operations, and new tensors.
 
 use oomph::Tensor;
-use oomph::imported::{Outline, add_scaled};
+use oomph::imported::{MemoryOnlyOp, add_scaled};
 
 use super::Operation::{One, Several};
 use super::{Call, Table};
@@ -9,7 +9,7 @@ use super::{Call, Table};
 pub const TABLE: Table = &[
     ("add", One(|c| sum(c, 1.0).unwrap_or_else(|| c.x().add(c.operand("other"))))),
     ("sub", One(|c| sum(c, -1.0).unwrap_or_else(|| c.x().sub(c.operand("other"))))),
-    ("rsub", One(|c| c.outline().run(&c.all()))),
+    ("rsub", One(|c| c.memory_only().run(&c.all()))),
     ("mul multiply", One(|c| c.x().mul(c.operand("other")))),
     ("div.Tensor div.Scalar true_divide", One(|c| c.x().div(c.operand("other")))),
     ("pow.Tensor_Scalar pow.Tensor_Tensor", One(|c| c.x().pow(c.operand("exponent")))),
@@ -20,14 +20,14 @@ pub const TABLE: Table = &[
     ("pow_", One(|c| c.x().pow_(c.operand("exponent")))),
     (
         "addcmul",
-        One(|c| c.outline().saving([1, 2]).with_temporaries([c.x().nbytes()]).run(&three(c))),
+        One(|c| c.memory_only().saving([1, 2]).with_temporaries([c.x().nbytes()]).run(&three(c))),
     ),
     ("maximum max.other", One(|c| c.x().maximum(c.tensor("other")))),
     ("minimum min.other", One(|c| c.x().minimum(c.tensor("other")))),
     ("neg", One(|c| c.x().neg())),
     ("abs", One(|c| c.x().abs())),
     ("sign", One(|c| c.x().sign())),
-    ("floor ceil trunc round", One(|c| c.outline().run(&[c.x()]))),
+    ("floor ceil trunc round", One(|c| c.memory_only().run(&[c.x()]))),
     ("square", One(|c| c.x().square())),
     ("sqrt", One(|c| c.x().sqrt())),
     ("rsqrt", One(|c| c.x().rsqrt())),
@@ -61,7 +61,7 @@ pub const TABLE: Table = &[
     ("hardsigmoid_", One(|c| c.x().hardsigmoid_())),
     ("hardswish", One(|c| c.x().hardswish())),
     ("hardswish_", One(|c| c.x().hardswish_())),
-    ("mish glu log_sigmoid", One(|c| c.arranged(c.outline().saving([0]).run(&[c.x()])))),
+    ("mish glu log_sigmoid", One(|c| c.arranged(c.memory_only().saving([0]).run(&[c.x()])))),
     ("prelu", One(prelu)),
     ("clamp.default clamp_min.default clamp_max.default clip.default", One(clamp)),
     ("clamp_.default clamp_min_.default clamp_max_.default", One(|c| c.x().clamp_(0, 1))),
@@ -84,7 +84,7 @@ pub const TABLE: Table = &[
     (
         "zeros ones empty empty_strided full rand randn randint randperm arange linspace eye \
          scalar_tensor",
-        One(|c| c.outline().run(&[])),
+        One(|c| c.memory_only().run(&[])),
     ),
     (
         "zeros_like ones_like empty_like full_like rand_like randn_like new_zeros new_ones \
@@ -101,7 +101,7 @@ pub const TABLE: Table = &[
     (
         "__iand__ __ior__ bitwise_and_ bitwise_or_ logical_and_ logical_or_ logical_not_ floor_ \
          tril_ triu_",
-        One(|c| c.outline().in_place().run(&c.all())),
+        One(|c| c.memory_only().in_place().run(&c.all())),
     ),
 ];
 
@@ -120,14 +120,14 @@ fn prelu(call: &Call<'_>) -> Tensor {
     let x = call.x();
     let along_channels = Vec::from_iter((0..x.dim()).map(|dim| if dim == 1 { -1 } else { 1 }));
     let weight = call.tensor("weight").reshape(along_channels).expand(x.shape());
-    call.arranged(call.outline().saving([0, 1]).run(&[x, &weight]))
+    call.arranged(call.memory_only().saving([0, 1]).run(&[x, &weight]))
 }
 
 /// Backward makes a mask for each bound.
 fn clamp(call: &Call<'_>) -> Tensor {
     let bounds = ["min", "max"].into_iter().filter(|bound| call.has(bound));
     let masks = Vec::from_iter(bounds.map(|_| call.x().numel()));
-    call.arranged(call.outline().saving([0]).with_temporaries(masks).run(&[call.x()]))
+    call.arranged(call.memory_only().saving([0]).with_temporaries(masks).run(&[call.x()]))
 }
 
 /// The dropouts that have no fused kernel multiply by noise, which varies along the first `dims`.
@@ -138,17 +138,17 @@ fn with_noise(call: &Call<'_>, dims: usize, multiply: fn(&Tensor, &Tensor) -> Te
     }
     let mut shape = x.shape().to_vec();
     shape.iter_mut().skip(dims).for_each(|size| *size = 1);
-    multiply(x, &Outline::new("dropout", &shape, x.dtype()).run(&[]))
+    multiply(x, &MemoryOnlyOp::new("dropout", &shape, x.dtype()).run(&[]))
 }
 
 fn like(call: &Call<'_>) -> Tensor {
     let dtype = if call.has("dtype") { call.dtype() } else { call.x().dtype() };
-    call.arranged(Outline::new(call.step.name, &call.shape(), dtype).run(&[]))
+    call.arranged(MemoryOnlyOp::new(call.step.name, &call.shape(), dtype).run(&[]))
 }
 
 /// What makes masks and indices, and so saves nothing.
 fn without_gradient(call: &Call<'_>) -> Tensor {
-    let result = call.outline().run(&[]);
+    let result = call.memory_only().run(&[]);
     if result.dtype().is_floating_point() && call.all().iter().any(|it| it.requires_grad()) {
         call.refuse("oomph lacks its gradient");
     }

@@ -1,6 +1,6 @@
 //! Convolution, pooling, resizing and padding.
 
-use oomph::imported::Outline;
+use oomph::imported::MemoryOnlyOp;
 use oomph::{ConvOptions, Tensor};
 
 use super::Operation::{One, Several};
@@ -26,7 +26,7 @@ pub const TABLE: Table = &[
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact2d \
          upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d \
          _upsample_bilinear2d_aa _upsample_bicubic2d_aa",
-        One(|c| c.arranged(c.outline().widened().run(&[c.x()]))),
+        One(|c| c.arranged(c.memory_only().widened().run(&[c.x()]))),
     ),
     ("constant_pad_nd pixel_shuffle pixel_unshuffle channel_shuffle im2col", One(keeping_nothing)),
     (
@@ -35,15 +35,18 @@ pub const TABLE: Table = &[
         One(keeping_input),
     ),
     ("pad", One(pad)),
-    ("grid_sampler", One(|c| c.outline().widened().saving([0, 1]).run(&[c.x(), c.tensor("grid")]))),
+    (
+        "grid_sampler",
+        One(|c| c.memory_only().widened().saving([0, 1]).run(&[c.x(), c.tensor("grid")])),
+    ),
 ];
 
 fn keeping_input(call: &Call<'_>) -> Tensor {
-    call.arranged(call.outline().saving([0]).run(&[call.x()]))
+    call.arranged(call.memory_only().saving([0]).run(&[call.x()]))
 }
 
 fn keeping_nothing(call: &Call<'_>) -> Tensor {
-    call.arranged(call.outline().run(&[call.x()]))
+    call.arranged(call.memory_only().run(&[call.x()]))
 }
 
 fn pad(call: &Call<'_>) -> Tensor {
@@ -66,7 +69,7 @@ fn adaptive_mean(call: &Call<'_>) -> Tensor {
 fn convolve(call: &Call<'_>) -> Tensor {
     let (weight, bias) = (call.tensor("weight"), call.optional("bias"));
     // The runtime makes a contiguous gradient, and PyTorch one that lies as the weight does.
-    let weight = &Outline::restride(weight.clone(), &Vec::from_iter((0..weight.dim()).rev()));
+    let weight = &MemoryOnlyOp::restride(weight.clone(), &Vec::from_iter((0..weight.dim()).rev()));
     let pair = |name, default| {
         let values = call.counts(name);
         [values.first(), values.last()].map(|value| value.copied().unwrap_or(default))
@@ -99,8 +102,8 @@ fn convolve(call: &Call<'_>) -> Tensor {
         (2, false) => x.conv2d(weight, bias, options),
         (2, true) => x.conv_transpose2d(weight, bias, options),
         _ => {
-            let outline = call.outline().product_of(weight.numel() / weight.size(0).max(1));
-            outline.saving([0, 1]).run(&Vec::from_iter([&x, weight].into_iter().chain(bias)))
+            let op = call.memory_only().product_of(weight.numel() / weight.size(0).max(1));
+            op.saving([0, 1]).run(&Vec::from_iter([&x, weight].into_iter().chain(bias)))
         }
     })
 }

@@ -22,15 +22,15 @@ pub const TABLE: Table = &[
 
 fn index(call: &Call<'_>) -> Tensor {
     let inputs = call.all();
-    call.outline().saving(1..inputs.len()).run(&inputs)
+    call.memory_only().saving(1..inputs.len()).run(&inputs)
 }
 
 fn put(call: &Call<'_>, is_in_place: bool) -> Tensor {
     let indices = [call.list("indices"), call.list("index")].concat();
     let values = call.optional("values").or(call.optional("src"));
-    let outline = call.outline().saving(1..=indices.len());
+    let op = call.memory_only().saving(1..=indices.len());
     let inputs = Vec::from_iter([call.x()].into_iter().chain(indices).chain(values));
-    if is_in_place { outline.in_place() } else { outline }.run(&inputs)
+    if is_in_place { op.in_place() } else { op }.run(&inputs)
 }
 
 /// A copy with `src` written into a view of it.
@@ -42,8 +42,8 @@ fn scatter_view(call: &Call<'_>, view: impl Fn(&Tensor) -> Tensor) -> Tensor {
 
 /// Values, and the indices that backward puts their gradients at.
 pub fn with_indices(call: &Call<'_>) -> Vec<Tensor> {
-    let outline = call.outline().with_extra(&call.shape(), DType::I64);
+    let op = call.memory_only().with_extra(&call.shape(), DType::I64);
     let keeps_input = call.step.name.contains("pool");
-    let (values, indices) = outline.saving(keeps_input.then_some(0)).run_with_extra(&[call.x()]);
+    let (values, indices) = op.saving(keeps_input.then_some(0)).run_with_extra(&[call.x()]);
     vec![call.arranged(values), indices]
 }

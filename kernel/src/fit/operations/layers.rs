@@ -1,6 +1,6 @@
 //! Products, norms and attention.
 
-use oomph::imported::Outline;
+use oomph::imported::MemoryOnlyOp;
 use oomph::{AttentionOptions, DType, Tensor};
 
 use super::Operation::{One, Several};
@@ -51,8 +51,8 @@ fn batch_norm(call: &Call<'_>) -> Tensor {
 
 fn weight_norm(call: &Call<'_>) -> Tensor {
     let lengths = call.tensor("g");
-    let outline = call.outline().saving([0, 1]).with_extra(lengths.shape(), DType::F32);
-    outline.run(&[call.x(), lengths])
+    let op = call.memory_only().saving([0, 1]).with_extra(lengths.shape(), DType::F32);
+    op.run(&[call.x(), lengths])
 }
 
 fn instance_norm(call: &Call<'_>) -> Tensor {
@@ -89,7 +89,7 @@ fn fused_attention(tensors: [&Tensor; 3], mask: Option<&Tensor>) -> Tensor {
     let bias =
         mask.map(|mask| mask.to_dtype(query.dtype()).expand([batch, heads, queries, key.size(2)]));
     let inputs = Vec::from_iter(tensors.map(|it| it.transpose(1, 2)).into_iter().chain(bias));
-    Outline::new(
+    MemoryOnlyOp::new(
         "scaled_dot_product_attention",
         &[batch, queries, heads, value.size(3)],
         query.dtype(),

@@ -1,7 +1,7 @@
 //! ATen's operations in terms of the runtime's. Each allocates and saves what PyTorch's does on CUDA.
 //!
 //! Nothing here has values, so an argument that changes only those is not passed on. Where the
-//! runtime has no such operation, an [`Outline`](oomph::imported::Outline) states its memory.
+//! runtime has no such operation, an [`MemoryOnlyOp`](oomph::imported::MemoryOnlyOp) states its memory.
 
 mod einsum;
 mod elementwise;

@@ -1,6 +1,6 @@
 //! Reductions and losses.
 
-use oomph::imported::Outline;
+use oomph::imported::MemoryOnlyOp;
 use oomph::{CrossEntropyOptions, DType, Reduction, Tensor};
 
 use super::Operation::{One, Several};
@@ -48,16 +48,16 @@ fn dims(call: &Call<'_>) -> Vec<isize> {
 }
 
 /// An operation whose gradient comes by way of two other tensors of its size.
-fn in_three_steps(call: &Call<'_>) -> Outline {
-    call.outline().widened().with_temporaries([call.x().nbytes(); 2])
+fn in_three_steps(call: &Call<'_>) -> MemoryOnlyOp {
+    call.memory_only().widened().with_temporaries([call.x().nbytes(); 2])
 }
 
 /// Backward shares each gradient among equal extremes, with a mask, their counts and the quotients.
 fn extremes(call: &Call<'_>) -> Tensor {
     let (x, results) = (call.x(), call.shape().into_iter().fold(1, usize::saturating_mul));
     let [counts, quotients] = [DType::I64, x.dtype()].map(|it| it.size().saturating_mul(results));
-    let outline = call.outline().with_temporaries([x.numel(), counts, quotients]);
-    outline.saving([0]).saving_result().run(&[x])
+    let op = call.memory_only().with_temporaries([x.numel(), counts, quotients]);
+    op.saving([0]).saving_result().run(&[x])
 }
 
 fn variance(call: &Call<'_>) -> Tensor {
@@ -80,8 +80,8 @@ fn reduction(call: &Call<'_>) -> Reduction {
 }
 
 /// One kernel that saves the prediction and the target, whatever the reduction and the weights.
-fn fused_loss(call: &Call<'_>) -> Outline {
-    call.outline().widened().saving([0, 1])
+fn fused_loss(call: &Call<'_>) -> MemoryOnlyOp {
+    call.memory_only().widened().saving([0, 1])
 }
 
 fn loss_of_logits(call: &Call<'_>) -> Tensor {

@@ -39,7 +39,7 @@ pub const TABLE: Table = &[
     ("stack", One(|c| Tensor::stack(&c.all(), c.int("dim", 0)))),
     ("repeat", One(|c| c.x().repeat(c.counts("repeats")))),
     ("repeat_interleave.self_int", One(repeat_interleave)),
-    ("flip roll", One(|c| c.outline().run(&[c.x()]))),
+    ("flip roll", One(|c| c.memory_only().run(&[c.x()]))),
 ];
 
 /// A dimension of the first argument, counted from the start.
@@ -123,7 +123,7 @@ fn unbind(call: &Call<'_>) -> Vec<Tensor> {
 fn cat(call: &Call<'_>) -> Tensor {
     let parts = Vec::from_iter(call.all().into_iter().filter(|part| part.shape() != [0]));
     if parts.is_empty() {
-        return call.outline().run(&[]);
+        return call.memory_only().run(&[]);
     }
     call.arranged(Tensor::cat(&parts, call.int("dim", 0)))
 }

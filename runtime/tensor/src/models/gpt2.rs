@@ -2,7 +2,7 @@
 
 use oomph_kernels::Distribution;
 
-use crate::autocast::Precision;
+use crate::dispatch::Precision;
 use crate::error::fail;
 use crate::nn::{Dropout, Embedding, Forward, LayerNorm, Module};
 use crate::{AttentionOptions, Role, Tensor, context};
@@ -80,7 +80,7 @@ impl Projection {
 
 impl Forward for Projection {
     fn compute(&self, x: &Tensor) -> Tensor {
-        x.linear(&self.weight.autocast(Precision::Half).t(), Some(&self.bias))
+        x.linear(&self.weight.cast_for(Precision::Half).t(), Some(&self.bias))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::layers::within_root_of;
 use super::{Dropout, Forward, Module, Visitor};
-use crate::autocast::Precision;
+use crate::dispatch::Precision;
 use crate::error::fail;
 use crate::{Tensor, context};
 use oomph_kernels::Layout;
@@ -42,7 +42,7 @@ impl LSTMCell {
         let [enter, forget, fresh, leave] = &gates.chunk(4, -1)[..] else {
             fail!(InvalidShape, "LSTM", "needs a hidden size of at least 1")
         };
-        let cell = (forget.sigmoid() * cell.autocast(Precision::Half))
+        let cell = (forget.sigmoid() * cell.cast_for(Precision::Half))
             .add_(enter.sigmoid() * fresh.tanh());
         (leave.sigmoid() * cell.tanh(), cell)
     }

@@ -3,8 +3,8 @@
 use oomph_kernels::{self as kernels, AttentionPass, DType, Kernel, Layout};
 
 use super::dropout::check_share;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads, Slot};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
 use crate::{Tensor, random};
@@ -188,8 +188,8 @@ impl Tensor {
             ),
         };
         let scale = options.scale.unwrap_or(1.0 / (width as f64).sqrt());
-        let tensors = [self, key, value].map(|tensor| tensor.autocast(Precision::Half));
-        options.mask = options.mask.map(|mask| mask.autocast(Precision::Half));
+        let tensors = [self, key, value].map(|tensor| tensor.cast_for(Precision::Half));
+        options.mask = options.mask.map(|mask| mask.cast_for(Precision::Half));
         if let Some(mask) = options
             .mask
             .as_ref()

@@ -7,8 +7,8 @@ use super::dropout::check_share;
 use super::index::check_indices;
 use super::loss::Reduction;
 use crate::Tensor;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
 
@@ -74,7 +74,7 @@ impl CrossEntropyOptions {
     }
 
     fn loss(self, log_probs: &Tensor, labels: &Tensor) -> Tensor {
-        let log_probs = log_probs.autocast(Precision::Single);
+        let log_probs = log_probs.cast_for(Precision::Single);
         if self.reduction == Reduction::Mean && self.label_smoothing == 0.0 && self.weight.is_none()
         {
             return dispatch(NllLoss(self.ignore_index), &[&log_probs, labels]);

@@ -5,8 +5,8 @@ use smallvec::smallvec;
 
 use super::window::{Size2, as_images, check_window, one_row, slide, window_setters};
 use crate::Tensor;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
 
@@ -194,8 +194,8 @@ impl Tensor {
             (options.window, options.output_padding[0]) = (one_row(options.window), 0);
         }
         crate::context::note_caller();
-        let [input, weight] = [self, weight].map(|factor| factor.autocast(Precision::Half));
-        let bias = bias.map(|bias| bias.autocast(Precision::Half));
+        let [input, weight] = [self, weight].map(|factor| factor.cast_for(Precision::Half));
+        let bias = bias.map(|bias| bias.cast_for(Precision::Half));
         let weight = if dims == 1 { weight.unsqueeze(2) } else { weight };
         as_images(name, &input, dims, |images| {
             if images.shape()[1] != channels {

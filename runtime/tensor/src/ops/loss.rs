@@ -5,8 +5,8 @@ use smallvec::smallvec;
 
 use super::pointwise::{apply, layout_like};
 use crate::Tensor;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
 
@@ -147,7 +147,7 @@ impl Tensor {
             }
             Some(kind) => dispatch(Distance { name, kind, reduction }, &[self, target]),
             None => {
-                let [x, target] = [self, target].map(|tensor| tensor.autocast(Precision::Single));
+                let [x, target] = [self, target].map(|tensor| tensor.cast_for(Precision::Single));
                 reduction.apply(x.sub(target).abs())
             }
         }

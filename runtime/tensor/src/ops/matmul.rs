@@ -5,8 +5,8 @@ use smallvec::smallvec;
 
 use super::pointwise::broadcast;
 use crate::Tensor;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
 
@@ -110,7 +110,7 @@ impl Tensor {
             );
         }
         crate::context::note_caller();
-        let [left, right] = [self, other].map(|factor| factor.autocast(Precision::Half));
+        let [left, right] = [self, other].map(|factor| factor.cast_for(Precision::Half));
         match (left.dim(), right.dim()) {
             (_, 1) => left.matmul(&right.unsqueeze(1)).squeeze(-1),
             (1, _) => left.unsqueeze(0).matmul(&right).squeeze(-2),
@@ -138,11 +138,11 @@ impl Tensor {
             fail!(InvalidShape, "linear", "needs a bias of [{outputs}], not {:?}", bias.shape());
         }
         crate::context::note_caller();
-        let [input, weight] = [self, weight].map(|factor| factor.autocast(Precision::Half));
+        let [input, weight] = [self, weight].map(|factor| factor.cast_for(Precision::Half));
         input.rows_times(
             "linear",
             &weight.t(),
-            bias.map(|bias| bias.autocast(Precision::Half)).as_ref(),
+            bias.map(|bias| bias.cast_for(Precision::Half)).as_ref(),
         )
     }
 

@@ -8,8 +8,8 @@ use oomph_kernels::{DType, Dims, Formula, Function};
 use super::formula::{Terms, count, means};
 use super::reduce::{Axes, reduced};
 use crate::Tensor;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 
 /// Where the mean and the variance come from.

@@ -4,8 +4,8 @@ use oomph_kernels::{self as kernels, Activation, DType, Dims, Function, Kernel, 
 use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads, Slot};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
 

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch, dispatch_with_extra};
 use crate::error::fail;
-use crate::{Tensor, autocast};
+use crate::{Tensor, context};
 
 /// One dimension, such as `-1`, or several, such as `[2, 3]`.
 #[derive(Debug, Clone)]
@@ -49,7 +49,7 @@ struct Reduce {
 
 impl Reduce {
     fn new(name: &'static str, reduction: Reduction, dims: Dims, keepdim: bool) -> Self {
-        let at_least = if autocast::is_on() { DType::F32 } else { DType::I64 };
+        let at_least = if context::is_mixed_precision() { DType::F32 } else { DType::I64 };
         Self { name, reduction, dims, keepdim, with_indices: false, at_least }
     }
 

@@ -5,8 +5,8 @@ use smallvec::smallvec;
 
 use super::window::{Size2, as_images};
 use crate::Tensor;
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
 

@@ -4,8 +4,9 @@ use oomph_kernels::{DType, Kernel};
 use smallvec::smallvec;
 
 use crate::Tensor;
-use crate::autocast::{self, Precision};
 use crate::autograd::{Backward, Grads};
+use crate::context;
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Op, dispatch};
 
 #[derive(Clone, Copy)]
@@ -75,13 +76,13 @@ impl Tensor {
     /// Turns scores along a dimension into shares that sum to 1. Saves its result.
     #[track_caller]
     pub fn softmax(&self, dim: isize) -> Self {
-        self.shares(false, dim, autocast::is_on())
+        self.shares(false, dim, context::is_mixed_precision())
     }
 
     /// The logarithm of [`Tensor::softmax`]. Saves its result.
     #[track_caller]
     pub fn log_softmax(&self, dim: isize) -> Self {
-        self.shares(true, dim, autocast::is_on())
+        self.shares(true, dim, context::is_mixed_precision())
     }
 
     #[track_caller]
@@ -91,7 +92,7 @@ impl Tensor {
         }
         let dim = self.axis(if log { "log_softmax" } else { "softmax" }, dim);
         // PyTorch's kernel widens f16 as it reads, and takes a copy of bf16.
-        let scores = self.autocast(if widens && self.dtype() == DType::BF16 {
+        let scores = self.cast_for(if widens && self.dtype() == DType::BF16 {
             Precision::Single
         } else {
             Precision::Any

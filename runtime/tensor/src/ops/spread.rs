@@ -7,7 +7,7 @@ use super::formula::{Terms, count, means};
 use super::reduce::{Axes, reduced};
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
-use crate::{Tensor, autocast};
+use crate::{Tensor, context};
 
 struct Spread {
     dims: Dims,
@@ -104,7 +104,12 @@ impl Tensor {
     #[track_caller]
     fn spread(&self, dims: Dims, correction: Option<usize>, keepdim: bool) -> Self {
         dispatch(
-            Spread { dims, keepdim, correction, widens: correction.is_none() && autocast::is_on() },
+            Spread {
+                dims,
+                keepdim,
+                correction,
+                widens: correction.is_none() && context::is_mixed_precision(),
+            },
             &[self],
         )
     }

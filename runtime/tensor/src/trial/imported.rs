@@ -5,8 +5,8 @@ use std::sync::Arc;
 use oomph_memory::report::{Advice, Fit, Trial};
 
 use super::{Job, Language, Remedies, advise, fit};
-pub use crate::ops::Outline;
-use crate::{DType, Error, ErrorKind, Role, Site, Tensor, autocast, context, nn};
+pub use crate::ops::MemoryOnlyOp;
+use crate::{DType, Error, ErrorKind, Role, Site, Tensor, context, nn};
 
 /// One run on the current card, or if that fails on one with no limit.
 pub fn measure(job: &dyn Fn(usize), batch: usize) -> Result<Trial, Error> {
@@ -43,14 +43,14 @@ pub fn in_module<T>(path: &Arc<str>, body: impl FnOnce() -> T) -> T {
 /// A parameter, buffer or constant of the module at `path`.
 pub fn weight(path: &Arc<str>, shape: &[usize], dtype: DType) -> Tensor {
     let _module = context::set(|context| &mut context.module, Some(path.clone()));
-    let weight = Outline::new("weight", shape, dtype).run(&[]);
+    let weight = MemoryOnlyOp::new("weight", shape, dtype).run(&[]);
     weight.set_role(Role::Parameter);
     weight
 }
 
 /// Whether results can have other types than the program recorded.
 pub fn is_autocast_on() -> bool {
-    autocast::is_on()
+    context::is_mixed_precision()
 }
 
 /// `a + alpha * b`, with no temporary.

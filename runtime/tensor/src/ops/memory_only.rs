@@ -3,15 +3,15 @@
 use oomph_kernels::{DType, Dims, Layout};
 use smallvec::smallvec;
 
-use crate::autocast::Precision;
 use crate::autograd::{Backward, Grads};
+use crate::dispatch::Precision;
 use crate::dispatch::{Call, Effect, Op, dispatch, dispatch_with_extra};
 use crate::error::fail;
 use crate::{Tensor, trial};
 
 /// An operation that allocates one result, and in backward one gradient for each input.
 #[derive(Clone)]
-pub struct Outline {
+pub struct MemoryOnlyOp {
     name: &'static str,
     shape: Dims,
     dtype: DType,
@@ -24,7 +24,7 @@ pub struct Outline {
     work: f64,
 }
 
-impl Outline {
+impl MemoryOnlyOp {
     /// One that saves nothing. A floating-point result has the type of such a first input.
     pub fn new(name: &'static str, shape: &[usize], dtype: DType) -> Self {
         Self {
@@ -81,7 +81,7 @@ impl Outline {
         dispatch(self, inputs)
     }
 
-    /// Its result and that of [`Outline::with_extra`].
+    /// Its result and that of [`MemoryOnlyOp::with_extra`].
     pub fn run_with_extra(self, inputs: &[&Tensor]) -> (Tensor, Tensor) {
         dispatch_with_extra(self, inputs)
     }
@@ -110,7 +110,7 @@ fn check_simulated(name: &str, result: &Tensor) {
     }
 }
 
-impl Op for Outline {
+impl Op for MemoryOnlyOp {
     fn name(&self) -> &'static str {
         self.name
     }
@@ -180,6 +180,6 @@ impl Op for Restride {
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec![Some(Outline::restride(grad.clone(), &self.from.strides))]
+        smallvec![Some(MemoryOnlyOp::restride(grad.clone(), &self.from.strides))]
     }
 }
