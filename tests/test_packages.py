@@ -88,7 +88,7 @@ def test_each_crate_holds_its_licences_and_the_program_its_notebooks(tmp_path):
             crates[path.stem.rsplit("-", 1)[0]] = {
                 member.name.split("/", 1)[1]: crate.extractfile(member).read() for member in crate
             }
-    assert len(crates) == 5
+    assert len(crates) == 8
     for files in crates.values():
         for name in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"]:
             assert files[name] == (ROOT / name).read_bytes()

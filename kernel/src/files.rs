@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use oomph_memory::report::Rendered;
+use oomph_diagnosis::Rendered;
 
-use crate::{explain, fit, replay};
+use crate::cli::{explain, fit, replay};
 
 /// A command with its own options. `--card` and `--json` are common to all.
 #[derive(Subcommand)]

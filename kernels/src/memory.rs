@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use oomph_memory::report::OutOfMemory;
-use oomph_memory::snapshot::{Block, TraceEntry};
 use oomph_memory::units::format_size;
-use oomph_memory::{AllocatorConfig, Capped, Card, Ledger, Mark, Origin, Role, Usage};
+use oomph_memory::{
+    AllocatorConfig, Block, Capped, Card, Ledger, Mark, Origin, Refused, Role, TraceEntry, Usage,
+};
 
 use crate::cuda::{self, GpuInfo};
 use crate::walk::Walk;
@@ -79,7 +79,7 @@ impl DeviceMemory {
         self: &Arc<Self>,
         bytes: usize,
         origin: Origin,
-    ) -> Result<Buffer, Box<OutOfMemory>> {
+    ) -> Result<Buffer, Box<Refused>> {
         let mut ledger = self.ledger();
         let address = ledger.allocate(bytes as u64, origin)?;
         self.time.store(ledger.allocations(), Relaxed);

@@ -1,6 +1,9 @@
 //! The command line.
 
 mod examples;
+pub mod explain;
+pub mod fit;
+pub mod replay;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

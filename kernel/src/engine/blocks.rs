@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use oomph::report::LeakWatch;
+use oomph_diagnosis::LeakWatch;
 use syn::spanned::Spanned;
 use syn::{Expr, ExprLit, Lit};
 

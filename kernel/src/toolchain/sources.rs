@@ -11,10 +11,11 @@ pub const OUTLINE: &str = "outline/oomph-runtime";
 const WORKSPACE: &str = concat!(
     r#"[workspace]
 resolver = "3"
-members = ["kernels", "runtime/macros", "runtime/memory", "runtime/tensor"]
+members = ["kernels", "runtime/*"]
 exclude = ["outline"]
 
 [workspace.dependencies]
+oomph-diagnosis.path = "runtime/diagnosis"
 oomph-kernels.path = "kernels"
 oomph-macros.path = "runtime/macros"
 oomph-memory.path = "runtime/memory"
@@ -53,6 +54,7 @@ pub fn files() -> Vec<(PathBuf, Vec<u8>)> {
     ];
     let crates = [
         ("runtime/memory", "oomph-memory", &sources::MEMORY),
+        ("runtime/diagnosis", "oomph-diagnosis", &sources::DIAGNOSIS),
         ("kernels", "oomph-kernels", &sources::KERNELS),
         ("runtime/tensor", "oomph-runtime", &sources::RUNTIME),
     ];

@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
+use crate::invalid::InvalidInput;
+use crate::suggest::nearest;
 use crate::units::{MIB, parse_size};
-use crate::{InvalidInput, nearest};
 
 const UNKNOWN_CONTEXT: u64 = 400 * MIB;
 const WORKSPACE: u64 = 8_519_680;

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::invalid::InvalidInput;
+use crate::suggest::nearest;
 use crate::units::MIB;
-use crate::{InvalidInput, nearest};
 
 /// Power-of-two intervals from 1 MiB to 64 GiB, each with its own rounding.
 const INTERVALS: usize = 16;
@@ -59,11 +60,15 @@ pub enum TieBreak {
 /// A checked set of options. Parse one from text such as `expandable_segments:True`.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct AllocatorConfig {
-    pub(crate) policy: Policy,
+    #[doc(hidden)]
+    pub policy: Policy,
     pub(crate) tie_break: TieBreak,
-    pub(crate) expandable: bool,
-    pub(crate) max_split_size: Option<u64>,
-    pub(crate) fraction: Option<f64>,
+    #[doc(hidden)]
+    pub expandable: bool,
+    #[doc(hidden)]
+    pub max_split_size: Option<u64>,
+    #[doc(hidden)]
+    pub fraction: Option<f64>,
     pub(crate) gc_threshold: Option<f64>,
     max_non_split_rounding: Option<u64>,
     large_segment: Option<u64>,
@@ -93,24 +98,35 @@ impl AllocatorConfig {
     }
 
     /// The value of `PYTORCH_CUDA_ALLOC_CONF`, which is empty for the defaults.
-    pub(crate) fn for_pytorch(&self) -> String {
+    #[doc(hidden)]
+    pub fn for_pytorch(&self) -> String {
         self.to_string().trim_start_matches("backend:native").trim_start_matches(',').to_owned()
     }
 
-    pub(crate) fn large_segment(&self) -> u64 {
+    #[doc(hidden)]
+    pub fn large_segment(&self) -> u64 {
         self.large_segment.unwrap_or(DEFAULT_LARGE_SEGMENT)
+    }
+
+    /// What `per_process_memory_fraction` allows of a card, if it sets a limit.
+    #[doc(hidden)]
+    pub fn allowed_of(&self, capacity: u64) -> Option<u64> {
+        let fraction = self.fraction.filter(|&fraction| fraction < 1.0)?;
+        Some((fraction * capacity as f64) as u64)
     }
 
     pub(crate) fn max_non_split_rounding(&self) -> u64 {
         self.max_non_split_rounding.unwrap_or(self.large_segment())
     }
 
-    pub(crate) fn is_oversize(&self, size: u64) -> bool {
+    #[doc(hidden)]
+    pub fn is_oversize(&self, size: u64) -> bool {
         self.max_split_size.is_some_and(|limit| size >= limit)
     }
 
     /// The size of the block that serves a request.
-    pub(crate) fn round(&self, requested: u64) -> u64 {
+    #[doc(hidden)]
+    pub fn round(&self, requested: u64) -> u64 {
         if self.policy == Policy::None {
             // With no padding, a memory checker sees an overrun of a single element.
             return requested;
@@ -126,7 +142,8 @@ impl AllocatorConfig {
     }
 
     /// What the driver is asked for when no cached block fits a rounded request.
-    pub(crate) fn segment_size(&self, size: u64) -> u64 {
+    #[doc(hidden)]
+    pub fn segment_size(&self, size: u64) -> u64 {
         match size {
             _ if self.policy != Policy::Native => size,
             _ if size <= MIB => 2 * MIB,

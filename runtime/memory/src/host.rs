@@ -1,7 +1,5 @@
 //! The host's side of a process.
 
-use crate::units::format_size;
-
 /// What a process holds on the host. A figure is `None` where the system does not tell.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -21,18 +19,5 @@ impl HostMemory {
     /// The heap and the tensors together.
     pub fn in_use(&self) -> u64 {
         self.heap_bytes.unwrap_or(0) + self.tensor_bytes
-    }
-
-    pub(crate) fn sentence(&self) -> String {
-        let parts = [
-            self.heap_bytes.map(|bytes| format!("{} of heap in use", format_size(bytes))),
-            (self.tensor_bytes > 0)
-                .then(|| format!("{} of tensors", format_size(self.tensor_bytes))),
-            self.resident_bytes.map(|bytes| format!("{} resident", format_size(bytes))),
-        ];
-        format!(
-            "On the host, this process has {}.",
-            Vec::from_iter(parts.into_iter().flatten()).join(", ")
-        )
     }
 }

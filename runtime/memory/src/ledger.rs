@@ -2,13 +2,17 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::history::Past;
-use crate::report::{OutOfMemory, Peak};
-use crate::snapshot::{Action, Block, BlockState, DeviceRecording, DeviceState, Stack, TraceEntry};
-use crate::{
-    Allocator, AllocatorConfig, Capped, DriverMemory, History, Life, Mark, MemoryStats, Origin,
-    Role, Usage,
-};
+use crate::allocator::Allocator;
+use crate::config::AllocatorConfig;
+use crate::history::{History, Lifetime, Mark, Moment, Usage};
+use crate::journal::Journal;
+use crate::origin::{Origin, Role};
+use crate::refusal::Refusal;
+use crate::segment::{Block, BlockState};
+use crate::source::{Capped, DriverMemory};
+use crate::state::{DeviceRecording, DeviceState};
+use crate::stats::MemoryStats;
+use crate::trace::{Action, Stack, TraceEntry};
 
 /// The one stream that a live device uses.
 const STREAM: u64 = 0;
@@ -18,16 +22,27 @@ pub struct Ledger {
     device: String,
     allocator: Allocator<Capped>,
     /// The live blocks, by address.
-    live: FxHashMap<u64, Life>,
+    live: FxHashMap<u64, Lifetime>,
     allocations: u64,
-    past: Past,
+    journal: Journal,
     /// How many blocks had been made when the most bytes were allocated.
     peak_time: u64,
-    /// What was alive then and is gone now. The past may have forgotten it.
-    freed_since_peak: Vec<Life>,
+    /// What was alive then and is gone now. The journal may have forgotten it.
+    freed_since_peak: Vec<Lifetime>,
     high_water: HighWater,
     /// The most bytes in live blocks since that was last asked for.
     recent_peak: u64,
+}
+
+/// A request that a ledger could not serve. It has all that is needed to try again.
+#[derive(Debug, Clone)]
+pub struct Refused {
+    /// The allocator's figures.
+    pub refusal: Refusal,
+    /// The size of the tensor.
+    pub bytes: u64,
+    /// Who asked for it.
+    pub origin: Origin,
 }
 
 /// The most bytes that a device has ever had. Resetting the peaks leaves these alone.
@@ -49,7 +64,7 @@ impl Ledger {
             allocator,
             live: FxHashMap::default(),
             allocations: 0,
-            past: Past::default(),
+            journal: Journal::default(),
             peak_time: 0,
             freed_since_peak: Vec::new(),
             high_water: HighWater::default(),
@@ -58,25 +73,36 @@ impl Ledger {
     }
 
     /// Allocates a block and returns its address. Zero bytes get address 0 and no entry.
-    pub fn allocate(&mut self, bytes: u64, origin: Origin) -> Result<u64, Box<OutOfMemory>> {
+    ///
+    /// A refusal is only noted, at a cost that does not depend on the history. Whoever wants to
+    /// explain it takes [`Self::state`] and [`Self::history`] before anything is freed.
+    pub fn allocate(&mut self, bytes: u64, origin: Origin) -> Result<u64, Box<Refused>> {
         let peak_before = self.stats().allocated_bytes.all.peak;
-        let placed = self.allocator.allocate(bytes, STREAM);
+        let outcome = self.allocator.allocate(bytes, STREAM);
         self.note_driver_events(Some(&origin));
-        let placed = match placed {
-            Ok(placed) if placed.size == 0 => return Ok(placed.address),
+        let placed = match outcome {
             Ok(placed) => placed,
             Err(refusal) => {
                 self.mark(Mark::Failure(bytes));
-                let (state, history) = (self.state(), self.history());
-                return Err(Box::new(OutOfMemory::new(refusal, bytes, origin, &state, &history)));
+                return Err(Box::new(Refused { refusal, bytes, origin }));
             }
         };
-        let mut block = Block::new(placed.address, placed.size, bytes, BlockState::Allocated);
-        (block.serial, block.origin) = (self.allocations, self.past.intern(origin));
+        if placed.size == 0 {
+            return Ok(placed.address);
+        }
+
+        let block = Block {
+            address: placed.address,
+            size: placed.size,
+            requested_size: bytes,
+            state: BlockState::Allocated,
+            serial: self.allocations,
+            origin: self.journal.intern(origin),
+        };
         let HighWater { allocated, reserved } = self.level();
-        let life = Life { block, freed_at: None, reserved, usage: Usage::default() };
-        self.live.insert(placed.address, life);
+        self.live.insert(placed.address, Lifetime::starting(block, reserved));
         self.allocations += 1;
+
         self.high_water.allocated = self.high_water.allocated.max(allocated);
         self.high_water.reserved = self.high_water.reserved.max(reserved);
         self.recent_peak = self.recent_peak.max(allocated);
@@ -89,45 +115,47 @@ impl Ledger {
     /// Frees the block at `address`.
     pub fn free(&mut self, address: u64, usage: Usage) {
         self.allocator.free(address);
-        let Some(life) = self.live.remove(&address) else { return };
-        let life = Life { freed_at: Some(self.allocations), usage, ..life };
-        if life.block.serial < self.peak_time {
-            self.freed_since_peak.push(life.clone());
+        let Some(mut lifetime) = self.live.remove(&address) else { return };
+        lifetime.freed_at = Some(self.allocations);
+        lifetime.usage = usage;
+        if lifetime.block.serial < self.peak_time {
+            self.freed_since_peak.push(lifetime.clone());
         }
-        self.past.remember(life);
+        self.journal.note_freed(lifetime);
         self.note_driver_events(None);
     }
 
-    /// Moves them from the allocator into the past. `request` is what caused them, if one did.
+    /// Moves the driver's events from the allocator into the journal. `request` is the request that
+    /// caused them, if one did.
     fn note_driver_events(&mut self, request: Option<&Origin>) {
         let events = self.allocator.driver_events.as_mut().map(std::mem::take);
         for mut event in events.into_iter().flatten() {
             event.in_retry = request.is_some() && event.action.is_release();
             if event.action == Action::Oom {
                 event.device_free = Some(self.driver_memory().free);
-                event.stack =
-                    request.map(|origin| Stack::of(self.past.intern(origin.clone())).into());
+                let origin = request.map(|origin| self.journal.intern(origin.clone()));
+                event.stack = origin.map(|origin| Stack::of(origin).into());
             }
-            self.past.note_driver_event(self.allocations, event);
+            self.journal.note_driver_event(self.allocations, event);
         }
     }
 
     /// Records that a block now serves another purpose.
     pub fn set_role(&mut self, address: u64, role: Role) {
-        let block = self.live.get_mut(&address).map(|life| &mut life.block);
+        let block = self.live.get_mut(&address).map(|lifetime| &mut lifetime.block);
         if let Some(block) = block.filter(|block| block.origin.role != role) {
-            block.origin = self.past.intern(Origin { role, ..Origin::clone(&block.origin) });
+            block.origin = self.journal.intern(Origin { role, ..Origin::clone(&block.origin) });
         }
     }
 
     /// Notes that something has just happened.
     pub fn mark(&mut self, mark: Mark) {
-        self.past.mark(self.allocations, mark);
+        self.journal.mark(self.allocations, mark);
     }
 
     /// The live block at `address`.
     pub fn block(&self, address: u64) -> Option<&Block> {
-        self.live.get(&address).map(|life| &life.block)
+        self.live.get(&address).map(|lifetime| &lifetime.block)
     }
 
     /// The device's capacity and free memory.
@@ -156,25 +184,21 @@ impl Ledger {
         self.freed_since_peak.clear();
     }
 
-    /// What was alive when the most bytes were allocated.
-    pub fn peak(&self) -> Peak {
-        let still_alive = self.live.values().filter(|life| life.block.serial < self.peak_time);
-        let mut alive = Vec::from_iter(still_alive.chain(&self.freed_since_peak));
-        alive.sort_unstable_by_key(|life| life.block.serial);
-        Peak::new(self.peak_time, &alive, &self.history())
+    /// The moment at which the most bytes were allocated.
+    pub fn peak(&self) -> Moment {
+        let still_alive = self.live.values().filter(|alive| alive.block.serial < self.peak_time);
+        Moment { time: self.peak_time, alive: in_order(still_alive.chain(&self.freed_since_peak)) }
     }
 
-    /// A copy of all that it remembers.
+    /// A copy of all that the ledger remembers.
     pub fn history(&self) -> History {
-        let mut lives = Vec::from_iter(self.live.values().chain(&self.past.freed).cloned());
-        lives.sort_unstable_by_key(|life| life.block.serial);
         History {
             device: self.device.clone(),
             driver: self.driver_memory(),
             reserved: self.level().reserved,
-            lives,
-            marks: self.past.marks.iter().copied().collect(),
-            complete_from: self.past.complete_from,
+            lifetimes: in_order(self.live.values().chain(self.journal.freed())),
+            marks: self.journal.marks().collect(),
+            complete_from: self.journal.complete_from(),
             now: self.allocations,
         }
     }
@@ -211,7 +235,7 @@ impl Ledger {
     pub fn configure(&mut self, config: AllocatorConfig) {
         self.empty_cache();
         if config != *self.config() {
-            self.past.restart_trace(self.allocations);
+            self.journal.restart_trace(self.allocations);
         }
         self.allocator.configure(config);
     }
@@ -221,14 +245,14 @@ impl Ledger {
         self.allocator.take_trace()
     }
 
-    /// The present with what led up to it, and the number of earlier allocations that are missing.
+    /// The present with the trace that led to it, and the number of earlier allocations that are missing.
     pub fn recording(&self) -> (DeviceRecording, u64) {
-        let (trace, missing) = self.past.trace(self.live.values());
+        let (trace, missing) = self.journal.trace(self.live.values());
         let DeviceState { segments, driver, .. } = self.state();
         (DeviceRecording { device: 0, segments, trace, driver: Some(driver) }, missing)
     }
 
-    /// A copy of the present, for the reports.
+    /// A copy of the present.
     pub fn state(&self) -> DeviceState {
         let mut segments = self.allocator.segments();
         for block in segments.iter_mut().flat_map(|segment| &mut segment.blocks) {
@@ -244,4 +268,11 @@ impl Ledger {
             segments,
         }
     }
+}
+
+/// Copies of these lifetimes, in the order in which their blocks were made.
+fn in_order<'a>(lifetimes: impl Iterator<Item = &'a Lifetime>) -> Vec<Lifetime> {
+    let mut copies: Vec<Lifetime> = lifetimes.cloned().collect();
+    copies.sort_unstable_by_key(|lifetime| lifetime.block.serial);
+    copies
 }

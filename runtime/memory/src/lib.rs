@@ -1,8 +1,8 @@
-//! PyTorch's caching allocator, a ledger of its blocks, and analyses of both.
+//! The facts about a device's memory: PyTorch's caching allocator, and a ledger of its blocks.
 //!
 //! The [`Allocator`] is plain logic over a [`SegmentSource`], so the same code serves a GPU, host
-//! memory, a simulated card and the [`replay`] of a recording. A [`Ledger`] adds where each block
-//! came from. The [`report`]s are functions of its [`snapshot`]. This crate knows no tensor.
+//! memory, a simulated card and the replay of a recording. A [`Ledger`] adds where each block came
+//! from and when it went. This crate knows no tensor, and draws no conclusion.
 
 #![forbid(unsafe_code)]
 
@@ -10,47 +10,37 @@ mod allocator;
 mod card;
 mod config;
 mod history;
-pub mod holdings;
 mod host;
+mod invalid;
+mod journal;
 mod ledger;
 mod origin;
-pub mod replay;
-pub mod report;
-pub mod snapshot;
+mod refusal;
+mod segment;
+mod snapshot_file;
 mod source;
+mod state;
 mod stats;
 mod suggest;
+mod trace;
 pub mod units;
 
-pub use allocator::{Allocation, Allocator, Refusal};
+pub use allocator::{Allocation, Allocator};
 pub use card::Card;
 pub use config::{AllocatorConfig, Policy, TieBreak};
-pub use history::{HISTORY_LIMIT, History, Life, Mark, Usage, history_heap_bytes};
+pub use history::{HISTORY_LIMIT, History, Lifetime, Mark, Moment, TimedMark, Usage};
 pub use host::HostMemory;
-pub use ledger::{HighWater, Ledger};
-pub use origin::{Origin, Phase, Role, Site};
+pub use invalid::InvalidInput;
+pub use journal::history_heap_bytes;
+pub use ledger::{HighWater, Ledger, Refused};
+pub use origin::{BEFORE_THE_RECORDING, Origin, Phase, PlaceInLoop, Role, Site};
+pub use refusal::Refusal;
+pub use segment::{Block, BlockState, PoolKey, Segment};
 pub use source::{Capped, DriverMemory, SegmentSource, SimulatedDriver};
+pub use state::{DeviceRecording, DeviceState};
 pub use stats::{MemoryStats, PoolStats, Stat};
 pub use suggest::nearest;
-
-/// Input that cannot be used, with a message that names the cause.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct InvalidInput(String);
-
-impl InvalidInput {
-    /// Wraps a message.
-    pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
-    }
-}
-
-impl std::fmt::Display for InvalidInput {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for InvalidInput {}
+pub use trace::{Action, Stack, TraceEntry};
 
 /// The crate's manifest and sources.
 #[cfg(feature = "sources")]

@@ -38,7 +38,8 @@ impl Role {
     ];
 
     /// Those that training cannot do without, whoever holds them.
-    pub(crate) const NEEDED: [Role; 3] = [Role::Parameter, Role::Gradient, Role::OptimizerState];
+    #[doc(hidden)]
+    pub const NEEDED: [Role; 3] = [Role::Parameter, Role::Gradient, Role::OptimizerState];
 }
 
 impl fmt::Display for Role {
@@ -158,10 +159,33 @@ impl Origin {
         format!("{} {:?}", self.dtype, self.shape)
     }
 
+    /// Whether oomph's own ledger recorded it. One that was read from PyTorch's stacks is a guess,
+    /// and has no shape.
+    #[doc(hidden)]
+    pub fn is_exact(&self) -> bool {
+        !self.dtype.is_empty()
+    }
+
     /// What is the same for the blocks that one operation makes in each round of a loop.
-    pub(crate) fn in_loop(&self) -> InLoop<'_> {
-        (self.site.as_ref(), self.module.as_deref(), self.operation, self.phase)
+    #[doc(hidden)]
+    pub fn in_loop(&self) -> PlaceInLoop<'_> {
+        PlaceInLoop {
+            site: self.site.as_ref(),
+            module: self.module.as_deref(),
+            operation: self.operation,
+            phase: self.phase,
+        }
     }
 }
 
-pub(crate) type InLoop<'a> = (Option<&'a Site>, Option<&'a str>, &'static str, Phase);
+/// Stands for the operation of a block that is older than its snapshot's trace and has no stack.
+pub const BEFORE_THE_RECORDING: &str = "before the recording";
+
+/// An origin without its sizes, which is equal from one round of a loop to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PlaceInLoop<'a> {
+    site: Option<&'a Site>,
+    module: Option<&'a str>,
+    operation: &'static str,
+    phase: Phase,
+}

@@ -53,7 +53,7 @@ const SIMULATED_TOP: u64 = 1 << 63;
 
 impl SimulatedDriver {
     /// A driver whose first `bytes` addresses are taken, and the lowest of those.
-    pub(crate) fn after(bytes: u64) -> (Self, u64) {
+    pub fn after(bytes: u64) -> (Self, u64) {
         (Self { handed_out: bytes }, SIMULATED_TOP - bytes)
     }
 }

@@ -23,7 +23,8 @@ impl Stat {
         *total = total.saturating_add(by.unsigned_abs());
     }
 
-    pub(crate) fn fields(&self) -> [(&'static str, u64); 4] {
+    #[doc(hidden)]
+    pub fn fields(&self) -> [(&'static str, u64); 4] {
         [
             ("current", self.current),
             ("peak", self.peak),

@@ -1,6 +1,6 @@
 //! Sizes in bytes: reading them and printing them as PyTorch does.
 
-use crate::InvalidInput;
+use crate::invalid::InvalidInput;
 
 /// 1,024 bytes.
 pub const KIB: u64 = 1 << 10;

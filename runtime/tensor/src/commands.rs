@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use oomph_memory::report::{
+use oomph_diagnosis::{
     CacheRelease, MemorySummary, Peak, Report, SavedSnapshot, Segments, SinceMark, Timeline, Who,
     Why,
 };
@@ -128,7 +128,9 @@ pub fn why() -> Why {
 
 /// What was alive when the most bytes were allocated since [`reset_peak`].
 pub fn peak() -> Peak {
-    Device::current().memory().inspect(Ledger::peak)
+    let device = Device::current();
+    let (moment, history) = device.memory().inspect(|ledger| (ledger.peak(), ledger.history()));
+    Peak::new(moment, history, device.memory_kind())
 }
 
 /// Memory over time, as far back as the history goes.
@@ -152,8 +154,15 @@ pub fn segments() -> Segments {
 #[track_caller]
 pub fn snapshot(file: impl AsRef<Path>) -> SavedSnapshot {
     let (device, file) = (Device::current(), file.as_ref());
-    let (bytes, report) =
-        device.memory().inspect(|ledger| SavedSnapshot::prepare(ledger, device.to_string(), file));
+    let (recording, allocations_cut) = device.memory().inspect(Ledger::recording);
+    let bytes = recording.to_pickle(&device.allocator());
+    let report = SavedSnapshot::new(
+        device.to_string(),
+        file,
+        bytes.len() as u64,
+        &recording,
+        allocations_cut,
+    );
     if let Err(problem) = std::fs::write(file, bytes) {
         let message = format!("Cannot write {}: {problem}.", file.display());
         Error::new(crate::ErrorKind::File, message).raise()

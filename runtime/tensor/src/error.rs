@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 
-use oomph_memory::report::{Document, LeakReport, OutOfMemory, Report};
+use oomph_diagnosis::{Document, LeakReport, OutOfMemory, Report};
 use oomph_memory::{InvalidInput, Site};
 
 use crate::context;

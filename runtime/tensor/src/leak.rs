@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use oomph_memory::report::{LeakReport, LeakWatch, Reading};
+use oomph_diagnosis::{LeakReport, LeakWatch, Reading};
 use oomph_memory::{HostMemory, Ledger, Mark};
 
 use crate::error::fail;
@@ -54,13 +54,20 @@ impl Check {
     /// The last step gives the report.
     pub(crate) fn after_step(&mut self, variables: &dyn Fn(&mut Tracer)) -> Option<LeakReport> {
         self.watching.forget_the_dead();
-        let (host, memory) = ([self.before_step, host_memory()], self.device.memory());
+        let host_after = host_memory();
+        let memory = self.device.memory();
         memory.mark(Mark::Round);
         let others = oomph_kernels::other_threads_time().saturating_sub(self.others_at_start);
         // A driver's threads wake up now and then.
         let was_alone = context::is_in_cells() || others <= self.started.elapsed() / 20;
         let highest = memory.take_recent_peak();
-        let reading = Reading { level: (&self.device.stats()).into(), highest, host, was_alone };
+        let reading = Reading {
+            level: (&self.device.stats()).into(),
+            highest,
+            host_before: self.before_step,
+            host_after,
+            was_alone,
+        };
         let look = || (memory.inspect(Ledger::state), Tracer::trace(&self.device, variables));
         self.watch.after_step(reading, look)
     }

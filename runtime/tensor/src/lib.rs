@@ -57,7 +57,7 @@ pub use oomph_kernels::{DType, Scalar};
 pub use oomph_macros::Holds;
 pub use oomph_memory::{
     AllocatorConfig, Card, DriverMemory, HostMemory, MemoryStats, Origin, Phase, Policy, PoolStats,
-    Refusal, Role, Site, Stat, report, units,
+    Refusal, Role, Site, Stat, units,
 };
 pub use ops::{
     AttentionOptions, Axes, ConvOptions, CrossEntropyOptions, Interpolation, Operand, PoolOptions,
@@ -70,6 +70,17 @@ pub use trial::{advise, fit};
 #[doc(hidden)]
 pub use {commands::who_among, holds::inside, trial::imported};
 pub use {half, ndarray};
+
+/// Typed answers about a device's memory, each of which becomes text, HTML and JSON.
+pub mod report {
+    pub use oomph_diagnosis::{
+        Advice, Breakdown, CacheRelease, Chart, DeviceReplay, Document, Dropped,
+        ExplainedFinding as Finding, FindingKind, Fit, Fix, Growth, Holder, HolderPart, LeakCause,
+        LeakKind, LeakReport, LineUse, MemorySummary, ModuleUse, OutOfMemory, Peak, PinnedSegment,
+        Rendered, Replay, Report, Results, SavedSnapshot, Segments, SinceMark, Table, Timeline,
+        TimelinePoint, Trial, Verdict, WarmUp, WarmUpKind, Who, Why,
+    };
+}
 
 /// What every cell has imported.
 pub mod prelude {
@@ -97,6 +108,7 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod sources {
     pub use include_dir::{Dir, DirEntry};
+    pub use oomph_diagnosis::SOURCES as DIAGNOSIS;
     pub use oomph_kernels::SOURCES as KERNELS;
     pub use oomph_memory::SOURCES as MEMORY;
 

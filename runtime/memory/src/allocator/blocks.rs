@@ -3,18 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
-use crate::TieBreak;
+use crate::config::TieBreak;
+use crate::segment::PoolKey;
 
 pub(crate) type BlockId = usize;
-
-/// Blocks only ever serve requests of their own pool. The field order is the order of release.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct PoolKey {
-    /// A CUDA graph's private pool, or (0, 0).
-    pub private: (u64, u64),
-    pub small: bool,
-    pub stream: u64,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum State {

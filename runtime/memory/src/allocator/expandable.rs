@@ -2,10 +2,11 @@
 
 use std::iter::successors;
 
-use super::Allocator;
-use super::blocks::{BlockId, PoolKey, State};
-use crate::SegmentSource;
-use crate::snapshot::Action;
+use crate::allocator::Allocator;
+use crate::allocator::blocks::{BlockId, State};
+use crate::segment::PoolKey;
+use crate::source::SegmentSource;
+use crate::trace::Action;
 use crate::units::MIB;
 
 impl<S: SegmentSource> Allocator<S> {

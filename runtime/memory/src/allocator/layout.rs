@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Allocator;
-use super::blocks::{BlockId, PoolKey, State};
-use crate::SegmentSource;
-use crate::snapshot::{Block, BlockState, Segment};
+use crate::allocator::Allocator;
+use crate::allocator::blocks::{BlockId, State};
+use crate::segment::{Block, BlockState, PoolKey, Segment};
+use crate::source::SegmentSource;
 
 impl<S: SegmentSource> Allocator<S> {
     /// The segments by address. An expandable range appears as one segment for each mapped run.
@@ -31,7 +31,7 @@ impl<S: SegmentSource> Allocator<S> {
     }
 
     /// Adopts segments, sorted by address and apart, with the occupied blocks in them.
-    pub(crate) fn restore(&mut self, segments: &[Segment], range_bases: &BTreeMap<PoolKey, u64>) {
+    pub fn restore(&mut self, segments: &[Segment], range_bases: &BTreeMap<PoolKey, u64>) {
         for segment in segments {
             let mut free = if segment.is_expandable {
                 let gap = self.gap_for(segment, range_bases);
@@ -62,7 +62,8 @@ impl<S: SegmentSource> Allocator<S> {
         })
     }
 
-    pub(crate) fn source_mut(&mut self) -> &mut S {
+    /// The source of its segments.
+    pub fn source_mut(&mut self) -> &mut S {
         &mut self.source
     }
 }

@@ -7,13 +7,15 @@ mod release;
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use blocks::PoolKey;
 use blocks::{BlockId, Blocks, State};
 
-use crate::config::MIN_BLOCK;
-use crate::snapshot::{Action, BlockState, TraceEntry};
+use crate::config::{AllocatorConfig, MIN_BLOCK, Policy};
+use crate::refusal::Refusal;
+use crate::segment::{BlockState, PoolKey};
+use crate::source::{DriverMemory, SegmentSource};
+use crate::stats::MemoryStats;
+use crate::trace::{Action, TraceEntry};
 use crate::units::MIB;
-use crate::{AllocatorConfig, DriverMemory, MemoryStats, Policy, SegmentSource};
 
 /// PyTorch refuses a request from this size on without asking the driver.
 const EXABYTE: u64 = 1 << 60;
@@ -25,23 +27,6 @@ pub struct Allocation {
     pub address: u64,
     /// Its size, padding included.
     pub size: u64,
-}
-
-/// The figures of a failed request: those of PyTorch's out-of-memory message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Refusal {
-    /// The size of the segment that the driver refused, or `None` from 1 EB on.
-    pub tried: Option<u64>,
-    /// The device's capacity and free memory.
-    #[serde(flatten)]
-    pub driver: DriverMemory,
-    /// The limit that `per_process_memory_fraction` sets.
-    pub allowed: Option<u64>,
-    /// Bytes in live blocks.
-    pub allocated: u64,
-    /// Bytes taken from the driver.
-    pub reserved: u64,
 }
 
 /// Cuts a driver's segments into blocks, and caches the blocks that are freed.
@@ -121,7 +106,8 @@ impl<S: SegmentSource> Allocator<S> {
         self.allocate_in(requested, stream, (0, 0))
     }
 
-    pub(crate) fn allocate_in(
+    /// Like [`Self::allocate`], in the private pool of a CUDA graph.
+    pub fn allocate_in(
         &mut self,
         requested: u64,
         stream: u64,
@@ -272,8 +258,9 @@ impl<S: SegmentSource> Allocator<S> {
     }
 
     fn allowed(&self) -> Option<u64> {
-        let fraction = self.config.fraction.filter(|&fraction| fraction < 1.0)?;
-        Some((fraction * self.source.memory().capacity as f64) as u64)
+        // Asking a real driver takes time, so this is skipped where there is no limit.
+        self.config.fraction?;
+        self.config.allowed_of(self.source.memory().capacity)
     }
 
     fn refusal(&self, tried: Option<u64>) -> Refusal {

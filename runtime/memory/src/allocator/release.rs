@@ -1,9 +1,11 @@
 //! The ways in which cached memory goes back to the driver.
 
-use super::Allocator;
-use super::blocks::{BlockId, PoolKey};
-use crate::snapshot::Action;
-use crate::{Policy, SegmentSource};
+use crate::allocator::Allocator;
+use crate::allocator::blocks::BlockId;
+use crate::config::Policy;
+use crate::segment::PoolKey;
+use crate::source::SegmentSource;
+use crate::trace::Action;
 
 impl<S: SegmentSource> Allocator<S> {
     /// Releases every wholly free segment and page, and returns their bytes.
@@ -20,7 +22,7 @@ impl<S: SegmentSource> Allocator<S> {
     }
 
     /// The segments that [`Self::empty_cache`] would release whole, in its order.
-    pub(crate) fn free_segments(&self) -> impl Iterator<Item = u64> {
+    pub fn free_segments(&self) -> impl Iterator<Item = u64> {
         let whole = self.blocks.all_free().into_iter().filter(|&id| self.is_whole_segment(id));
         let blocks = whole.map(|id| &self.blocks[id]);
         blocks.filter(|block| block.pool.private == (0, 0)).map(|block| block.address)

@@ -1,9 +1,7 @@
-//! The allocator and the replay, from outside.
+//! The allocator, from outside.
 
 mod properties;
-mod recordings;
 mod rules;
-mod snapshots;
 
 use oomph_memory::{Allocator, Capped, SimulatedDriver};
 

@@ -1,6 +1,6 @@
 //! What holds after any sequence of calls, under any options.
 
-use oomph_memory::snapshot::BlockState;
+use oomph_memory::BlockState;
 use oomph_memory::units::MIB;
 use oomph_memory::{Allocation, Allocator, Capped};
 
@@ -27,9 +27,8 @@ fn check(allocator: &Allocator<Capped>, live: &[(Allocation, u64)]) {
             end += block.size;
         }
         assert_eq!(end, segment.address + segment.size);
-        let both_free = |pair: &[oomph_memory::snapshot::Block]| {
-            pair.iter().all(|block| block.state == BlockState::Free)
-        };
+        let both_free =
+            |pair: &[oomph_memory::Block]| pair.iter().all(|block| block.state == BlockState::Free);
         assert!(!segment.blocks.windows(2).any(both_free), "free neighbours did not merge");
     }
     let mut expected: Vec<_> =

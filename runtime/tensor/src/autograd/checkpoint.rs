@@ -6,9 +6,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 
+use oomph_diagnosis::Link;
 use oomph_kernels::Layout;
 use oomph_memory::Site;
-use oomph_memory::holdings::Link;
 
 use super::describe;
 use super::saved::{Kept, Saved, Slot};

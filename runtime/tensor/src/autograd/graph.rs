@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use oomph_diagnosis::{Link, ObjectKind};
 use oomph_kernels::{DType, Dims};
 use oomph_memory::Site;
-use oomph_memory::holdings::{Link, What};
 use smallvec::SmallVec;
 
 use super::{Saved, Slot};
@@ -143,8 +143,8 @@ impl Node {
         }
     }
 
-    pub(crate) fn describe(&self) -> What {
-        What::Operation {
+    pub(crate) fn describe(&self) -> ObjectKind {
+        ObjectKind::Operation {
             name: self.name(),
             site: self.site.clone(),
             number: self.sequence,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use oomph_diagnosis::Link;
 use oomph_kernels::Layout;
-use oomph_memory::holdings::Link;
 use smallvec::smallvec;
 
 use super::{Backward, Edge, Grads, Node};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oomph_memory::holdings::Link;
+use oomph_diagnosis::Link;
 
 use super::checkpoint::Deferred;
 use crate::error::fail;

@@ -1,7 +1,7 @@
 //! The commands that run none of the user's code.
 
+use oomph_diagnosis::{Document, Report};
 use oomph_memory::AllocatorConfig;
-use oomph_memory::report::{Document, Report};
 use oomph_memory::units::{MIB, format_size};
 use serde_json::{Value, json};
 

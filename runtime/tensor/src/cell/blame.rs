@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use oomph_memory::report::OutOfMemory;
+use oomph_diagnosis::OutOfMemory;
 
 use crate::Tracer;
 use crate::device::last_failure;
@@ -40,7 +40,9 @@ pub(super) fn complete() -> Option<OutOfMemory> {
     let holdings = device.map(|device| Tracer::trace(&device, |_| ()));
     last_failure::with(|last| {
         let last = last.as_mut()?;
-        holdings.iter().for_each(|holdings| last.report.note_holders(holdings));
+        if let Some(holdings) = holdings {
+            last.report.note_holders(holdings);
+        }
         std::mem::take(&mut last.is_unwinding).then(|| last.report.clone())
     })
 }

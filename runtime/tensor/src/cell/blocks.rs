@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use oomph_diagnosis::{LeakReport, Report};
 use oomph_memory::Site;
-use oomph_memory::report::{LeakReport, Report};
 
 use super::Outcome;
 use super::channel::ask;

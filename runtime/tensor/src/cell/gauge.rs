@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use oomph_memory::report::gauge;
+use oomph_diagnosis::gauge;
 
 use super::channel::ask;
 use super::protocol::Event;

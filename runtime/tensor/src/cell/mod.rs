@@ -20,7 +20,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering;
 use std::sync::{OnceLock, mpsc};
 
-use oomph_memory::report::{Document, Rendered};
+use oomph_diagnosis::{Document, Rendered};
 
 use crate::dispatch::{INTERRUPTED, check_interrupt};
 use crate::error::{fail, located};

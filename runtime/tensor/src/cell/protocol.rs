@@ -1,6 +1,6 @@
 //! What the kernel and a cell process say to each other, as one JSON value on each line.
 
-use oomph_memory::report::Rendered;
+use oomph_diagnosis::Rendered;
 use serde::{Deserialize, Serialize};
 
 /// From the kernel.

@@ -5,7 +5,7 @@
 use std::any::type_name;
 use std::fmt::Debug;
 
-use oomph_memory::report::{Rendered, Report};
+use oomph_diagnosis::{Rendered, Report};
 
 use super::channel::ask;
 use super::protocol::Event;

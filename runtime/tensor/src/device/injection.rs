@@ -20,7 +20,8 @@ pub(super) fn request(bytes: usize) -> usize {
 fn assert_consistent(driver_free_at_first: u64) {
     let (state, history) = Device::current().memory().inspect(|it| (it.state(), it.history()));
     let blocks = state.segments.iter().flat_map(|segment| segment.occupied());
-    let entries = history.lives.iter().filter(|life| life.freed_at.is_none()).map(|it| &it.block);
+    let entries =
+        history.lifetimes.iter().filter(|life| life.freed_at.is_none()).map(|it| &it.block);
     let [mut blocks, mut entries] = [Vec::from_iter(blocks), Vec::from_iter(entries)]
         .map(|all| Vec::from_iter(all.iter().map(|block| (block.address, block.size))));
     blocks.sort_unstable();

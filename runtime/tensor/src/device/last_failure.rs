@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Weak};
 
-use oomph_memory::report::OutOfMemory;
+use oomph_diagnosis::OutOfMemory;
 
 use super::{Device, Shared};
 use crate::tensor::lock;

@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
+use oomph_diagnosis::{LiveRefusal, MemoryKind, OutOfMemory};
 use oomph_kernels::cuda::{self, GpuInfo};
 use oomph_kernels::{Backend, Buffer, DeviceMemory};
 use oomph_memory::{
@@ -144,6 +145,10 @@ impl Device {
         }
     }
 
+    pub(crate) fn memory_kind(&self) -> MemoryKind {
+        if self.is_host() { MemoryKind::Host } else { MemoryKind::Gpu }
+    }
+
     pub(crate) fn is_host(&self) -> bool {
         self.0.spec.is_host()
     }
@@ -181,7 +186,7 @@ impl Device {
     /// call starts the recording.
     #[doc(hidden)]
     pub fn take_requests(&self) -> Vec<i64> {
-        use oomph_memory::snapshot::Action;
+        use oomph_memory::Action;
         let requests =
             self.0.memory.take_trace().into_iter().filter_map(|entry| match entry.action {
                 Action::Alloc => Some(entry.size as i64),
@@ -256,9 +261,14 @@ impl Device {
         #[cfg(test)]
         let bytes = injection::request(bytes);
         let operation = origin.operation;
-        self.0.memory.allocate(bytes, origin).unwrap_or_else(|report| {
+        self.0.memory.allocate(bytes, origin).unwrap_or_else(|refused| {
             // A GPU that has met a fatal error refuses memory too.
             self.unwrap(operation, self.backend().synchronize());
+            let (state, history) =
+                self.0.memory.inspect(|ledger| (ledger.state(), ledger.history()));
+            let live =
+                LiveRefusal { refused: *refused, memory: self.memory_kind(), state, history };
+            let report = Box::new(OutOfMemory::new(live));
             last_failure::remember(self, &report);
             Error::from(report).raise()
         })

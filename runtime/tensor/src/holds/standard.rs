@@ -6,7 +6,7 @@ use std::mem::needs_drop;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock, RwLock, TryLockError, TryLockResult, atomic, mpsc};
 
-use oomph_memory::holdings::Link;
+use oomph_diagnosis::Link;
 
 use super::{Holds, Tracer, identity};
 use crate::Tensor;

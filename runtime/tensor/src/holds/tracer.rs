@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use oomph_memory::holdings::{Holdings, Link, Place, ThingId, What};
+use oomph_diagnosis::{Holdings, Link, ObjectId, ObjectKind, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Holds;
@@ -20,17 +20,17 @@ pub struct Tracer {
     device: Device,
     host: Device,
     /// The thing whose parts are being shown.
-    current: ThingId,
+    current: ObjectId,
     depth: usize,
     variables: Vec<String>,
     /// Whatever has several owners, by its address.
-    shared: FxHashMap<usize, ThingId>,
+    shared: FxHashMap<usize, ObjectId>,
     /// The addresses of the tensors that a leak check watches.
     watched: FxHashSet<usize>,
     /// False among the user's own values, which can show one tensor twice.
     is_catching_up: bool,
     /// A graph is too deep for recursion, so its tensors and nodes wait here.
-    waiting: Vec<(ThingId, Waiting)>,
+    waiting: Vec<(ObjectId, Waiting)>,
 }
 
 enum Waiting {
@@ -43,7 +43,7 @@ impl Tracer {
     pub(crate) fn trace(device: &Device, show: impl FnOnce(&mut Self)) -> Holdings {
         let mut holdings = Holdings::default();
         let mut tracer = Self {
-            current: holdings.add(What::Value, 1),
+            current: holdings.add(ObjectKind::Value, 1),
             holdings,
             device: device.clone(),
             host: device.host(),
@@ -80,7 +80,7 @@ impl Tracer {
 
     pub(crate) fn named(&mut self, name: &str, show: &mut dyn FnMut(&mut Self)) {
         if !self.variables.iter().any(|known| known == name) {
-            let id = self.holdings.add(What::Value, 1);
+            let id = self.holdings.add(ObjectKind::Value, 1);
             self.variables.push(name.into());
             self.holdings.name(name, id);
             self.enter(id, show);
@@ -104,11 +104,11 @@ impl Tracer {
     }
 
     fn hidden(&mut self, what: &'static str) {
-        let id = self.holdings.add(What::Opaque(what), 1);
+        let id = self.holdings.add(ObjectKind::Opaque(what), 1);
         self.holdings.link(self.current, Link::Within, id);
     }
 
-    fn enter(&mut self, id: ThingId, show: &mut dyn FnMut(&mut Self)) {
+    fn enter(&mut self, id: ObjectId, show: &mut dyn FnMut(&mut Self)) {
         let outer = std::mem::replace(&mut self.current, id);
         self.depth += 1;
         if self.depth > MAX_DEPTH {
@@ -122,7 +122,7 @@ impl Tracer {
 
     /// Shows a part that has no other owner.
     pub(crate) fn inside(&mut self, link: Link, show: &mut dyn FnMut(&mut Self)) {
-        let id = self.holdings.add(What::Value, 1);
+        let id = self.holdings.add(ObjectKind::Value, 1);
         self.enter(id, show);
         self.catch_up();
         self.holdings.link_own(self.current, link, id);
@@ -134,8 +134,8 @@ impl Tracer {
         &mut self,
         link: Link,
         (address, owners): (usize, usize),
-        what: impl FnOnce() -> What,
-    ) -> Option<ThingId> {
+        what: impl FnOnce() -> ObjectKind,
+    ) -> Option<ObjectId> {
         // What has one owner in a graph is met once, which spares most of it the table.
         let can_recur = owners > 1 || !self.is_catching_up || self.watched.contains(&address);
         let (id, new) = match can_recur.then(|| self.shared.get(&address)).flatten() {
@@ -159,13 +159,13 @@ impl Tracer {
         at: (usize, usize),
         show: &mut dyn FnMut(&mut Self),
     ) {
-        if let Some(id) = self.meet(link, at, || What::Value) {
+        if let Some(id) = self.meet(link, at, || ObjectKind::Value) {
             self.enter(id, show);
         }
     }
 
     pub(crate) fn tensor(&mut self, link: Link, tensor: &Tensor) {
-        let what = || What::Tensor(tensor.bytes_in_view() as u64);
+        let what = || ObjectKind::Tensor(tensor.bytes_in_view() as u64);
         if let Some(id) = self.meet(link, (tensor.identity(), tensor.owners()), what) {
             self.waiting.push((id, Waiting::Tensor(tensor.clone())));
         }
@@ -184,15 +184,19 @@ impl Tracer {
             device if *device == self.host => Place::Host,
             _ => Place::Elsewhere,
         };
-        let what =
-            || tensor.buffer().block().map_or(What::Value, |block| What::Block(block, place));
+        let what = || {
+            tensor
+                .buffer()
+                .block()
+                .map_or(ObjectKind::Value, |block| ObjectKind::Block(block, place))
+        };
         self.meet(Link::Within, at, what);
     }
 
     /// Notes a tensor that is alive. One of its owners is the caller's.
     fn survivor(&mut self, tensor: Tensor) {
         let id = self.shared.get(&tensor.identity()).copied().unwrap_or_else(|| {
-            let what = What::Tensor(tensor.bytes_in_view() as u64);
+            let what = ObjectKind::Tensor(tensor.bytes_in_view() as u64);
             let id = self.holdings.add(what, tensor.owners() - 1);
             self.shared.insert(tensor.identity(), id);
             self.waiting.push((id, Waiting::Tensor(tensor)));

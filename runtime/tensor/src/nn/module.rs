@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use oomph_memory::holdings::Link;
+use oomph_diagnosis::Link;
 
 use super::weights::{self, LoadReport, StateDict};
 use crate::{Tensor, Tracer};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oomph_memory::report::{Advice, COMBINATION, Fix, Report, Results, Trial};
+use oomph_diagnosis::{Advice, COMBINATION, Fix, Report, Results, Trial};
 
 use super::{Checkpoints, Job, Language, Remedies, Run, fit};
 use crate::{Card, DType, Error, context};

@@ -1,6 +1,6 @@
 //! The search for the largest argument that fits.
 
-use oomph_memory::report::Fit;
+use oomph_diagnosis::Fit;
 
 use super::{Job, Remedies, Run};
 use crate::{Error, ErrorKind, context};

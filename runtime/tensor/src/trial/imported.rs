@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oomph_memory::report::{Advice, Fit, Trial};
+use oomph_diagnosis::{Advice, Fit, Trial};
 
 use super::{Job, Language, Remedies, advise, fit};
 pub use crate::ops::MemoryOnlyOp;

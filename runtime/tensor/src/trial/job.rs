@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use oomph_memory::report::Trial;
+use oomph_diagnosis::Trial;
 
 use super::{Observed, RUNNING, Remedies, Running, with_running};
 use crate::context::{self, Modes};

@@ -18,6 +18,7 @@ mod remedies;
 mod snapshots;
 mod trials;
 mod values;
+mod verdicts;
 mod weights;
 
 use oomph::prelude::*;

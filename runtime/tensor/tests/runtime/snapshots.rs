@@ -1,9 +1,11 @@
 //! Our own snapshots, read back and replayed.
 
 use oomph::prelude::*;
-use oomph::report::{Recorded, Report};
-use oomph_memory::replay::{Question, replay, what_if};
-use oomph_memory::snapshot::{Action, Snapshot};
+use oomph::report::Report;
+use oomph_diagnosis::Recorded;
+use oomph_memory::Action;
+use oomph_pytorch::replay::{Question, replay, what_if};
+use oomph_pytorch::{Snapshot, recorded_runs};
 
 fn saved() -> Snapshot {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -57,7 +59,8 @@ fn a_replay_of_our_snapshot_gives_our_peaks_back() {
                 (device.peak_allocated, device.peak_reserved, device.ooms),
                 (peaks.0, peaks.1, ooms)
             );
-            let explained = Recorded::new(&snapshot, None).unwrap().devices.remove(0);
+            let explained =
+                Recorded::new(&recorded_runs(&snapshot, None)).unwrap().devices.remove(0);
             assert_eq!((explained.peak_allocated, explained.peak_reserved), peaks, "`{options}`");
         });
     }
@@ -85,7 +88,7 @@ fn a_snapshot_is_explained_as_the_live_device_was() {
     on("sim 1200MiB", "", || {
         let live =
             catch(|| train(200, true)).map(drop).map_err(|_| why().failure.unwrap()).unwrap_err();
-        let read = Recorded::new(&saved(), None).unwrap();
+        let read = Recorded::new(&recorded_runs(&saved(), None)).unwrap();
         let device = &read.devices[0];
         assert_eq!((read.verdict, live.verdict), (Some(Verdict::Growth), Verdict::Growth));
         assert_eq!(
@@ -133,7 +136,10 @@ fn a_search_finds_the_setting_that_gets_past_fragmentation_and_none_for_a_full_c
     };
     let search = Question { search: true, ..Question::default() };
     let snapshot = on("sim 1400MiB", "", || (!fragment()).then(saved).unwrap());
-    assert_eq!(Recorded::new(&snapshot, None).unwrap().verdict, Some(Verdict::Fragmentation));
+    assert_eq!(
+        Recorded::new(&recorded_runs(&snapshot, None)).unwrap().verdict,
+        Some(Verdict::Fragmentation)
+    );
     let found = what_if(&snapshot, &search).unwrap();
     assert!(found.fits && found.render().text.contains("proves nothing beyond"));
     assert!(on("sim 1400MiB", &found.best_conf.unwrap(), fragment));

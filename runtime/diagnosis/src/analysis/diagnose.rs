@@ -1,0 +1,103 @@
+//! The one way from evidence to conclusions.
+
+use std::cmp::Reverse;
+
+use oomph_memory::{Block, BlockState};
+
+use crate::analysis::breakdown::Breakdown;
+use crate::analysis::cache_at_failure::CacheAtFailure;
+use crate::analysis::evidence::{Evidence, Variables};
+use crate::analysis::finding::{Finding, FindingKind};
+use crate::analysis::growth::Steps;
+use crate::analysis::holder::{Holder, Survey};
+use crate::analysis::remedy::{Remedy, Situation};
+use crate::analysis::verdict::{TensorClues, Verdict, Verdicts};
+use crate::analysis::{finding, idle, patterns};
+
+/// All that some evidence shows. A part is empty where the evidence does not reach.
+#[derive(Debug, Clone)]
+pub struct Diagnosis {
+    /// Why the request failed, if one did.
+    pub verdicts: Option<Verdicts>,
+    /// What was alive.
+    pub alive: Option<Breakdown>,
+    /// The loop that tells most about growth, and what grew over it.
+    pub steps: Option<Steps>,
+    /// What a change to the code would save, the most telling first.
+    pub findings: Vec<Finding>,
+    /// The variables that held memory, the one most to blame first.
+    pub holders: Vec<Holder>,
+    /// How the allocator's cache stood at a failure.
+    pub cache: Option<CacheAtFailure>,
+    /// What helps against the main cause, the likeliest first.
+    pub remedies: Vec<Remedy>,
+}
+
+/// Draws every conclusion that the evidence supports.
+pub fn diagnose(evidence: &Evidence) -> Diagnosis {
+    let alive = evidence.moment.as_ref().map(|moment| Breakdown::new(&moment.blocks()));
+    let steps = Steps::most_telling(evidence);
+    let mut findings = all_findings(evidence);
+
+    let tensors = TensorClues {
+        left_behind: steps.as_ref().map_or(0, Steps::left_behind_bytes),
+        avoidable: findings.iter().map(|finding| finding.bytes).max().unwrap_or(0),
+    };
+    let verdicts = evidence.failure.as_ref().map(|failure| Verdicts::of(failure, tensors));
+    let verdict = verdicts.as_ref().map(|verdicts| verdicts.main);
+    if verdict == Some(Verdict::Growth) {
+        // Each leaked step is a pass through the model, so this finding would say nothing new.
+        findings.retain(|finding| finding.kind() != FindingKind::SeveralPasses);
+    }
+
+    let cache = CacheAtFailure::of(evidence);
+    let situation = Situation {
+        evidence,
+        verdict,
+        alive: alive.as_ref(),
+        steps: steps.as_ref(),
+        findings: &findings,
+        cache: cache.as_ref(),
+    };
+    let remedies = situation.remedies();
+    let wanted_bytes = alive.as_ref().map_or(0, Breakdown::total_bytes);
+    let wanted_bytes =
+        wanted_bytes.saturating_add(evidence.request().map_or(0, |request| request.bytes));
+    Diagnosis {
+        verdicts,
+        alive,
+        steps,
+        findings: finding::ranked(findings, wanted_bytes),
+        holders: evidence.variables.as_ref().map(holders).unwrap_or_default(),
+        cache,
+        remedies,
+    }
+}
+
+/// Applies each rule to the live blocks. A failed request counts as one more block.
+fn all_findings(evidence: &Evidence) -> Vec<Finding> {
+    let (Some(moment), Some(history)) = (&evidence.moment, &evidence.history) else {
+        return Vec::new();
+    };
+    let requested = evidence.request().map(|request| Block {
+        serial: moment.time,
+        origin: request.origin.clone(),
+        ..Block::new(0, request.bytes, request.bytes, BlockState::Allocated)
+    });
+    let mut blocks = moment.blocks();
+    blocks.extend(&requested);
+
+    let mut findings = patterns::in_blocks(&blocks, history);
+    match &requested {
+        Some(requested) => findings.extend(patterns::larger_step(requested, &blocks, history)),
+        None => findings.extend(idle::findings(moment, history)),
+    }
+    findings
+}
+
+fn holders(variables: &Variables) -> Vec<Holder> {
+    let mut holders = Survey::new(&variables.holdings, variables.time).holders;
+    holders.retain(|holder| holder.bytes > 0);
+    holders.sort_by_key(|holder| Reverse((holder.weight, holder.freed_if_dropped)));
+    holders
+}

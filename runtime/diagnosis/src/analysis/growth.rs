@@ -1,0 +1,268 @@
+//! Which lines' tensors pile up over the steps of a history. [`Trend`] judges each line.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oomph_memory::{BEFORE_THE_RECORDING, Block, History, Moment, Origin, Role, Site};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::analysis::change::{Change, LineChange};
+use crate::analysis::evidence::Evidence;
+use crate::analysis::lines::LineUse;
+use crate::analysis::loops::Loop;
+use crate::analysis::trend::{Measure, Observation, Trend};
+use crate::analysis::{change, lines};
+
+/// The allocator rounds every request up to this. Any further padding would blur a trend.
+const BLOCK_GRAIN: u64 = 512;
+/// A full buffer seems to grow while it swaps blocks from before a trace for new ones. So growth has
+/// to be this many times what such blocks gave back.
+const GROWTH_OVER_REPLACED: u64 = 2;
+/// Growth that needs more steps than this to double what is alive is no concern.
+const STEPS_TO_DOUBLE: u64 = 10_000;
+
+/// A loop, and what grew over it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Steps {
+    /// The loop, up to any failure.
+    pub of_loop: Loop,
+    /// What its steps added, if any line grows.
+    pub growth: Option<StepGrowth>,
+    /// What the growing lines held at a failure.
+    pub left_behind: Option<Growth>,
+}
+
+/// What the steps of a history have added.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct StepGrowth {
+    /// The mean of what a step added.
+    pub bytes_per_step: u64,
+    /// All that they added.
+    pub bytes: u64,
+    /// What each line added in all, the most bytes first.
+    pub lines: Vec<LineChange>,
+}
+
+/// What earlier steps left behind.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Growth {
+    /// All of it.
+    pub bytes: u64,
+    /// The number of steps that added to it.
+    pub steps: u64,
+    /// The lines that made it, the most bytes first.
+    pub lines: Vec<LineUse>,
+}
+
+impl StepGrowth {
+    /// Whether it matters beside the bytes that are alive.
+    pub(crate) fn is_serious(&self, alive_bytes: u64) -> bool {
+        self.bytes_per_step >= alive_bytes / STEPS_TO_DOUBLE
+    }
+}
+
+impl Steps {
+    /// Tries each way to cut the history into steps, and keeps the one that shows the most growth.
+    pub(crate) fn most_telling(evidence: &Evidence) -> Option<Self> {
+        let history = evidence.history.as_deref()?;
+        let known_loops = evidence.loops.as_ref()?;
+        let failed_at = evidence.failure.as_ref().and(evidence.moment.as_ref());
+        let loops = match failed_at {
+            None => known_loops.clone(),
+            Some(moment) => {
+                let request = evidence.request();
+                let around =
+                    request.and_then(|request| Loop::around(&request.origin, moment.time, history));
+                let known = known_loops.iter().map(|known| known.until(moment.time));
+                known.chain(around).collect()
+            }
+        };
+        let candidates = loops.into_iter().map(|of_loop| Self::over(of_loop, history, failed_at));
+        candidates.max_by_key(|steps| {
+            let added = steps.growth.as_ref().map(|growth| growth.bytes);
+            // Without growth, a rhythm that is only a guess says less than real steps.
+            let is_marked =
+                failed_at.is_some() && !steps.of_loop.is_rhythm() && !steps.of_loop.ends.is_empty();
+            (steps.left_behind_bytes(), added, is_marked, steps.of_loop.ends.len())
+        })
+    }
+
+    pub(crate) fn left_behind_bytes(&self) -> u64 {
+        self.left_behind.as_ref().map_or(0, |left_behind| left_behind.bytes)
+    }
+
+    fn over(of_loop: Loop, history: &History, failed_at: Option<&Moment>) -> Self {
+        let observation =
+            if failed_at.is_some() { Observation::UntilFailure } else { Observation::Recorded };
+        let rising = rising_lines(&of_loop, history, observation);
+        if rising.is_empty() {
+            return Self { of_loop, growth: None, left_behind: None };
+        }
+        let growth = StepGrowth {
+            bytes_per_step: rising.iter().map(|rise| rise.bytes_per_step).sum(),
+            bytes: rising.iter().map(|rise| rise.total.bytes as u64).sum(),
+            lines: change::ranked(rising.iter().map(Rise::as_line_change).collect()),
+        };
+        let left_behind = failed_at.map(|moment| left_behind(&rising, &growth, &of_loop, moment));
+        Self { of_loop, growth: Some(growth), left_behind }
+    }
+}
+
+/// The blocks that one operation on one line makes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Line<'a> {
+    site: Option<&'a Site>,
+    operation: &'static str,
+    /// Whether they are what training keeps anyway: parameters, gradients or an optimizer's state.
+    is_state: bool,
+}
+
+impl<'a> Line<'a> {
+    fn of(origin: &'a Origin) -> Self {
+        let is_state = !matches!(origin.role, Role::Activation | Role::Other);
+        Self { site: origin.site.as_ref(), operation: origin.operation, is_state }
+    }
+}
+
+/// How a line's live blocks changed, for each step in which they did.
+type Changes = BTreeMap<usize, Change>;
+
+/// A line that grows.
+struct Rise<'a> {
+    line: Line<'a>,
+    bytes_per_step: u64,
+    total: Change,
+}
+
+impl Rise<'_> {
+    fn as_line_change(&self) -> LineChange {
+        LineChange::new(self.line.site, self.line.operation, self.total)
+    }
+}
+
+fn rising_lines<'a>(
+    of_loop: &Loop,
+    history: &'a History,
+    observation: Observation,
+) -> Vec<Rise<'a>> {
+    let changes = changes_by_line(of_loop, history);
+    let mut rising = Vec::new();
+    let mut replaced_bytes = 0;
+    for (line, changes) in changes {
+        if line.site.is_none() && line.operation == BEFORE_THE_RECORDING {
+            // The second step still lets go of what the one before the trace left.
+            replaced_bytes +=
+                changes.range(2..).map(|(_, change)| change.bytes.unsigned_abs()).sum::<u64>();
+        }
+        // A loop that builds a model has a rhythm too.
+        if !(line.is_state && of_loop.is_rhythm()) {
+            rising.extend(rise(line, &changes, of_loop.ends.len() - 1, observation));
+        }
+    }
+    let added_bytes: u64 = rising.iter().map(|rise| rise.total.bytes as u64).sum();
+    if added_bytes > GROWTH_OVER_REPLACED * replaced_bytes { rising } else { Vec::new() }
+}
+
+/// Compares what was alive as each step made its last block, which is before the program cleans up.
+/// The first step makes state, so it is only the level to compare with.
+fn changes_by_line<'a>(of_loop: &Loop, history: &'a History) -> FxHashMap<Line<'a>, Changes> {
+    let mut lines = FxHashMap::<Line<'_>, Changes>::default();
+    let steps = of_loop.ends.len();
+    for lifetime in history.made_before(of_loop.ends.last().copied().unwrap_or(0)) {
+        let made_in = of_loop.step_of(lifetime.block.serial);
+        let freed_in = lifetime.freed_at.map_or(steps, |time| of_loop.step_of(time));
+        if made_in == freed_in {
+            continue;
+        }
+        let bytes = lifetime.block.requested_size.next_multiple_of(BLOCK_GRAIN) as i64;
+        let changes = lines.entry(Line::of(&lifetime.block.origin)).or_default();
+        if made_in > 0 {
+            *changes.entry(made_in).or_default() += Change { blocks: 1, bytes };
+        }
+        if freed_in < steps {
+            *changes.entry(freed_in).or_default() += Change { blocks: -1, bytes: -bytes };
+        }
+    }
+    lines
+}
+
+/// A line grows if its tensors get more, or else if they get larger, as with `all = cat(all, new)`.
+fn rise<'a>(
+    line: Line<'a>,
+    changes: &Changes,
+    last_step: usize,
+    observation: Observation,
+) -> Option<Rise<'a>> {
+    let trend_of = |figure: fn(&Change) -> i64| {
+        let changes = changes.iter().map(|(&step, change)| (step, figure(change)));
+        Trend::of_changes(changes, last_step, observation)
+    };
+    let count = trend_of(|change| change.blocks);
+    let size = trend_of(|change| change.bytes);
+    let count_measure = if line.is_state { Measure::CountOfState } else { Measure::Count };
+    let steps = if count.is_growing(count_measure) {
+        count.rising_steps()?
+    } else if size.is_growing(Measure::Size) {
+        size.rising_steps()?
+    } else {
+        return None;
+    };
+
+    let mut total = Change::default();
+    for (_, &change) in changes.range(steps.clone()) {
+        total += change;
+    }
+    // The first new high can be that of a value which only waits for its successor.
+    let after_first = total.bytes - changes[steps.start()].bytes;
+    let bytes_per_step = after_first / (steps.end() - steps.start()) as i64;
+    if bytes_per_step <= 0 || total.bytes <= 0 {
+        return None;
+    }
+    Some(Rise { line, bytes_per_step: bytes_per_step as u64, total })
+}
+
+/// What the growing lines hold from earlier steps. That can be far older than a history that wrapped.
+fn left_behind(
+    rising: &[Rise<'_>],
+    growth: &StepGrowth,
+    of_loop: &Loop,
+    moment: &Moment,
+) -> Growth {
+    // Blocks without a line are all alike, so of those only the measured rise counts.
+    let located = rising.iter().filter(|rise| rise.line.site.is_some());
+    let growing: FxHashSet<Line<'_>> = located.map(|rise| rise.line).collect();
+    let mut blocks = moment.blocks();
+    blocks.retain(|block| {
+        of_loop.step_of(block.serial) < of_loop.ends.len()
+            && growing.contains(&Line::of(&block.origin))
+    });
+    let lines = lines::by_line(blocks.iter().copied());
+    let held_bytes: u64 = lines.iter().map(|line| line.bytes).sum();
+
+    let largest =
+        rising.iter().max_by_key(|rise| (rise.total.bytes, rise.line.site, rise.line.operation));
+    let steps = largest.map_or(1, |largest| steps_that_added(largest, &blocks, of_loop));
+    Growth { bytes: held_bytes.max(growth.bytes), steps, lines }
+}
+
+/// How many steps added to a line's pile among `blocks`.
+fn steps_that_added(rise: &Rise<'_>, blocks: &[&Block], of_loop: &Loop) -> u64 {
+    let mut steps = BTreeSet::new();
+    let mut bytes = 0;
+    let mut bytes_of_first_step = 0;
+    for block in blocks.iter().filter(|block| Line::of(&block.origin) == rise.line) {
+        let step = of_loop.step_of(block.serial);
+        steps.insert(step);
+        bytes += block.requested_size;
+        if step == 0 {
+            bytes_of_first_step += block.requested_size;
+        }
+    }
+    // One tensor that swells, and blocks from before the known steps, can be dated only by the pace.
+    let is_one_tensor = steps.len() <= 1;
+    if is_one_tensor {
+        return (bytes.max(rise.total.bytes as u64) / rise.bytes_per_step).max(1);
+    }
+    let steps_before_the_first = (bytes_of_first_step / rise.bytes_per_step).saturating_sub(1);
+    steps.len() as u64 + steps_before_the_first
+}

@@ -1,0 +1,135 @@
+//! What a leak check has seen: a reading after each step, and a sample after each third of them.
+
+use std::collections::BTreeMap;
+
+use oomph_memory::{HostMemory, MemoryStats};
+
+use crate::analysis::holdings::{Tally, TallyKey};
+use crate::analysis::lines::LineUse;
+
+/// What is known after a step.
+#[derive(Debug, Clone)]
+pub struct Reading {
+    /// The device's level.
+    pub level: Level,
+    /// The most bytes that were allocated during the step.
+    pub highest: u64,
+    /// The host just before the step. The watch's own memory grows between steps, and must not count.
+    pub host_before: HostMemory,
+    /// The host just after the step.
+    pub host_after: HostMemory,
+    /// False where other threads were at work, whose heap cannot be told from the step's.
+    pub was_alone: bool,
+}
+
+/// How full a device is.
+#[derive(Debug, Clone, Copy)]
+pub struct Level {
+    pub(super) allocated: u64,
+    /// What live tensors asked for, which does not vary with padding.
+    pub(super) requested: u64,
+    pub(super) reserved: u64,
+    pub(super) blocks: u64,
+}
+
+impl Level {
+    pub(super) fn cached(&self) -> u64 {
+        self.reserved - self.allocated
+    }
+}
+
+impl From<&MemoryStats> for Level {
+    fn from(stats: &MemoryStats) -> Self {
+        Self {
+            allocated: stats.allocated_bytes.all.current,
+            requested: stats.requested_bytes.all.current,
+            reserved: stats.reserved_bytes.all.current,
+            blocks: stats.allocation.all.current,
+        }
+    }
+}
+
+/// A device's blocks, and who holds them, at the end of a third.
+pub(super) struct Sample {
+    /// The number of blocks so far.
+    pub time: u64,
+    pub lines: Vec<LineUse>,
+    pub tallies: BTreeMap<TallyKey, Tally>,
+}
+
+/// A value at the end of each third of the steps.
+#[derive(Clone, Copy)]
+pub(super) struct Thirds<T> {
+    pub after_warm_up: T,
+    pub middle: T,
+    pub end: T,
+}
+
+impl<T> Thirds<T> {
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Thirds<U> {
+        Thirds {
+            after_warm_up: convert(self.after_warm_up),
+            middle: convert(self.middle),
+            end: convert(self.end),
+        }
+    }
+}
+
+impl Thirds<u64> {
+    /// Whether the figure rose in both thirds after warm-up.
+    pub fn rose_in_both(self) -> bool {
+        self.after_warm_up < self.middle && self.middle < self.end
+    }
+
+    /// What the figure gained after warm-up.
+    pub fn gain(self) -> u64 {
+        self.end.saturating_sub(self.after_warm_up)
+    }
+}
+
+/// The steps of a check. Its methods are for when the last step has run.
+pub(super) struct Course {
+    pub sees_all_variables: bool,
+    /// The number of blocks before the first step.
+    pub start_time: u64,
+    pub before: Level,
+    pub readings: Vec<Reading>,
+    pub samples: Vec<Sample>,
+}
+
+impl Course {
+    /// The number of steps in each of the two later thirds. Warm-up takes the remainder.
+    pub fn third(&self) -> usize {
+        self.readings.len() / 3
+    }
+
+    /// The number of steps after warm-up.
+    pub fn measured_steps(&self) -> u64 {
+        2 * self.third() as u64
+    }
+
+    pub fn last_reading(&self) -> &Reading {
+        &self.readings[self.readings.len() - 1]
+    }
+
+    pub fn samples(&self) -> Thirds<&Sample> {
+        Thirds { after_warm_up: &self.samples[0], middle: &self.samples[1], end: &self.samples[2] }
+    }
+
+    /// A figure of the device before the first step and after each one.
+    pub fn levels(&self, figure: fn(&Level) -> u64) -> Vec<u64> {
+        let after_steps = self.readings.iter().map(|reading| &reading.level);
+        std::iter::once(&self.before).chain(after_steps).map(figure).collect()
+    }
+
+    /// A figure of the device at the end of each third.
+    pub fn at_thirds(&self, figure: fn(&Level) -> u64) -> Thirds<u64> {
+        let last = self.readings.len() - 1;
+        let steps = Thirds {
+            after_warm_up: last - 2 * self.third(),
+            middle: last - self.third(),
+            end: last,
+        };
+        steps.map(|step| figure(&self.readings[step].level))
+    }
+}

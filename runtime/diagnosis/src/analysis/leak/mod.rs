@@ -1,0 +1,15 @@
+//! The leak check: memory that keeps growing while a step is run again and again.
+//!
+//! `watch` gathers a `course`. `device` and `host` ask the detector of growth about it, and `judge`
+//! names the holders.
+
+mod course;
+mod device;
+mod host;
+mod judge;
+mod report;
+mod watch;
+
+pub use course::{Level, Reading};
+pub use report::{LeakCause, LeakReport, WarmUp, WarmUpKind};
+pub use watch::LeakWatch;

@@ -1,0 +1,117 @@
+//! What a leak check has found, as data.
+
+use oomph_memory::{HostMemory, Site};
+
+use crate::analysis::leak_kind::LeakKind;
+use crate::analysis::lines::LineUse;
+
+/// The answer of `:leak_check { code }`.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct LeakReport {
+    /// Whether memory still grew after warm-up.
+    pub leaking: bool,
+    /// How often the step ran.
+    pub steps: usize,
+    /// Whether, with no leak, some tensors still appeared after warm-up. More steps would tell.
+    pub grew_late: bool,
+    /// The growth on the device.
+    pub device_bytes_per_step: u64,
+    /// The growth on the host, in heap and tensors.
+    pub host_bytes_per_step: u64,
+    /// An estimate of how many more steps fit on the device, if it leaks.
+    pub steps_until_full: Option<u64>,
+    /// False where other threads were at work, whose heap cannot be told from the step's.
+    pub host_was_judged: bool,
+    /// What grows and who holds it, the most bytes first.
+    pub causes: Vec<LeakCause>,
+    /// The lines whose tensors pile up on the device, with their growth in a step.
+    pub lines: Vec<LineUse>,
+    /// Where there is no leak, what grew at first.
+    pub warm_up: Vec<WarmUp>,
+    /// Allocated bytes before the first step and after each one.
+    pub allocated_by_step: Vec<u64>,
+    /// The host before the first step and after each one.
+    pub host_by_step: Vec<HostMemory>,
+}
+
+/// Something that grows with every step.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct LeakCause {
+    /// How it is kept.
+    pub kind: LeakKind,
+    /// The variable, or its part, such as `trainer.history[..].loss`, where that is known.
+    pub holder: Option<String>,
+    /// The line that makes what it keeps. For heap, which has no such record, it is `kept_at`.
+    pub site: Option<Site>,
+    /// The line of the step that changes the holder, in a check that `:leak_check` ran.
+    pub kept_at: Option<Site>,
+    /// The operation that makes its largest new tensor.
+    pub operation: Option<&'static str>,
+    /// That tensor's type and shape.
+    pub largest: Option<String>,
+    /// How many more tensors are alive after each step.
+    pub tensors_per_step: u64,
+    /// The growth on the device, padding included.
+    pub bytes_per_step: u64,
+    /// The growth on the host, of which the heap is an estimate.
+    pub host_bytes_per_step: u64,
+    /// How many more operations its graph has after each step.
+    pub operations_per_step: u64,
+    /// Whether backward was told to retain its graph.
+    #[serde(skip)]
+    pub(crate) is_retained: bool,
+    /// Whether the holder has no more tensors than before.
+    #[serde(skip)]
+    pub(crate) is_one_tensor: bool,
+}
+
+/// Memory that appeared during a check, and stopped growing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct WarmUp {
+    /// What it is.
+    pub kind: WarmUpKind,
+    /// How much it is.
+    pub bytes: u64,
+}
+
+/// The kinds of [`WarmUp`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WarmUpKind {
+    /// What an optimizer makes in its first step.
+    OptimizerState,
+    /// What cuBLAS takes for its first product.
+    Workspace,
+    /// The gradients of the last step.
+    Gradients,
+    /// Tensors that piled up for some steps, and then no more.
+    BoundedBuffer,
+    /// Other tensors that the step keeps or replaces.
+    Results,
+    /// Freed blocks that the allocator keeps for the next step.
+    Cache,
+}
+
+impl LeakCause {
+    /// Heap that grows, and that no holder explains.
+    pub(super) fn of_heap(host_bytes_per_step: u64) -> Self {
+        Self {
+            kind: LeakKind::HostHeap,
+            holder: None,
+            site: None,
+            kept_at: None,
+            operation: None,
+            largest: None,
+            tensors_per_step: 0,
+            bytes_per_step: 0,
+            host_bytes_per_step,
+            operations_per_step: 0,
+            is_retained: false,
+            is_one_tensor: false,
+        }
+    }
+}

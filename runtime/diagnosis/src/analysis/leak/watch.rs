@@ -1,0 +1,92 @@
+//! Watches a device while a leak check repeats a step.
+
+use oomph_memory::units::MIB;
+use oomph_memory::{DeviceState, Ledger};
+
+use crate::analysis::holdings::Holdings;
+use crate::analysis::leak::course::{Course, Level, Reading, Sample};
+use crate::analysis::leak::judge::judge;
+use crate::analysis::leak::report::LeakReport;
+use crate::analysis::lines::by_line;
+
+/// How much of the host the further steps of an open-ended check may take.
+const HOST_BUDGET: u64 = 512 * MIB;
+/// A check that leaves a doubt goes on to this many times its steps,
+const EXTENSION: usize = 3;
+/// if they would take at most one part in so many of the free memory: the first time, and later.
+const FIRST_EXTENSION_PARTS: u64 = 2;
+const LATER_EXTENSION_PARTS: u64 = 8;
+
+/// Watches a device over repeated steps.
+///
+/// The first third of the steps is warm-up, in which optimizer state and workspaces appear. What
+/// grows in both later thirds, and has not stopped by the end, is a leak.
+pub struct LeakWatch {
+    steps: usize,
+    course: Course,
+    /// Whether an earlier report left a doubt, after which the watch went on.
+    was_extended: bool,
+}
+
+impl LeakWatch {
+    /// Fewer steps cannot tell growth from warm-up.
+    pub const MIN_STEPS: usize = 3;
+
+    /// Starts to watch a run of `steps` steps, of which there must be [`Self::MIN_STEPS`]. Unless it
+    /// is shown all variables, it calls nothing unreachable that may have a holder.
+    pub fn new(steps: usize, before: &Ledger, sees_all_variables: bool) -> Self {
+        assert!(steps >= Self::MIN_STEPS);
+        let course = Course {
+            sees_all_variables,
+            start_time: before.allocations(),
+            before: Level::from(before.stats()),
+            readings: Vec::new(),
+            samples: Vec::new(),
+        };
+        Self { steps, course, was_extended: false }
+    }
+
+    /// Takes note of a step. At the end of each third it asks for a closer `look`, and the last step
+    /// gives the report.
+    pub fn after_step(
+        &mut self,
+        reading: Reading,
+        look: impl FnOnce() -> (DeviceState, Holdings),
+    ) -> Option<LeakReport> {
+        self.course.readings.push(reading);
+        let steps_left = self.steps - self.course.readings.len();
+        let third = self.steps / 3;
+        if ![2 * third, third, 0].contains(&steps_left) {
+            return None;
+        }
+        let (state, holdings) = look();
+        self.course.samples.push(Sample {
+            time: state.allocations,
+            lines: by_line(state.live_blocks()),
+            tallies: holdings.tally(&state, self.course.start_time),
+        });
+        (steps_left == 0).then(|| judge(&self.course, &state))
+    }
+
+    /// Goes on to more steps if the report leaves a doubt and they fit into `room`. What looks like a
+    /// leak can be a buffer that is still filling, and what came once can come again.
+    pub fn extend(&mut self, report: &LeakReport, room: u64) -> bool {
+        let further_steps = ((EXTENSION - 1) * self.steps) as u64;
+        let growth = self.course.at_thirds(|level| level.allocated).gain();
+        let further_bytes = growth * further_steps / self.course.measured_steps();
+        let free = room.saturating_sub(self.course.last_reading().highest);
+        let parts = if self.was_extended { LATER_EXTENSION_PARTS } else { FIRST_EXTENSION_PARTS };
+
+        let has_doubt = report.leaking || report.grew_late;
+        let fits_device = further_bytes <= free / parts;
+        let fits_host = further_steps * report.host_bytes_per_step <= HOST_BUDGET;
+        if !(has_doubt && fits_device && fits_host) {
+            return false;
+        }
+        self.steps *= EXTENSION;
+        self.was_extended = true;
+        // All steps so far are now the warm-up, and the last sample is its end.
+        self.course.samples.drain(..2);
+        true
+    }
+}

@@ -1,0 +1,59 @@
+//! One device of a snapshot: the evidence at its peak and at its last failure, and which one matters.
+
+use std::sync::Arc;
+
+use oomph_memory::{History, Segment};
+
+use crate::analysis::evidence::Evidence;
+
+/// A program that is only reporting its failure makes fewer blocks than this.
+const BLOCKS_OF_CLEANING_UP: u64 = 200;
+/// One step can end while a failure unwinds. With this many after it, the program went on.
+const STEPS_OF_RECOVERY: usize = 2;
+
+/// What a reader found on one device of a snapshot.
+#[derive(Debug, Clone)]
+pub struct RecordedRun {
+    /// The device's index.
+    pub device: u64,
+    /// The history that both pieces of evidence share.
+    pub history: Arc<History>,
+    /// The time at which the trace starts. The blocks before it were there already.
+    pub start: u64,
+    /// The evidence at the moment with the most bytes in live blocks.
+    pub at_peak: Evidence,
+    /// The evidence at the last request that failed.
+    pub at_failure: Option<Evidence>,
+    /// The segments when the snapshot was saved.
+    pub segments_at_dump: Vec<Segment>,
+    /// The most bytes in live blocks during the trace.
+    pub peak_allocated: u64,
+    /// The most bytes taken from the driver during the trace.
+    pub peak_reserved: u64,
+    /// How many requests failed.
+    pub failures: u64,
+    /// The most that the allocator could have had, where that is known.
+    pub room: Option<u64>,
+    /// Why the trace could not be used, if so.
+    pub trace_problem: Option<String>,
+}
+
+impl RecordedRun {
+    /// The number of blocks that were made after the last failure.
+    pub(crate) fn allocations_after_failure(&self) -> Option<u64> {
+        Some(self.history.now - self.failure_time()?)
+    }
+
+    /// The evidence at the last failure, unless the program caught that and went on with its work.
+    pub(crate) fn at_fatal_failure(&self) -> Option<&Evidence> {
+        let time = self.failure_time()?;
+        let step_ends = self.at_peak.loops.iter().flatten().flat_map(|known| &known.ends);
+        let has_recovered = step_ends.filter(|&&end| end > time).count() >= STEPS_OF_RECOVERY
+            || self.history.now - time > BLOCKS_OF_CLEANING_UP;
+        if has_recovered { None } else { self.at_failure.as_ref() }
+    }
+
+    fn failure_time(&self) -> Option<u64> {
+        Some(self.at_failure.as_ref()?.moment.as_ref()?.time)
+    }
+}

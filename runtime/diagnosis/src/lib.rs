@@ -1,0 +1,64 @@
+//! Says why memory ran out or grows, whatever the user brought.
+//!
+//! ```text
+//! Evidence ─→ diagnose ─→ Diagnosis ─→ a Report in words ─→ a Document ─→ text and HTML
+//! └───────────── analysis ─────────┘   └───── words ────┘   └──────── render ─────────┘
+//! ```
+//!
+//! A live device, a snapshot and a pasted message each become one [`Evidence`], which one
+//! [`diagnose`] reads. `words` knows both other layers, and they know nothing of it or each other.
+
+#![forbid(unsafe_code)]
+
+mod analysis;
+mod render;
+mod words;
+
+pub use analysis::breakdown::{Breakdown, ModuleUse};
+pub use analysis::cache_at_failure::CacheAtFailure;
+pub use analysis::change::LineChange;
+pub use analysis::diagnose::{Diagnosis, diagnose};
+pub use analysis::evidence::{
+    Evidence, Failure, Figures, Framework, Language, LiveRefusal, MemoryKind, Request, Sign,
+    Source, Variables,
+};
+pub use analysis::finding::{Finding, FindingKind, Keeper, Pattern};
+pub use analysis::growth::{Growth, StepGrowth, Steps};
+pub use analysis::holder::{Holder, HolderPart};
+pub use analysis::holdings::{Holdings, Link, ObjectId, ObjectKind, Place};
+pub use analysis::leak::{LeakCause, LeakReport, LeakWatch, Level, Reading, WarmUp, WarmUpKind};
+pub use analysis::leak_kind::LeakKind;
+pub use analysis::lines::LineUse;
+pub use analysis::loops::{Loop, LoopKind};
+pub use analysis::pinned::PinnedSegment;
+pub use analysis::recorded::RecordedRun;
+pub use analysis::remedy::Remedy;
+pub use analysis::trials::*;
+pub use analysis::verdict::{SPARE_BYTES, Verdict, Verdicts};
+pub use render::document::{Document, Table};
+pub use words::cache::CacheRelease;
+pub use words::chart::Chart;
+pub use words::difference::{DeviceDifference, Difference};
+pub use words::findings::ExplainedFinding;
+pub use words::gauge::gauge;
+pub use words::message::{ExplainedMessage, Explanation};
+pub use words::oom::{Dropped, OutOfMemory};
+pub use words::peak::Peak;
+pub use words::recorded::{Recorded, RecordedDevice, RecordedFailure};
+pub use words::replay::{DeviceReplay, Replay};
+pub use words::report::{Rendered, Report};
+pub use words::saved::SavedSnapshot;
+pub use words::segments::Segments;
+pub use words::since_mark::SinceMark;
+pub use words::summary::MemorySummary;
+pub use words::timeline::{Timeline, TimelinePoint};
+pub use words::trials::*;
+pub use words::what_if::{DeviceWhatIf, Outcome, RefusedRequest, WhatIf};
+pub use words::who::Who;
+pub use words::why::Why;
+
+/// The crate's manifest and sources.
+#[cfg(feature = "sources")]
+#[doc(hidden)]
+pub static SOURCES: (&str, include_dir::Dir<'_>) =
+    (include_str!("../Cargo.toml"), include_dir::include_dir!("$CARGO_MANIFEST_DIR/src"));

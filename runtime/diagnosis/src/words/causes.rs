@@ -1,0 +1,194 @@
+//! Each verdict in a sentence. The verdict is the same for every source, but what can be said about
+//! it is not: a live failure knows its tensor, and a snapshot may not know its card.
+
+use oomph_memory::units::{counted, format_size};
+
+use crate::analysis::cache_at_failure::{CacheAtFailure, CacheOwner};
+use crate::analysis::evidence::{Failure, Figures, MemoryKind, Request, Sign};
+use crate::analysis::growth::Growth;
+use crate::analysis::verdict::{Verdict, room};
+
+/// A size that the verdict has already found among the figures.
+fn size(bytes: Option<u64>) -> String {
+    format_size(bytes.unwrap_or(0))
+}
+
+/// The cause of a failure in a cell or a Cargo project.
+pub(crate) fn of_live_failure(
+    verdict: Verdict,
+    figures: &Figures,
+    request: &Request,
+    growth: Option<&Growth>,
+) -> String {
+    let requested = format_size(request.bytes);
+    let room_bytes = room(figures).unwrap_or(0);
+    let room = format_size(room_bytes);
+    match (verdict, growth) {
+        (Verdict::RequestExceedsCard, _) if request.bytes > room_bytes => format!(
+            "The cause is one oversized request: {} needs {requested}, and even an empty card has {room}.",
+            request.origin.tensor()
+        ),
+        (Verdict::RequestExceedsCard, _) => format!(
+            "The cause is one oversized request: {} needs a segment of {}, and even an empty card has {room}.",
+            request.origin.tensor(),
+            size(figures.tried)
+        ),
+        (Verdict::Limit, _) => format!(
+            "The cause is `per_process_memory_fraction`: the card has room, but only {} is allowed.",
+            size(figures.allowed)
+        ),
+        (Verdict::Growth, Some(growth)) => format!(
+            "The cause is growth over steps: {} left {} behind, {} each.",
+            counted(growth.steps, "earlier step"),
+            format_size(growth.bytes),
+            format_size(growth.bytes / growth.steps)
+        ),
+        (Verdict::Fragmentation, _) => format!(
+            "The cause is fragmentation: {} is cached, but live tensors cut it into pieces, and none holds {requested}.",
+            size(figures.cached)
+        ),
+        (Verdict::OtherProcesses, _) => format!(
+            "The cause is memory outside the allocator: other processes and libraries hold {}.",
+            size(figures.outside())
+        ),
+        (Verdict::LiveTensors | Verdict::Growth, _) => format!(
+            "The cause is live tensors: they hold {} of {room}, and {requested} more does not fit.",
+            size(figures.allocated)
+        ),
+        (Verdict::HostMemory | Verdict::NotEnoughInformation, _) => format!(
+            "The figures do not explain this: the system refused {requested} with {} free. Look for a limit such as `ulimit -v`, or a process that has ended since.",
+            size(figures.free)
+        ),
+    }
+}
+
+/// The cause of the failure in a pasted message.
+pub(crate) fn of_message(verdict: Verdict, failure: &Failure, memory: MemoryKind) -> String {
+    if let Some(sign) = failure.sign {
+        return of_sign(sign).into();
+    }
+    let figures = &failure.figures;
+    let tried = size(figures.tried);
+    let capacity = size(figures.capacity.or(figures.obtainable()));
+    match verdict {
+        Verdict::RequestExceedsCard if figures.capacity.is_none() => format!(
+            "One tensor of {tried} is larger than all that the process could get, which was {capacity}."
+        ),
+        Verdict::RequestExceedsCard if figures.tried > figures.capacity => {
+            format!("One tensor of {tried} is larger than the whole card, which has {capacity}.")
+        }
+        Verdict::RequestExceedsCard => format!(
+            "One tensor of {tried} does not fit even on an empty card: CUDA's context leaves {} of its {capacity}.",
+            size(room(figures))
+        ),
+        Verdict::Limit => format!(
+            "A memory fraction allows this process only {} of the card's {capacity}, and that is used up.",
+            size(figures.allowed)
+        ),
+        Verdict::Fragmentation => format!(
+            "The cache is fragmented: it has {}, but in pieces, and none holds {tried}.",
+            size(figures.cached)
+        ),
+        Verdict::OtherProcesses => format!(
+            "{} of the card's {capacity} is held outside PyTorch's allocator, by other processes or libraries.",
+            size(figures.outside())
+        ),
+        Verdict::LiveTensors | Verdict::Growth if figures.allocated < figures.tried => format!(
+            "Live tensors hold {} of {capacity}, and a request of {tried} does not fit beside them.",
+            size(figures.allocated)
+        ),
+        Verdict::LiveTensors | Verdict::Growth => format!(
+            "Live tensors fill the card: they hold {} of {capacity}, and {tried} more does not fit.",
+            size(figures.allocated)
+        ),
+        Verdict::HostMemory | Verdict::NotEnoughInformation => of_too_few_figures(figures, memory),
+    }
+}
+
+fn of_sign(sign: Sign) -> &'static str {
+    match sign {
+        Sign::Exabyte => {
+            "One request is for more than an exabyte, so a size is wrong: negative, overflowed or never set."
+        }
+        Sign::Killed => {
+            "The system killed the process, most likely because the host's RAM ran out. That is not the GPU's memory."
+        }
+        Sign::WorkerDied => {
+            "A data loader's worker died, most likely because the host's RAM ran out. That is not the GPU's memory."
+        }
+        Sign::SharedMemory => {
+            "The data loader's workers ran out of the host's shared memory. That is not the GPU's memory."
+        }
+    }
+}
+
+fn of_too_few_figures(figures: &Figures, memory: MemoryKind) -> String {
+    let tried = size(figures.tried);
+    if memory == MemoryKind::Host {
+        format!("The host refused a tensor of {tried}. The message does not say what else it held.")
+    } else if figures.tried.is_none() {
+        "The message has no figures, so it cannot tell the cause.".into()
+    } else if figures.free > figures.tried {
+        format!(
+            "The figures do not explain this: {} was free, and the request was for {tried}. Look for a memory fraction that this version does not print, or a process that has ended since.",
+            size(figures.free)
+        )
+    } else {
+        format!(
+            "The message says too little to tell the cause of this request for {tried} failing."
+        )
+    }
+}
+
+/// The cause of a failure in a snapshot.
+pub(crate) fn of_recorded_failure(
+    verdict: Verdict,
+    figures: &Figures,
+    cache: &CacheAtFailure,
+) -> String {
+    let obtainable = size(figures.obtainable());
+    match verdict {
+        Verdict::RequestExceedsCard if figures.capacity.is_some() => {
+            "That one tensor is larger than the whole card.".into()
+        }
+        Verdict::RequestExceedsCard => format!(
+            "That one tensor is larger than all that the process could get, which was {obtainable}. If the card has far more, other processes held it."
+        ),
+        Verdict::Limit => {
+            format!(
+                "The card still had {} free, so a memory fraction was used up.",
+                size(figures.free)
+            )
+        }
+        Verdict::Growth => "Tensors had piled up.".into(),
+        Verdict::Fragmentation => of_recorded_cache(figures, cache),
+        Verdict::OtherProcesses => format!(
+            "{} of the card was held outside PyTorch's allocator, by other processes or libraries.",
+            size(figures.outside())
+        ),
+        Verdict::LiveTensors => format!(
+            "Live tensors held {} of the {obtainable} that the process could get.",
+            size(figures.allocated)
+        ),
+        Verdict::HostMemory | Verdict::NotEnoughInformation => {
+            format!("The figures do not explain that, since {} was free.", size(figures.free))
+        }
+    }
+}
+
+fn of_recorded_cache(figures: &Figures, cache: &CacheAtFailure) -> String {
+    let cached = size(figures.cached);
+    let Some((owner, bytes)) = cache.main_owner() else {
+        return format!(
+            "The cache was fragmented: it had {cached}, but in pieces that live tensors pinned."
+        );
+    };
+    let owner = match owner {
+        CacheOwner::Graphs => "CUDA graphs",
+        CacheOwner::OtherStreams => "other streams",
+    };
+    format!(
+        "The cache had {cached}, but {} of it was for {owner}, and of no use to this request.",
+        format_size(bytes)
+    )
+}

@@ -1,0 +1,34 @@
+//! Conclusions as reports: sentences and tables, and remedies in the reader's language.
+
+pub(crate) mod breakdown;
+pub(crate) mod cache;
+pub(crate) mod card_picture;
+pub(crate) mod causes;
+pub(crate) mod change;
+pub(crate) mod chart;
+pub(crate) mod difference;
+pub(crate) mod display;
+pub(crate) mod findings;
+pub(crate) mod gauge;
+pub(crate) mod holder;
+pub(crate) mod host;
+pub(crate) mod leak;
+pub(crate) mod lines;
+pub(crate) mod message;
+pub(crate) mod oom;
+pub(crate) mod peak;
+pub(crate) mod recorded;
+pub(crate) mod remedies;
+pub(crate) mod replay;
+pub(crate) mod report;
+pub(crate) mod roles;
+pub(crate) mod saved;
+pub(crate) mod segments;
+pub(crate) mod since_mark;
+pub(crate) mod stats_table;
+pub(crate) mod summary;
+pub(crate) mod timeline;
+pub(crate) mod trials;
+pub(crate) mod what_if;
+pub(crate) mod who;
+pub(crate) mod why;

@@ -1,0 +1,274 @@
+//! A live failure: its report, and the short form that is the error's message.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use oomph_memory::units::{format_size, grouped};
+use oomph_memory::{Origin, Refusal, Refused, Role, Site};
+
+use crate::analysis::breakdown::Breakdown;
+use crate::analysis::diagnose::diagnose;
+use crate::analysis::evidence::{
+    Evidence, Figures, LiveRefusal, MemoryKind, Request, Source, Variables,
+};
+use crate::analysis::finding::FindingKind;
+use crate::analysis::growth::Growth;
+use crate::analysis::holder::Holder;
+use crate::analysis::holdings::Holdings;
+use crate::analysis::pinned::PinnedSegment;
+use crate::analysis::remedy::Remedy;
+use crate::analysis::verdict::Verdict;
+use crate::render::document::Document;
+use crate::words::findings::ExplainedFinding;
+use crate::words::lines::request_phrase;
+use crate::words::remedies::advice;
+use crate::words::report::Report;
+use crate::words::{causes, lines};
+
+/// The rows of each table in the error and in `:why`.
+pub(crate) const FAILURE_ROWS: usize = 5;
+/// A variable is named as the main holder from this share of the live bytes on.
+const MAIN_HOLDER_SHARE: f64 = 1.0 / 3.0;
+/// A finding opens the answer from this share of the live bytes on.
+const LEADING_FINDING_SHARE: f64 = 1.0 / 6.0;
+
+/// An out-of-memory error. It describes the moment of failure, before unwinding freed anything.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct OutOfMemory {
+    /// The main cause.
+    pub verdict: Verdict,
+    /// Any further ones.
+    pub also: Vec<Verdict>,
+    /// The device's name.
+    pub device: String,
+    /// The figures of PyTorch's message.
+    #[serde(flatten)]
+    pub figures: Refusal,
+    /// The bytes that the tensor needed.
+    pub requested: u64,
+    /// The tensor, and who asked for it.
+    pub origin: Origin,
+    /// Whether wholly free segments would have made room.
+    pub empty_cache_helps: bool,
+    /// What was alive.
+    #[serde(flatten)]
+    pub alive: Breakdown,
+    /// What earlier steps had left behind, if anything.
+    pub growth: Option<Growth>,
+    /// The segments with the most cached bytes, and what pinned them.
+    pub pinned_segments: Vec<PinnedSegment>,
+    /// What a change to the code would save, the most first.
+    pub findings: Vec<ExplainedFinding>,
+    /// The variables that outlived the failure, with what they held then. Only cells have them.
+    pub holders: Vec<Holder>,
+    /// The failed cell's own variables, with what dropping each freed, the most first.
+    pub dropped: Vec<Dropped>,
+    /// The number of blocks before the request.
+    #[serde(skip)]
+    time: u64,
+    #[serde(skip)]
+    source: Source,
+    /// What helps against the main cause.
+    #[serde(skip)]
+    remedy: Option<Remedy>,
+}
+
+/// A variable that a failure dropped.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// Its name.
+    pub variable: String,
+    /// What that freed.
+    pub bytes: u64,
+}
+
+/// The variable that is most to blame.
+struct MainHolder<'a> {
+    variable: &'a str,
+    bytes: u64,
+    /// How to get its memory back, unless training needs it or it is gone already.
+    remedy: Option<String>,
+}
+
+impl OutOfMemory {
+    /// Diagnoses a request that a live device has refused.
+    #[doc(hidden)]
+    pub fn new(live: LiveRefusal) -> Self {
+        let Refused { refusal: figures, bytes: requested, origin } = live.refused.clone();
+        let device = live.state.device.clone();
+        let time = live.history.now;
+
+        let evidence = Evidence::of_refusal(live);
+        let diagnosis = diagnose(&evidence);
+        let verdicts = diagnosis.verdicts.expect("the evidence has a failure");
+        let cache = diagnosis.cache.expect("the evidence has segments");
+        Self {
+            verdict: verdicts.main,
+            also: verdicts.also,
+            device,
+            figures,
+            requested,
+            origin,
+            empty_cache_helps: cache.emptying_helps,
+            alive: diagnosis.alive.expect("the evidence has a moment"),
+            growth: diagnosis.steps.and_then(|steps| steps.left_behind),
+            pinned_segments: cache.pinned_segments,
+            findings: ExplainedFinding::all(&diagnosis.findings, evidence.source.language),
+            holders: Vec::new(),
+            dropped: Vec::new(),
+            time,
+            source: evidence.source,
+            remedy: diagnosis.remedies.first().copied(),
+        }
+    }
+
+    /// Records what the variables that outlived the failure hold of what was alive then. A cell's
+    /// variables can be looked at only once it has unwound.
+    #[doc(hidden)]
+    pub fn note_holders(&mut self, holdings: Holdings) {
+        let variables = Some(Variables { holdings, time: self.time });
+        self.holders = diagnose(&Evidence { variables, ..Evidence::new(self.source) }).holders;
+    }
+
+    /// Records what unwinding freed with a variable. Shadowed variables of one name count together.
+    #[doc(hidden)]
+    pub fn note_dropped(&mut self, variable: &str, bytes: u64) {
+        match self.dropped.iter_mut().find(|dropped| dropped.variable == variable) {
+            Some(shadowed) => shadowed.bytes += bytes,
+            None if bytes > 0 => self.dropped.push(Dropped { variable: variable.into(), bytes }),
+            None => {}
+        }
+        self.dropped.sort_by_key(|dropped| Reverse(dropped.bytes));
+    }
+
+    /// The figures in PyTorch's own words, so that `oomph explain` and search engines know them.
+    fn figures_sentence(&self) -> String {
+        let figures = &self.figures;
+        let memory = match self.source.memory {
+            MemoryKind::Host => "CPU",
+            MemoryKind::Gpu => "CUDA",
+        };
+        let allowed = figures.allowed.map(|allowed| format!("{} allowed; ", format_size(allowed)));
+        format!(
+            "{memory} out of memory. Tried to allocate {}. Device {} has a total capacity of {} of which {} is free. \
+             {}Of the allocated memory {} is allocated by oomph, and {} is reserved by oomph but unallocated.",
+            figures.tried.map_or("more than 1EB memory".to_owned(), format_size),
+            self.device,
+            format_size(figures.driver.capacity),
+            format_size(figures.driver.free),
+            allowed.unwrap_or_default(),
+            format_size(figures.allocated),
+            format_size(figures.cached()),
+        )
+    }
+
+    /// The cause, and who is most to blame.
+    pub(crate) fn conclusion(&self) -> String {
+        let request =
+            Request { bytes: self.requested, origin: Arc::new(self.origin.clone()), stream: 0 };
+        let figures = Figures::from(&self.figures);
+        let cause = causes::of_live_failure(self.verdict, &figures, &request, self.growth.as_ref());
+        match self.blame() {
+            Some(blame) => format!("{cause} {blame}"),
+            None => cause,
+        }
+    }
+
+    fn blame(&self) -> Option<String> {
+        if let Some(finding) = self.leading_finding() {
+            return Some(finding.explanation.clone());
+        }
+        let is_about_tensors =
+            !matches!(self.verdict, Verdict::RequestExceedsCard | Verdict::Fragmentation)
+                && self.figures.allocated >= self.figures.outside();
+        if !is_about_tensors {
+            return None;
+        }
+        match self.main_holder() {
+            Some(holder) => {
+                Some(format!("`{}` held {}.", holder.variable, format_size(holder.bytes)))
+            }
+            None => Some(format!("The largest part is {}.", self.alive.largest_part()?)),
+        }
+    }
+
+    fn main_holder(&self) -> Option<MainHolder<'_>> {
+        let kept = self.holders.first().map(|holder| MainHolder {
+            variable: &holder.variable,
+            bytes: holder.weight,
+            remedy: (!holder.is_needed).then(|| holder.remedy()),
+        });
+        let dropped = self.dropped.first().map(|dropped| MainHolder {
+            variable: &dropped.variable,
+            bytes: dropped.bytes,
+            remedy: None,
+        });
+        let largest = kept.into_iter().chain(dropped).max_by_key(|holder| holder.bytes)?;
+        (largest.bytes as f64 >= MAIN_HOLDER_SHARE * self.figures.allocated as f64)
+            .then_some(largest)
+    }
+
+    fn leading_finding(&self) -> Option<&ExplainedFinding> {
+        self.findings.first().filter(|finding| self.could_lead(finding))
+    }
+
+    /// Whether a finding says more than the name of the main holder would.
+    pub(crate) fn could_lead(&self, finding: &ExplainedFinding) -> bool {
+        if !matches!(self.verdict, Verdict::RequestExceedsCard | Verdict::LiveTensors) {
+            return false;
+        }
+        let needed: u64 = Role::NEEDED.iter().map(|&role| self.alive.bytes_of(role)).sum();
+        let held_needlessly =
+            self.main_holder().map_or(0, |holder| holder.bytes).saturating_sub(needed);
+        let is_large = finding.bytes >= held_needlessly
+            && finding.bytes as f64 >= LEADING_FINDING_SHARE * self.figures.allocated as f64;
+        is_large || finding.kind == FindingKind::OptimizerTemporaries
+    }
+
+    /// What to do next.
+    pub(crate) fn next_step(&self) -> String {
+        if let Some(finding) = self.leading_finding() {
+            return finding.fix.clone();
+        }
+        let language = self.source.language;
+        let measure_the_step = advice(Remedy::ShrinkTheStep, language);
+        let against_cause = self.remedy.map_or(measure_the_step, |remedy| advice(remedy, language));
+        let against_holder = self.main_holder().and_then(|holder| holder.remedy);
+        match (self.verdict, against_holder) {
+            (Verdict::RequestExceedsCard, _) => {
+                let longest = self.origin.shape.iter().copied().max().unwrap_or(0);
+                format!(
+                    "Check that shape, above all its dimension of {}. {against_cause}",
+                    grouped(longest as u64)
+                )
+            }
+            (Verdict::Growth, Some(against_holder)) => format!("{against_holder} {against_cause}"),
+            (Verdict::LiveTensors, Some(against_holder)) => against_holder,
+            // `:advise` measures what each remedy saves, which beats any guess from the roles.
+            (Verdict::LiveTensors | Verdict::NotEnoughInformation, _) => measure_the_step.into(),
+            _ => against_cause.into(),
+        }
+    }
+
+    /// Adds the operation that failed, with its line of code.
+    pub(crate) fn add_request(&self, document: Document) -> Document {
+        let document = document.paragraph(format!("{}.", request_phrase(&self.origin)));
+        match self.origin.site.as_ref().and_then(Site::code) {
+            Some(code) => document.verbatim(format!("    {code}")),
+            None => document,
+        }
+    }
+}
+
+impl Report for OutOfMemory {
+    fn document(&self) -> Document {
+        let document = Document::new(self.figures_sentence()).paragraph(self.conclusion());
+        self.add_request(document)
+            .table(lines::table("alive", &self.alive.lines, FAILURE_ROWS))
+            .paragraph(self.next_step())
+    }
+}
+
+impl std::error::Error for OutOfMemory {}

@@ -1,0 +1,97 @@
+//! The answer of `oomph explain` for a snapshot.
+
+mod device;
+mod failure;
+mod prose;
+
+pub use device::RecordedDevice;
+pub use failure::RecordedFailure;
+use prose::Detail;
+
+use oomph_memory::InvalidInput;
+use oomph_memory::units::{format_size, grouped};
+
+use crate::analysis::recorded::RecordedRun;
+use crate::analysis::verdict::Verdict;
+use crate::render::document::{Document, Table};
+use crate::words::report::Report;
+
+/// The answer of `oomph explain` for a snapshot.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Recorded {
+    /// The cause of the main device's failure, if it had one.
+    pub verdict: Option<Verdict>,
+    /// The device that failed, or else the fullest.
+    pub main_device: u64,
+    /// The devices that hold memory or have a trace.
+    pub devices: Vec<RecordedDevice>,
+}
+
+impl Recorded {
+    /// Diagnoses every device of a snapshot.
+    pub fn new(runs: &[RecordedRun]) -> Result<Self, InvalidInput> {
+        let devices: Vec<RecordedDevice> = runs.iter().map(RecordedDevice::new).collect();
+        // Among equals the first device wins, and `max_by_key` takes the last.
+        let main = devices
+            .iter()
+            .rev()
+            .max_by_key(|device| (device.failure.is_some(), device.peak_allocated));
+        let Some(main) = main else {
+            return Err(InvalidInput::new(
+                "the snapshot is empty: nothing had been allocated on any GPU when it was saved",
+            ));
+        };
+        let verdict = main.failure.as_ref().map(|failure| failure.verdict);
+        Ok(Self { verdict, main_device: main.device, devices })
+    }
+
+    /// Every device in full, with its timeline and its segments.
+    pub fn page(&self) -> Document {
+        let mut page = self.main().document(Detail::Page);
+        for other in self.others() {
+            page = page.followed_by(other.document(Detail::Page));
+        }
+        page
+    }
+
+    fn main(&self) -> &RecordedDevice {
+        let main = self.devices.iter().find(|device| device.device == self.main_device);
+        main.expect("it was chosen among them")
+    }
+
+    fn others(&self) -> impl Iterator<Item = &RecordedDevice> {
+        self.devices.iter().filter(|device| device.device != self.main_device)
+    }
+}
+
+impl Report for Recorded {
+    fn document(&self) -> Document {
+        let document = self.main().document(Detail::Screen);
+        if self.devices.len() == 1 {
+            return document;
+        }
+        let mut table = Table::new(&[
+            ">also on GPU",
+            ">peak allocated",
+            ">peak reserved",
+            ">growth per step",
+            ">failures",
+        ]);
+        for other in self.others() {
+            table.row([
+                other.device.to_string(),
+                format_size(other.peak_allocated),
+                format_size(other.peak_reserved),
+                other
+                    .growth
+                    .as_ref()
+                    .map(|growth| format_size(growth.bytes_per_step))
+                    .unwrap_or_default(),
+                grouped(other.ooms),
+            ]);
+        }
+        document
+            .table(table)
+            .paragraph("`--gpu N` explains another GPU, and `--html FILE` all of them.")
+    }
+}

@@ -1,0 +1,228 @@
+//! The report on one device of a snapshot, in words.
+
+use std::collections::BTreeMap;
+
+use oomph_memory::Site;
+use oomph_memory::units::{counted, format_size, grouped};
+
+use crate::analysis::loops::LoopKind;
+use crate::analysis::remedy::Remedy;
+use crate::analysis::verdict::Verdict;
+use crate::render::document::Document;
+use crate::words::change;
+use crate::words::lines::{MAX_ROWS, place};
+use crate::words::recorded::device::RecordedDevice;
+use crate::words::remedies::{RECORD_A_SNAPSHOT, add_remedies};
+
+/// A page has this many times the rows of a screen.
+const SCREENS_IN_A_PAGE: usize = 4;
+/// A line is named in the conclusion from this share of the live bytes on.
+const NOTABLE_LINE_SHARE: f64 = 0.05;
+/// Above this share of live bytes without a line, the report says so and lists their sizes.
+const UNTRACED_SHARE: f64 = 0.25;
+const SHOWN_SIZES: usize = 4;
+/// Growth takes a first step to compare with, and two that add to it.
+const STEPS_TO_SHOW_GROWTH: u64 = 3;
+
+/// How much a report may show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    /// What fits a terminal or a cell.
+    Screen,
+    /// Everything, for `--html`.
+    Page,
+}
+
+impl RecordedDevice {
+    pub(super) fn document(&self, detail: Detail) -> Document {
+        let mut document = Document::new(self.conclusion());
+        if let Some(problem) = &self.trace_problem {
+            document = document.paragraph(format!("The trace is left out, because {problem}."));
+        }
+        document = self.add_failure(document);
+        if self.has_trace() {
+            document = self.timeline.draw(document);
+        }
+        document = self.add_alive(document, detail);
+        document = self.add_steps(document);
+        document = self.add_layout(document, detail);
+        document = add_remedies(document, &self.remedies, self.language);
+        if self.remedies.contains(&Remedy::ExpandableSegments) {
+            document = document.paragraph(
+                "`oomph replay --search` tries the allocator's settings on this very run.",
+            );
+        }
+        self.add_way_to_see_more(document)
+    }
+
+    fn has_trace(&self) -> bool {
+        self.allocations > 0
+    }
+
+    fn has_much_without_line(&self) -> bool {
+        self.alive.bytes_without_line() as f64 > UNTRACED_SHARE * self.alive.total_bytes() as f64
+    }
+
+    fn conclusion(&self) -> String {
+        let gpu = self.device;
+        let peak = format_size(self.peak_allocated);
+        let reserved = format_size(self.peak_reserved);
+        let peaks = format!("tensors peaked at {peak}, and reserved memory at {reserved}");
+
+        let mut sentences = Vec::new();
+        if let Some(failure) = self.fatal_failure() {
+            sentences.push(format!("On GPU {gpu}, {}.", failure.request_clause()));
+            sentences.push(failure.cause(failure.verdict));
+            if matches!(failure.verdict, Verdict::LiveTensors | Verdict::Growth) {
+                sentences.extend(self.growth_sentence().or_else(|| self.largest_line_sentence()));
+            }
+        } else if let Some(growth) = self.growth_sentence() {
+            sentences.push(format!("Tensors pile up on GPU {gpu}. {growth} Overall, {peaks}."));
+        } else if self.has_trace() {
+            sentences.push(format!("On GPU {gpu}, {peaks}."));
+            if self.ooms == 0 {
+                sentences.push("No request failed.".into());
+            }
+            sentences.extend(self.largest_line_sentence());
+        } else {
+            sentences.push(format!("On GPU {gpu}, tensors held {peak} of {reserved} reserved."));
+            sentences.extend(self.largest_line_sentence());
+        }
+        sentences.join(" ")
+    }
+
+    fn growth_sentence(&self) -> Option<String> {
+        let growth =
+            self.growth.as_ref().filter(|growth| growth.is_serious(self.alive.total_bytes()))?;
+        let step = match self.loop_kind {
+            LoopKind::Marked => "step",
+            LoopKind::Rhythm { .. } => "round of a loop",
+        };
+        Some(format!(
+            "Each {step} adds about {}, above all from {}.",
+            format_size(growth.bytes_per_step),
+            place(growth.lines.first()?.site.as_ref())
+        ))
+    }
+
+    fn largest_line_sentence(&self) -> Option<String> {
+        let mut bytes_by_site = BTreeMap::<&Site, u64>::new();
+        for line in &self.alive.lines {
+            if let Some(site) = &line.site {
+                *bytes_by_site.entry(site).or_default() += line.bytes;
+            }
+        }
+        let (site, bytes) = bytes_by_site.into_iter().max_by_key(|&(_, bytes)| bytes)?;
+        if (bytes as f64) < NOTABLE_LINE_SHARE * self.alive.total_bytes() as f64 {
+            return None;
+        }
+        Some(format!(
+            "The line with the most was {}, with {}.",
+            place(Some(site)),
+            format_size(bytes)
+        ))
+    }
+
+    /// Adds what the conclusion leaves unsaid about failures.
+    fn add_failure(&self, mut document: Document) -> Document {
+        let Some(failure) = &self.failure else { return document };
+        let mut notes = Vec::new();
+        if failure.recovered {
+            notes.push(format!("Earlier, {}, and the program went on.", failure.request_clause()));
+            notes.push(failure.cause(failure.verdict));
+        } else {
+            document = failure.add_picture(document);
+            notes.extend(failure.also.iter().map(|&verdict| failure.cause(verdict)));
+        }
+        if self.ooms > 1 {
+            notes.push(format!("That was the last of {} failures.", grouped(self.ooms)));
+        }
+        if notes.is_empty() { document } else { document.paragraph(notes.join(" ")) }
+    }
+
+    fn add_alive(&self, document: Document, detail: Detail) -> Document {
+        let moment = match self.fatal_failure() {
+            Some(_) => "at the failure",
+            None if self.has_trace() => "at the peak",
+            None => "at the end",
+        };
+        let rows = match detail {
+            Detail::Screen => MAX_ROWS,
+            Detail::Page => SCREENS_IN_A_PAGE * MAX_ROWS,
+        };
+        let document =
+            document.paragraph(format!("Alive {moment}, with roles as the stacks suggest them:"));
+        let document = self.alive.add_to(document, rows);
+        if !self.has_much_without_line() {
+            return document;
+        }
+        // Sizes are all that can tell tensors without a line apart.
+        let largest = self.sizes_without_line.iter().take(SHOWN_SIZES);
+        let sizes: Vec<String> = largest
+            .map(|same| format!("{} of {}", grouped(same.count), format_size(same.size)))
+            .collect();
+        document.paragraph(format!(
+            "Of the tensors without a line, these sizes hold the most: {}.",
+            sizes.join(", ")
+        ))
+    }
+
+    fn add_steps(&self, document: Document) -> Document {
+        let steps = match &self.loop_kind {
+            LoopKind::Marked => counted(self.steps, "step"),
+            LoopKind::Rhythm { line } => {
+                format!(
+                    "{} of the loop through {}",
+                    counted(self.steps, "round"),
+                    place(line.as_ref())
+                )
+            }
+        };
+        match &self.growth {
+            Some(growth) => {
+                let per_step = format_size(growth.bytes_per_step);
+                document
+                    .paragraph(format!("Over {steps}, memory grew by about {per_step} in each:"))
+                    .table(change::table("gained", &growth.lines))
+            }
+            None if !self.has_trace() => document,
+            None if self.steps >= STEPS_TO_SHOW_GROWTH => {
+                document.paragraph(format!("Nothing piles up over the trace's {steps}."))
+            }
+            None => document
+                .paragraph("Fewer than three steps can be told in the trace, so it cannot show whether memory grows."),
+        }
+    }
+
+    /// Adds the segments. A screen has room for them only where they matter.
+    fn add_layout(&self, document: Document, detail: Detail) -> Document {
+        let failure = self.fatal_failure();
+        let matters = failure.is_some_and(|failure| failure.has_cause(Verdict::Fragmentation))
+            || self.layout.is_fragmented();
+        if self.layout.segments == 0 || (detail == Detail::Screen && !matters) {
+            return document;
+        }
+        let when = if failure.is_some() { "At the failure" } else { "At the end" };
+        let mut document = document.paragraph(format!("{when}, {}", self.layout.figures()));
+        if detail == Detail::Page {
+            document = self.layout.draw(document);
+        }
+        document.table(self.layout.worst_pins())
+    }
+
+    fn add_way_to_see_more(&self, document: Document) -> Document {
+        let lack = if !self.has_trace() && self.trace_problem.is_none() {
+            "No allocation was recorded, so this is only one moment.".into()
+        } else if self.has_much_without_line() {
+            let untraced = format_size(self.alive.bytes_without_line());
+            format!(
+                "{untraced} has no line, since it was made before the recording or without stacks."
+            )
+        } else {
+            return document;
+        };
+        document
+            .paragraph(format!("{lack} To see more, record from before the model is made:"))
+            .verbatim(RECORD_A_SNAPSHOT)
+    }
+}

@@ -1,0 +1,202 @@
+//! Each remedy in the reader's language, and what would be no help.
+
+use oomph_memory::Role;
+
+use crate::analysis::evidence::Language;
+use crate::analysis::remedy::Remedy;
+use crate::render::document::{Document, Table};
+
+/// How to record a snapshot in PyTorch.
+pub(crate) const RECORD_A_SNAPSHOT: &str = r#"    torch.cuda.memory._record_memory_history(max_entries=100_000)
+    try:
+        train()
+    finally:
+        torch.cuda.memory._dump_snapshot("snapshot.pickle")"#;
+
+/// What to do, in a sentence or two.
+pub(crate) fn advice(remedy: Remedy, language: Language) -> &'static str {
+    match language {
+        Language::Rust => in_rust(remedy).unwrap_or_else(|| in_python(remedy)),
+        Language::Python => in_python(remedy),
+    }
+}
+
+/// The wording for cells, where it is not that for PyTorch. A cell can measure, so its advice is
+/// often the command that does.
+fn in_rust(remedy: Remedy) -> Option<&'static str> {
+    let advice = match remedy {
+        Remedy::CheckShapes => {
+            "If it is meant, work in chunks. `:fit` finds the largest size that runs."
+        }
+        Remedy::RaiseMemoryFraction => "Raise the fraction with `:allocator`.",
+        Remedy::ExpandableSegments => {
+            "`:allocator expandable_segments:True` lets segments grow and shrink by pages. Set it before the tensors are made."
+        }
+        Remedy::EndOtherProcesses => {
+            "`nvidia-smi` or `top` lists the processes. End one, or choose another device."
+        }
+        Remedy::FindWhatKeepsTensors | Remedy::IfLoopIsOverBatches => {
+            "`:leak_check { one step }` says what keeps it, and how."
+        }
+        Remedy::ShrinkTheStep => {
+            "With the step in a `fn job(n: usize)`, `:advise job(32)` measures each remedy, and `:fit job` finds the largest `n`."
+        }
+        Remedy::FuseOptimizer => "An optimizer with `.fused(true)` needs none.",
+        Remedy::NoGrad => "Run that code under `no_grad(|| …)`.",
+        Remedy::DropPreviousValue => "Drop it first, or declare it inside the loop.",
+        Remedy::AssignStepwise => "Assign one operation at a time: `x = f(&x);`.",
+        Remedy::ReuseVariable => "Write `let mut x` once, and then `x = f(&x);`.",
+        Remedy::DropAfterUse => "Bind it to a variable, and `drop` that once you are done.",
+        _ => return None,
+    };
+    Some(advice)
+}
+
+fn in_python(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::CheckShapes => {
+            "Print the shapes at the failing line. Look for a broadcast such as [n, 1] with [n], or for one huge sample."
+        }
+        Remedy::WorkInChunks => {
+            "If the size is meant, work in chunks. For attention, use scaled_dot_product_attention."
+        }
+        Remedy::RaiseMemoryFraction => {
+            "Raise or remove set_per_process_memory_fraction, which may also be in PYTORCH_CUDA_ALLOC_CONF."
+        }
+        Remedy::ExpandableSegments => {
+            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before Python starts."
+        }
+        Remedy::KeepShapesSteady => {
+            "Keep shapes the same from step to step, or run the largest batch first."
+        }
+        Remedy::TuneAllocator => {
+            "The cache: oomph replay --search measures what allocator settings would save."
+        }
+        Remedy::ShareGraphPool => {
+            "Capture fewer graphs, share one pool among them, or delete those that you are done with."
+        }
+        Remedy::UseOneStream => {
+            "Allocate large tensors on one stream, since each stream has a cache of its own."
+        }
+        Remedy::EndOtherProcesses => {
+            "Run nvidia-smi, and end what you do not need, such as old notebook kernels."
+        }
+        Remedy::ChooseAnotherCard => "Choose another card with CUDA_VISIBLE_DEVICES.",
+        Remedy::RestrainOtherFrameworks => {
+            "If this process also uses TensorFlow or JAX, keep it from taking the card at its start."
+        }
+        Remedy::FindWhatKeepsTensors => {
+            "Find what keeps these tensors, such as a list or a running sum. Keep loss.item() or x.detach().cpu()."
+        }
+        Remedy::CutGraphsBetweenSteps => {
+            "Evaluate under torch.no_grad(), and detach a state that is carried from step to step."
+        }
+        Remedy::IfLoopIsOverBatches => {
+            "If the loop is over batches, run it under torch.no_grad(), and keep x.item() or x.cpu()."
+        }
+        Remedy::IfLoopIsOverLayers => {
+            "If it is over layers, these are activations: use a smaller batch, or torch.utils.checkpoint."
+        }
+        Remedy::IfLoopIsOverTokens => {
+            "If it is over tokens, this is their cache: generate fewer at once. If it builds a model, all is well."
+        }
+        Remedy::IfEarlierStepsRan => {
+            "If earlier steps ran, something is kept: log loss.item(), and evaluate under torch.no_grad()."
+        }
+        Remedy::IfFirstStepsFail => {
+            "If the first steps fail, split the batch and accumulate gradients."
+        }
+        Remedy::ShrinkTheStep => {
+            "torch.autocast and torch.utils.checkpoint shrink activations, and fused=True an optimizer's step."
+        }
+        Remedy::Shrink(Role::Activation) => {
+            "Activations: a smaller batch, torch.utils.checkpoint or torch.autocast. To evaluate, torch.no_grad()."
+        }
+        Remedy::Shrink(Role::Gradient) => {
+            "Backward: a smaller batch if its tensors follow the batch, or freeze layers if they are the weights'."
+        }
+        Remedy::Shrink(Role::OptimizerState) => {
+            "Optimizer state: an optimizer with less of it, such as SGD or an 8-bit Adam, or freeze layers."
+        }
+        Remedy::Shrink(Role::Parameter) => {
+            "Parameters: bfloat16 or quantized weights, and no second copy of the model."
+        }
+        Remedy::Shrink(_) => {
+            "Other tensors: del each one after its last use, or work on it in chunks."
+        }
+        Remedy::EnlargeSharedMemory => {
+            "Give the container more of it: docker run --shm-size=8g, or --ipc=host."
+        }
+        Remedy::PrefetchLess => "Lower num_workers or prefetch_factor.",
+        Remedy::LoadSamplesLazily => {
+            "Keep paths in the data set, and open each file in __getitem__."
+        }
+        Remedy::ShareListsWithWorkers => {
+            "Keep large lists in a NumPy array, since each worker ends up with a copy of a Python list."
+        }
+        Remedy::FewerWorkersOrMoreRam => {
+            "Lower num_workers, or raise the memory limit of the job or the container."
+        }
+        Remedy::MatchShapes => {
+            "If that is a slip, give both the same shape with `squeeze` or `view`. If not, work in chunks."
+        }
+        Remedy::CapSampleSize => "Look for an outlier in the data, and cap the size of a sample.",
+        Remedy::FuseOptimizer => "The optimizer's temporaries: fused=True, or foreach=False.",
+        Remedy::ChunkLoss => {
+            "Compute the last layer and the loss for a chunk of rows at a time, each in a `checkpoint`."
+        }
+        Remedy::BackwardEachTerm => {
+            "Call backward on each term of the loss as soon as it exists, or put each pass into a `checkpoint`. One that needs no gradient belongs under `no_grad`."
+        }
+        Remedy::NoGrad => "Run that code under `with torch.no_grad():`.",
+        Remedy::FreeGradients => "Call `zero_grad()` right after `step()`.",
+        Remedy::DropPreviousValue => "`del` it before the new one is made.",
+        Remedy::AssignStepwise | Remedy::ReuseVariable => {
+            "Assign one operation at a time: `x = f(x)`."
+        }
+        Remedy::DropAfterUse => "`del` it once you are done.",
+    }
+}
+
+/// What PyTorch users often try where this remedy is the one that helps.
+fn in_vain(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::EnlargeSharedMemory | Remedy::LoadSamplesLazily => {
+            "a larger GPU, or `torch.cuda.empty_cache()`."
+        }
+        Remedy::CheckShapes => {
+            "freeing other tensors, `torch.cuda.empty_cache()`, or any allocator setting."
+        }
+        Remedy::RaiseMemoryFraction => "`torch.cuda.empty_cache()`, or ending other processes.",
+        Remedy::ExpandableSegments => {
+            "`torch.cuda.empty_cache()` at the failure. PyTorch has tried that, and live tensors pin these pieces."
+        }
+        Remedy::ShareGraphPool | Remedy::UseOneStream => {
+            "`torch.cuda.empty_cache()`, which PyTorch has tried."
+        }
+        Remedy::EndOtherProcesses => {
+            "`torch.cuda.empty_cache()` in this process, or any allocator setting."
+        }
+        Remedy::FindWhatKeepsTensors => {
+            "a smaller batch or a larger card, which only put the failure off, or `torch.cuda.empty_cache()`."
+        }
+        Remedy::IfEarlierStepsRan => {
+            "`torch.cuda.empty_cache()`, which frees no live tensor. Allocator settings can only win back what is cached."
+        }
+        _ => "`torch.cuda.empty_cache()`, which frees no live tensor.",
+    }
+}
+
+/// Adds the table of what helps, and a sentence on what does not.
+pub(crate) fn add_remedies(
+    document: Document,
+    remedies: &[Remedy],
+    language: Language,
+) -> Document {
+    let Some(&likeliest) = remedies.first() else { return document };
+    let mut table = Table::new(&["What helps"]);
+    for &remedy in remedies {
+        table.row([advice(remedy, language).to_owned()]);
+    }
+    document.table(table).paragraph(format!("No help: {}", in_vain(likeliest)))
+}

@@ -1,0 +1,114 @@
+//! From a snapshot to the evidence that the diagnosis reads.
+
+mod follow;
+mod steps;
+
+use std::sync::Arc;
+
+pub(crate) use follow::{FailedRequest, Run};
+
+use oomph_diagnosis::{
+    Evidence, Failure, Figures, Framework, Language, MemoryKind, RecordedRun, Request, SPARE_BYTES,
+    Source,
+};
+use oomph_memory::{
+    Action, AllocatorConfig, Block, BlockState, Card, DeviceRecording, History, Moment,
+};
+
+use crate::snapshot::Snapshot;
+
+/// The evidence on each device of a snapshot. `card` is the one that the run was on, which PyTorch
+/// does not record.
+pub fn recorded_runs(snapshot: &Snapshot, card: Option<&Card>) -> Vec<RecordedRun> {
+    snapshot.devices.iter().map(|recording| recorded_run(snapshot, recording, card)).collect()
+}
+
+fn recorded_run(
+    snapshot: &Snapshot,
+    recording: &DeviceRecording,
+    card: Option<&Card>,
+) -> RecordedRun {
+    let run = Run::new(snapshot, recording);
+    let room = run.room().or(card.map(|card| card.capacity.saturating_sub(card.context)));
+    let history = Arc::new(run.history);
+    let source = Source {
+        language: Language::Python,
+        framework: Some(Framework::PytorchCuda),
+        memory: MemoryKind::Gpu,
+        gpu: Some(recording.device),
+    };
+    let evidence_at = |moment: Moment| Evidence {
+        moment: Some(moment),
+        history: Some(history.clone()),
+        loops: Some(run.loops.clone()),
+        ..Evidence::new(source)
+    };
+
+    let capacity =
+        card.map(|card| card.capacity).or(recording.driver.map(|driver| driver.capacity));
+    let config = snapshot.config_of(recording).unwrap_or_default();
+    let at_failure = run.failure.map(|request| {
+        let evidence = evidence_at(moment_of_failure(&request, &history));
+        let failure = failure_of(&request, capacity, &config);
+        Evidence { failure: Some(failure), segments: Some(request.segments), ..evidence }
+    });
+    RecordedRun {
+        device: recording.device,
+        start: run.start,
+        at_peak: evidence_at(moment_of_peak(run.peak_time, &history)),
+        at_failure,
+        history,
+        segments_at_dump: run.segments,
+        peak_allocated: run.peak_allocated,
+        peak_reserved: run.peak_reserved,
+        failures: recording.count(|action| action == Action::Oom),
+        room,
+        trace_problem: run.problem,
+    }
+}
+
+/// The moment right after the block that reached the peak was made.
+fn moment_of_peak(time: u64, history: &History) -> Moment {
+    let made = history.made_before(time).iter();
+    let alive = made.filter(|lifetime| lifetime.freed_at.is_none_or(|freed| freed >= time));
+    Moment { time, alive: alive.cloned().collect() }
+}
+
+/// Frees and a failure can share one time, so only the segments tell what was still alive.
+fn moment_of_failure(request: &FailedRequest, history: &History) -> Moment {
+    let mut serials: Vec<u64> = allocated_blocks(request).map(|block| block.serial).collect();
+    serials.sort_unstable();
+    let alive = serials.into_iter().map(|serial| history.lifetimes[serial as usize].clone());
+    Moment { time: request.time, alive: alive.collect() }
+}
+
+fn allocated_blocks(request: &FailedRequest) -> impl Iterator<Item = &Block> {
+    let blocks = request.segments.iter().flat_map(|segment| &segment.blocks);
+    blocks.filter(|block| block.state == BlockState::Allocated)
+}
+
+/// The figures that PyTorch's message had.
+fn failure_of(request: &FailedRequest, capacity: Option<u64>, config: &AllocatorConfig) -> Failure {
+    let allocated = allocated_blocks(request).map(|block| block.size).sum();
+    let reserved = request.reserved();
+    let free = request.device_free;
+    // A card that is smaller than what the run had cannot be the one that it was on.
+    let capacity = capacity.filter(|&capacity| capacity >= reserved + free);
+    // A fraction that was set from Python is not recorded. It shows in a driver that had room.
+    let implied_limit = (free >= request.tried + SPARE_BYTES).then_some(reserved);
+    let recorded_limit = capacity.and_then(|capacity| config.allowed_of(capacity));
+    let figures = Figures {
+        tried: Some(request.tried),
+        capacity,
+        free: Some(free),
+        allocated: Some(allocated),
+        reserved: Some(reserved),
+        cached: Some(reserved - allocated),
+        allowed: recorded_limit.filter(|&limit| reserved + request.tried > limit).or(implied_limit),
+        other_processes: None,
+        are_rounded: false,
+    };
+    let request =
+        Request { bytes: request.bytes, origin: request.origin.clone(), stream: request.stream };
+    Failure { figures, sign: None, request: Some(request) }
+}

@@ -1,0 +1,10 @@
+//! Reading and replaying snapshots, from outside.
+
+mod snapshots;
+
+use oomph_memory::{Allocator, Capped, SimulatedDriver};
+
+fn allocator(capacity: u64, options: &str) -> Allocator<Capped> {
+    let driver = Capped::new(Box::new(SimulatedDriver::default()), capacity, 0);
+    Allocator::new(driver, options.parse().unwrap())
+}

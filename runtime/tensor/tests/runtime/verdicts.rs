@@ -1,0 +1,150 @@
+//! One failure gets one answer: live, from its saved snapshot, and from its printed message.
+
+use std::collections::HashMap;
+
+use oomph::prelude::*;
+use oomph::report::OutOfMemory;
+use oomph_diagnosis::{Explanation, Recorded};
+use oomph_pytorch::{Snapshot, failures_in, recorded_runs};
+
+use crate::simulated;
+
+const SEEDS: u64 = 400;
+/// Each kind of program must end in its verdict at least this often, or the test shows little.
+const LEAST_OF_EACH_VERDICT: usize = 10;
+
+/// The causes of a failure according to each source, the main one first.
+#[derive(Debug)]
+struct Answers {
+    live: Vec<Verdict>,
+    snapshot: Vec<Verdict>,
+    message: Vec<Verdict>,
+}
+
+fn causes(main: Verdict, also: &[Verdict]) -> Vec<Verdict> {
+    [&[main], also].concat()
+}
+
+/// Runs a program on the current device until it fails, and asks all three sources why.
+fn answers_for(program: impl FnOnce(&mut Vec<Tensor>)) -> (Answers, OutOfMemory) {
+    let mut kept = Vec::new();
+    let error = catch(|| program(&mut kept)).expect_err("the program runs out of memory");
+    let live = error.out_of_memory().expect("no other error can happen").clone();
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    snapshot(file.path());
+    let saved = Snapshot::from_pickle(&std::fs::read(file.path()).unwrap()).unwrap();
+    let mut recorded = Recorded::new(&recorded_runs(&saved, None)).unwrap();
+    let recorded = recorded.devices.remove(0).failure.expect("the snapshot has the failure");
+
+    let message = Explanation::new(&failures_in(&error.to_string())).unwrap().main;
+    let answers = Answers {
+        live: causes(live.verdict, &live.also),
+        snapshot: causes(recorded.verdict, &recorded.also),
+        message: causes(message.verdict, &message.also),
+    };
+    (answers, live)
+}
+
+fn bytes(count: u64) -> Tensor {
+    Tensor::zeros([count.div_ceil(4) as usize])
+}
+
+/// A random share of a size, between two percentages.
+fn share(random: &mut fastrand::Rng, size: u64, percent: std::ops::Range<u64>) -> u64 {
+    random.u64(size / 100 * percent.start..size / 100 * percent.end).max(1)
+}
+
+/// Fills a card of this size in one of several ways, and always ends in a failure.
+fn random_program(random: &mut fastrand::Rng, card: u64, kept: &mut Vec<Tensor>) {
+    kept.push(bytes(if random.bool() { MIB } else { share(random, card, 0..50) }));
+    match random.u8(..5) {
+        // A loop keeps each step's result.
+        0 => {
+            let step = share(random, card, 1..8);
+            loop {
+                kept.push(bytes(step));
+            }
+        }
+        // A training loop keeps each step's graph.
+        1 => {
+            let weight = Tensor::zeros([256]).requires_grad_(true);
+            let mut optimizer = optim::SGD::new([weight.clone()], 0.1);
+            let rows = (share(random, card, 1..5) / KIB) as usize;
+            loop {
+                kept.push((Tensor::zeros([rows, 256]) * &weight).sum());
+                weight.sum().backward();
+                optimizer.step();
+            }
+        }
+        // Small tensors pin large segments.
+        2 => {
+            let segments: Vec<Tensor> = (0..3).map(|_| bytes(share(random, card, 5..15))).collect();
+            let sizes: Vec<u64> = segments.iter().map(|tensor| tensor.nbytes() as u64).collect();
+            drop(segments);
+            let _large: Vec<Tensor> = sizes.iter().map(|&size| bytes(size - size / 8)).collect();
+            kept.extend(sizes.iter().map(|&size| bytes(size / 9)));
+        }
+        // A request lies within a hair of what is free, which a message cannot resolve.
+        3 => kept.push(bytes(memory_summary().free_bytes + random.u64(1..8 * MIB))),
+        _ => {}
+    }
+    let mut request = share(random, card, 20..120);
+    loop {
+        kept.push(Tensor::ones([request as usize / 4]));
+        request *= 2;
+    }
+}
+
+#[test]
+fn no_source_contradicts_another() {
+    let mut seen = HashMap::<String, usize>::new();
+    for seed in 0..SEEDS {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let card = random.choice([256 * MIB, GIB, 4 * GIB, 16 * GIB, 80 * GIB]).unwrap();
+        let context =
+            if random.u8(..4) == 0 { share(&mut random, card, 20..70) } else { card / 40 };
+        let options = ["", "", "", "expandable_segments:True", "per_process_memory_fraction:0.5"];
+        let options = random.choice(options).unwrap();
+        let (answers, live) = simulated(&format!("{card} context={context}"), || {
+            set_allocator(options);
+            answers_for(|kept| random_program(&mut random, card, kept))
+        });
+        let shown = format!("seed {seed}: {answers:?}\n{live}");
+
+        // A snapshot has all that the verdict rests on.
+        assert_eq!(answers.snapshot, answers.live, "{shown}");
+        // A message has no history, so growth is beyond it, and its figures are rounded. It names
+        // every other cause that the program knew.
+        let mut from_figures = answers.live.iter().filter(|&&verdict| verdict != Verdict::Growth);
+        assert!(from_figures.all(|verdict| answers.message.contains(verdict)), "{shown}");
+        // The cause that it puts first holds, unless the rounding hides which side of a threshold
+        // the figures are on. Then it names both.
+        let is_undecided = answers.message.iter().any(|verdict| !answers.live.contains(verdict));
+        assert!(
+            answers.live.contains(&answers.message[0]) || is_undecided && is_close(&live),
+            "{shown}"
+        );
+        *seen.entry(format!("{:?}", live.verdict)).or_default() += 1;
+    }
+    assert_eq!(seen.len(), 6, "{seen:?}");
+    assert!(seen.values().all(|&count| count >= LEAST_OF_EACH_VERDICT), "{seen:?}");
+}
+
+/// Whether the request is within the message's rounding of what an empty card has.
+fn is_close(failure: &OutOfMemory) -> bool {
+    const ROUNDING_OF_FIVE_FIGURES: u64 = 5 * GIB / 200;
+    let figures = &failure.figures;
+    let room = figures.reserved + figures.driver.free;
+    figures.tried.unwrap().abs_diff(room) <= ROUNDING_OF_FIVE_FIGURES
+}
+
+#[test]
+fn a_request_just_above_what_the_context_leaves_exceeds_the_card_for_every_source() {
+    let (answers, _) = simulated("16GiB context=400MiB", || {
+        answers_for(|kept| kept.extend([bytes(MIB), bytes(158 * GIB / 10)]))
+    });
+    for causes in [answers.live, answers.snapshot, answers.message] {
+        assert_eq!(causes, [Verdict::RequestExceedsCard]);
+    }
+}
