@@ -6,50 +6,60 @@ use std::sync::Mutex;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, TermLike};
 
 use crate::tensor::lock;
+use crate::{context, dispatch};
 
+/// A line of this width does not wrap in a terminal of 80 columns, where it could not be redrawn.
 const WIDTH: u16 = 79;
+
+/// Each draw is a message to a notebook's front end, so a fast loop must not draw for every item.
 const DRAWS_PER_SECOND: u8 = 5;
+
+const TEMPLATE_WITH_LENGTH: &str = "{bar:24} {pos}/{len} [{elapsed} gone, {eta} left] {wide_msg}";
+const TEMPLATE_WITHOUT_LENGTH: &str = "{pos} [{elapsed} gone] {wide_msg}";
 
 /// Shows a bar on standard error while the items are gone through: `for batch in progress(&loader)`.
 pub fn progress<I: IntoIterator>(items: I) -> Progress<I::IntoIter> {
     let items = items.into_iter();
-    let (length, template) = match items.size_hint() {
-        (least, Some(most)) if least == most => {
-            (Some(most as u64), "{bar:24} {pos}/{len} [{elapsed} gone, {eta} left] {wide_msg}")
-        }
-        _ => (None, "{pos} [{elapsed} gone] {wide_msg}"),
+    let length = match items.size_hint() {
+        (least, Some(most)) if least == most => Some(most as u64),
+        _ => None,
     };
+    Progress { items, bar: new_bar(length), has_item_in_work: false }
+}
+
+fn new_bar(length: Option<u64>) -> ProgressBar {
     let line = Line {
-        is_live: crate::context::is_in_cells() || io::stderr().is_terminal(),
+        is_live: context::is_in_cells() || io::stderr().is_terminal(),
         text: Mutex::default(),
     };
-    let bar = ProgressBar::with_draw_target(
-        length,
-        ProgressDrawTarget::term_like_with_hz(Box::new(line), DRAWS_PER_SECOND),
-    );
+    let target = ProgressDrawTarget::term_like_with_hz(Box::new(line), DRAWS_PER_SECOND);
+
+    let template = if length.is_some() { TEMPLATE_WITH_LENGTH } else { TEMPLATE_WITHOUT_LENGTH };
     let style = ProgressStyle::with_template(template).expect("the template is valid");
-    Progress {
-        items,
-        bar: bar.with_style(style).with_finish(ProgressFinish::Abandon),
-        is_started: false,
-    }
+
+    // An abandoned bar stays where it was, so a loop that ends early shows how far it came.
+    ProgressBar::with_draw_target(length, target)
+        .with_style(style)
+        .with_finish(ProgressFinish::Abandon)
 }
 
 /// The iterator that [`progress`] returns. Its line stays when it is dropped.
 pub struct Progress<I> {
     items: I,
     bar: ProgressBar,
-    is_started: bool,
+    /// Whether the loop has an item that the bar has not counted yet.
+    has_item_in_work: bool,
 }
 
 impl<I> Progress<I> {
     /// Shows some text after the bar, such as the latest loss. To call this in the loop, write it as
     /// `while let Some(item) = bar.next()`.
     pub fn set_message(&self, message: impl Into<String>) {
+        // A line break would take the cursor off the line that is redrawn.
         self.bar.set_message(message.into().replace(char::is_control, " "));
     }
 
-    /// The same, before the loop.
+    /// Like [`Progress::set_message`], before the loop.
     pub fn with_message(self, message: impl Into<String>) -> Self {
         self.set_message(message);
         self
@@ -61,12 +71,14 @@ impl<I: Iterator> Iterator for Progress<I> {
 
     #[track_caller]
     fn next(&mut self) -> Option<I::Item> {
-        crate::context::note_caller();
-        crate::dispatch::check_interrupt();
+        context::note_caller();
+        dispatch::check_interrupt();
+
         // An item is done when the next one is asked for.
-        self.bar.inc(self.is_started.into());
+        let finished = u64::from(self.has_item_in_work);
+        self.bar.inc(finished);
         let item = self.items.next();
-        self.is_started = item.is_some();
+        self.has_item_in_work = item.is_some();
         item
     }
 
@@ -75,9 +87,10 @@ impl<I: Iterator> Iterator for Progress<I> {
     }
 }
 
-/// One line of standard error. A log gets only its final state.
+/// One line of standard error, as the terminal that a bar draws on.
 #[derive(Debug)]
 struct Line {
+    /// Whether someone watches the line change. If not, as in a log, only its final state is written.
     is_live: bool,
     text: Mutex<String>,
 }
@@ -85,20 +98,29 @@ struct Line {
 impl Drop for Line {
     fn drop(&mut self) {
         let text = lock(&self.text);
-        _ = writeln!(io::stderr(), "{}", if self.is_live { "" } else { text.trim() });
+        let unwritten = if self.is_live { "" } else { text.trim() };
+        // A closed standard error is no reason to stop the program.
+        writeln!(io::stderr(), "{unwritten}").ok();
     }
 }
 
-macro_rules! stays_in_place {
-    ($($move:ident)*) => {$(
-        fn $move(&self, _: usize) -> io::Result<()> {
-            Ok(())
-        }
-    )*};
-}
-
+/// Jupyter does not know the codes that move a cursor, so every move does nothing.
 impl TermLike for Line {
-    stays_in_place!(move_cursor_up move_cursor_down move_cursor_left move_cursor_right);
+    fn move_cursor_up(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn move_cursor_down(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn move_cursor_left(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn move_cursor_right(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
 
     fn width(&self) -> u16 {
         WIDTH

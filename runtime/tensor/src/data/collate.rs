@@ -1,8 +1,9 @@
 //! From samples to the tensors of a batch.
 
-use super::Image;
-use crate::error::fail;
-use crate::{DType, Device, Element, Tensor};
+use std::iter;
+
+use crate::device::Device;
+use crate::tensor::{Element, Tensor};
 
 /// A sample of which several make a batch on the current device.
 pub trait Collate: Sized {
@@ -17,11 +18,12 @@ pub trait Collate: Sized {
 #[track_caller]
 pub fn pad_sequences<T: Element>(rows: &[impl AsRef<[T]>], padding: T) -> Tensor {
     let longest = rows.iter().map(|row| row.as_ref().len()).max().unwrap_or(0);
-    let shape = [rows.len(), longest];
-    let padded = rows.iter().flat_map(|row| {
-        row.as_ref().iter().copied().chain(std::iter::repeat(padding)).take(longest)
+    // The values stay an iterator, so that a simulated device never makes them.
+    let values = rows.iter().flat_map(|row| {
+        let row = row.as_ref();
+        row.iter().copied().chain(iter::repeat_n(padding, longest - row.len()))
     });
-    Tensor::upload("pad_sequences", padded, &shape)
+    Tensor::upload("pad_sequences", values, &[rows.len(), longest])
 }
 
 impl<T: Element> Collate for T {
@@ -49,42 +51,20 @@ impl Collate for Tensor {
     }
 }
 
-/// Pixels stay `u8`, as `[batch, 3, height, width]`.
-impl Collate for Image {
-    type Batch = Tensor;
-
-    fn collate(samples: Vec<Self>) -> Tensor {
-        let [height, width] = samples.first().map_or([0; 2], Self::size);
-        if let Some(other) = samples.iter().find(|image| image.size() != [height, width]) {
-            fail!(
-                InvalidShape,
-                "collate",
-                "needs images of one size, not {:?} and {:?}. Give them one with `resize`",
-                [height, width],
-                other.size()
-            );
-        }
-        let mut bytes = Vec::with_capacity(samples.len() * 3 * height * width);
-        for (image, channel) in
-            samples.iter().flat_map(|image| (0..3).map(move |channel| (image, channel)))
-        {
-            bytes.extend(image.pixels().as_chunks::<3>().0.iter().map(|pixel| pixel[channel]));
-        }
-        Tensor::from_bytes("collate", bytes, &[samples.len(), 3, height, width], DType::U8)
-    }
-}
-
-macro_rules! tuples {
-    ($(($($index:tt $type:ident),*))*) => {$(
+/// Implements [`Collate`] for the tuple with these positions and types, part by part.
+macro_rules! collate_tuple {
+    ($($index:tt: $type:ident),*) => {
         impl<$($type: Collate),*> Collate for ($($type,)*) {
             type Batch = ($($type::Batch,)*);
 
             fn collate(samples: Vec<Self>) -> Self::Batch {
-                let parts: ($(Vec<$type>,)*) = samples.into_iter().collect();
-                ($($type::collate(parts.$index),)*)
+                let columns: ($(Vec<$type>,)*) = samples.into_iter().collect();
+                ($($type::collate(columns.$index),)*)
             }
         }
-    )*};
+    };
 }
 
-tuples!((0 A, 1 B) (0 A, 1 B, 2 C) (0 A, 1 B, 2 C, 3 D));
+collate_tuple!(0: A, 1: B);
+collate_tuple!(0: A, 1: B, 2: C);
+collate_tuple!(0: A, 1: B, 2: C, 3: D);

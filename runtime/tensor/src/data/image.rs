@@ -5,78 +5,43 @@ use std::io::Cursor;
 use std::path::Path;
 
 use image::imageops::{self, FilterType};
-use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use image::{ImageFormat, RgbImage};
+use oomph_kernels::DType;
 
-use super::Collate;
+use super::collate::Collate;
+use super::decode::{MAX_PIXELS, decode};
+use crate::context;
 use crate::error::fail;
-use crate::{Size2, Tensor};
+use crate::holds::{Holds, Tracer};
+use crate::ops::Size2;
+use crate::tensor::Tensor;
 
-/// Above the largest photos of phones, and far below what a damaged header can claim.
-const MAX_PIXELS: u64 = 250_000_000;
+/// Red, green and blue.
+const CHANNELS: usize = 3;
 
 /// Decoded pixels on the heap: three bytes each, for red, green and blue.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Image(RgbImage);
 
-impl crate::Holds for Image {
-    fn show_holdings(&self, tracer: &mut crate::Tracer) {
-        tracer.heap(self.0.as_raw().capacity());
-    }
+/// A size that an image can have.
+struct CheckedSize {
+    height: u32,
+    width: u32,
 }
 
-#[track_caller]
-fn checked_size(operation: &str, size: Size2) -> [u32; 2] {
-    let [height, width] = size.0;
-    if !(1..=MAX_PIXELS).contains(&(height as u64).saturating_mul(width as u64)) {
-        fail!(
-            InvalidShape,
-            operation,
-            "needs from 1 to {MAX_PIXELS} pixels, not {height} by {width}"
-        );
-    }
-    [height as u32, width as u32]
-}
-
-/// The decoder fills in what a cut JPEG lacks, so this looks for the marker of its end.
-fn jpeg_is_whole(mut rest: &[u8]) -> bool {
-    // The segments before the scan are skipped, because a thumbnail in one has an end of its own.
-    loop {
-        rest = match *rest {
-            [0xff, 0xda, ..] => return rest.windows(2).any(|pair| pair == [0xff, 0xd9]),
-            [0xff, 0xd8, ..] => &rest[2..],
-            [0xff, 0xc0..=0xfe, high, low, ..] => {
-                rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default()
-            }
-            [_, ..] => &rest[1..],
-            [] => return false,
-        };
-    }
-}
-
-fn decode(path: &Path) -> Result<RgbImage, Box<dyn std::error::Error>> {
-    let bytes = std::fs::read(path)?;
-    let format = match image::guess_format(&bytes) {
-        _ if bytes.is_empty() => Err("it is empty")?,
-        Ok(ImageFormat::Jpeg) if !jpeg_is_whole(&bytes) => {
-            Err("it is a JPEG file that is cut short")?
+impl CheckedSize {
+    #[track_caller]
+    fn new(operation: &str, Size2([height, width]): Size2) -> Self {
+        let pixels = (height as u64).saturating_mul(width as u64);
+        if !(1..=MAX_PIXELS).contains(&pixels) {
+            fail!(
+                InvalidShape,
+                operation,
+                "needs from 1 to {MAX_PIXELS} pixels, not {height} by {width}"
+            );
         }
-        Ok(format @ (ImageFormat::Jpeg | ImageFormat::Png)) => format,
-        Ok(other) => Err(format!(
-            "it is a {} file, and only JPEG and PNG can be read",
-            format!("{other:?}").to_uppercase()
-        ))?,
-        Err(_) => Err("it is not a JPEG or PNG file")?,
-    };
-    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
-    let (width, height) = decoder.dimensions();
-    if u64::from(width) * u64::from(height) > MAX_PIXELS {
-        Err(format!("it claims {height} by {width} pixels, and the limit is {MAX_PIXELS}"))?;
+        Self { height: height as u32, width: width as u32 }
     }
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-    Ok(picture.into_rgb8())
 }
 
 impl Image {
@@ -84,17 +49,14 @@ impl Image {
     /// indexed and 16-bit pixels become RGB, and transparency is dropped.
     #[track_caller]
     pub fn open(path: impl AsRef<Path>) -> Self {
-        match decode(path.as_ref()) {
+        let path = path.as_ref();
+        match decode(path) {
             Ok(pixels) => Self(pixels),
             Err(problem) => {
+                // The decoders' messages can end with a full stop, and so does ours.
                 let problem = problem.to_string();
-                fail!(
-                    File,
-                    "Image::open",
-                    "cannot read {}: {}",
-                    path.as_ref().display(),
-                    problem.trim_end().trim_end_matches('.')
-                )
+                let problem = problem.trim_end().trim_end_matches('.');
+                fail!(File, "Image::open", "cannot read {}: {problem}", path.display())
             }
         }
     }
@@ -102,8 +64,9 @@ impl Image {
     /// An image of `[height, width]`, with the colour that `pixel` gives for each row and column.
     #[track_caller]
     pub fn from_fn(size: impl Into<Size2>, mut pixel: impl FnMut(usize, usize) -> [u8; 3]) -> Self {
-        let [height, width] = checked_size("Image::from_fn", size.into());
-        Self(RgbImage::from_fn(width, height, |x, y| pixel(y as usize, x as usize).into()))
+        let size = CheckedSize::new("Image::from_fn", size.into());
+        let colour = |column: u32, row: u32| pixel(row as usize, column as usize).into();
+        Self(RgbImage::from_fn(size.width, size.height, colour))
     }
 
     /// Writes it as JPEG or PNG, as the file's name says.
@@ -114,11 +77,12 @@ impl Image {
         }
     }
 
-    /// Not generic, so that the encoders are compiled once and not in each cell.
+    /// This part of [`Image::save`] is not generic, so that cells do not compile the encoders again.
     fn write(&self, path: &Path) -> image::ImageResult<()> {
         let mut bytes = Cursor::new(Vec::new());
         self.0.write_to(&mut bytes, ImageFormat::from_path(path)?)?;
-        Ok(std::fs::write(path, bytes.into_inner())?)
+        std::fs::write(path, bytes.into_inner())?;
+        Ok(())
     }
 
     /// Its height and width.
@@ -134,18 +98,54 @@ impl Image {
     /// A copy of `[height, width]`, through a bilinear filter that widens when it shrinks.
     #[track_caller]
     pub fn resize(&self, size: impl Into<Size2>) -> Self {
-        self.resized(checked_size("resize", size.into()))
+        self.resized(CheckedSize::new("resize", size.into()))
     }
 
-    fn resized(&self, [height, width]: [u32; 2]) -> Self {
-        Self(imageops::resize(&self.0, width, height, FilterType::Triangle))
+    /// This part of [`Image::resize`] is not generic, so that cells do not compile the filter again.
+    fn resized(&self, size: CheckedSize) -> Self {
+        Self(imageops::resize(&self.0, size.width, size.height, FilterType::Triangle))
     }
 
     /// Its pixels as `u8` of `[3, height, width]`, on the current device.
     #[track_caller]
     pub fn to_tensor(&self) -> Tensor {
-        crate::context::note_caller();
+        context::note_caller();
         Self::collate(vec![self.clone()]).squeeze(0)
+    }
+}
+
+/// Pixels stay `u8`, as `[batch, 3, height, width]`.
+impl Collate for Image {
+    type Batch = Tensor;
+
+    fn collate(samples: Vec<Self>) -> Tensor {
+        let size = samples.first().map_or([0, 0], Self::size);
+        if let Some(other) = samples.iter().find(|image| image.size() != size) {
+            fail!(
+                InvalidShape,
+                "collate",
+                "needs images of one size, not {size:?} and {:?}. Give them one with `resize`",
+                other.size()
+            );
+        }
+
+        // An image has a pixel's colours side by side, and a tensor has a plane for each colour.
+        let [height, width] = size;
+        let shape = [samples.len(), CHANNELS, height, width];
+        let mut bytes = Vec::with_capacity(shape.iter().product());
+        for image in &samples {
+            let (pixels, _) = image.pixels().as_chunks::<CHANNELS>();
+            for channel in 0..CHANNELS {
+                bytes.extend(pixels.iter().map(|pixel| pixel[channel]));
+            }
+        }
+        Tensor::from_bytes("collate", bytes, &shape, DType::U8)
+    }
+}
+
+impl Holds for Image {
+    fn show_holdings(&self, tracer: &mut Tracer) {
+        tracer.heap(self.0.as_raw().capacity());
     }
 }
 

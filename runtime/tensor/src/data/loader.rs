@@ -1,8 +1,11 @@
 //! The order and the grouping of samples.
 
 use std::sync::Arc;
+use std::vec;
 
-use super::Collate;
+use oomph_macros::Holds;
+
+use super::collate::Collate;
 use crate::error::fail;
 use crate::{context, dispatch, random};
 
@@ -35,31 +38,38 @@ impl<T: Clone> Dataset for Vec<T> {
     }
 }
 
-macro_rules! shared {
-    ($($pointer:ty),*) => {$(
-        impl<D: Dataset + ?Sized> Dataset for $pointer {
-            type Item = D::Item;
+impl<D: Dataset + ?Sized> Dataset for &D {
+    type Item = D::Item;
 
-            fn len(&self) -> usize {
-                (**self).len()
-            }
+    fn len(&self) -> usize {
+        D::len(self)
+    }
 
-            fn sample(&self, index: usize) -> D::Item {
-                (**self).sample(index)
-            }
-        }
-    )*};
+    fn sample(&self, index: usize) -> D::Item {
+        D::sample(self, index)
+    }
 }
 
-shared!(&D, Arc<D>);
+impl<D: Dataset + ?Sized> Dataset for Arc<D> {
+    type Item = D::Item;
+
+    fn len(&self) -> usize {
+        D::len(self)
+    }
+
+    fn sample(&self, index: usize) -> D::Item {
+        D::sample(self, index)
+    }
+}
 
 /// Goes through a data set in batches. It fetches each on the caller's thread, when it is asked for.
-#[derive(Debug, Clone, crate::Holds)]
+#[derive(Debug, Clone, Holds)]
 pub struct DataLoader<D> {
     dataset: D,
     batch_size: usize,
     shuffle: bool,
     drop_last: bool,
+    /// The length of each sample, if batches are to hold samples of similar length.
     lengths: Option<Vec<usize>>,
 }
 
@@ -87,7 +97,8 @@ impl<D: Dataset> DataLoader<D> {
     /// length of each sample.
     #[track_caller]
     pub fn bucket_by(self, lengths: impl IntoIterator<Item = usize>) -> Self {
-        let (lengths, count) = (Vec::from_iter(lengths), self.dataset.len());
+        let lengths: Vec<_> = lengths.into_iter().collect();
+        let count = self.dataset.len();
         if lengths.len() != count {
             fail!(
                 InvalidInput,
@@ -128,17 +139,21 @@ impl<D: Dataset> DataLoader<D> {
         self.epoch().map(|indices| fetch(&self.dataset, indices))
     }
 
-    fn epoch(&self) -> std::vec::IntoIter<Vec<usize>> {
-        let mut order = Vec::from_iter(0..self.dataset.len());
+    /// The indices of the samples in each batch of a new epoch.
+    fn epoch(&self) -> vec::IntoIter<Vec<usize>> {
+        let mut order: Vec<_> = (0..self.dataset.len()).collect();
         if self.shuffle {
             random::shuffle(&mut order);
         }
-        // Before sorting, or it would always be the longest that are left out.
+
+        // An incomplete batch is dropped before sorting, or it would always hold the longest samples.
         order.truncate(self.len().saturating_mul(self.batch_size));
         if let Some(lengths) = &self.lengths {
             order.sort_by_key(|&index| lengths[index]);
         }
-        let mut batches = Vec::from_iter(order.chunks(self.batch_size).map(<[usize]>::to_vec));
+
+        let mut batches: Vec<_> = order.chunks(self.batch_size).map(<[usize]>::to_vec).collect();
+        // Sorting has put the batches in order of length, so they are shuffled as wholes.
         if self.shuffle && self.lengths.is_some() {
             random::shuffle(&mut batches);
         }
@@ -146,18 +161,21 @@ impl<D: Dataset> DataLoader<D> {
     }
 }
 
+/// The samples of one batch. Decoding can be slow, so an interrupt is noticed before each.
 fn fetch<D: Dataset>(dataset: &D, indices: Vec<usize>) -> Vec<D::Item> {
-    let sample = |index| {
+    let mut samples = Vec::with_capacity(indices.len());
+    for index in indices {
         dispatch::check_interrupt();
-        dataset.sample(index)
-    };
-    indices.into_iter().map(sample).collect()
+        samples.push(dataset.sample(index));
+    }
+    samples
 }
 
 /// One epoch of a [`DataLoader`].
 pub struct Batches<'a, D> {
     dataset: &'a D,
-    indices: std::vec::IntoIter<Vec<usize>>,
+    /// The samples of each batch that is still to come.
+    indices: vec::IntoIter<Vec<usize>>,
 }
 
 impl<D: Dataset<Item: Collate>> Iterator for Batches<'_, D> {
@@ -166,7 +184,8 @@ impl<D: Dataset<Item: Collate>> Iterator for Batches<'_, D> {
     #[track_caller]
     fn next(&mut self) -> Option<Self::Item> {
         context::note_caller();
-        Some(Collate::collate(fetch(self.dataset, self.indices.next()?)))
+        let samples = fetch(self.dataset, self.indices.next()?);
+        Some(Collate::collate(samples))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -3,14 +3,18 @@
 //! ```
 //! use oomph::prelude::*;
 //!
-//! let texts: Vec<(Vec<i64>, i64)> = vec![(vec![4, 7], 0), (vec![5; 9], 1), (vec![3], 0), (vec![2; 8], 1)];
-//! let lengths = Vec::from_iter(texts.iter().map(|text| text.0.len()));
+//! // Each sample is the ids of a text, and a label.
+//! let texts: Vec<(Vec<i64>, i64)> =
+//!     vec![(vec![4, 7], 0), (vec![5; 9], 1), (vec![3], 0), (vec![2; 8], 1)];
+//! let lengths: Vec<_> = texts.iter().map(|(ids, _label)| ids.len()).collect();
 //! let loader = data::DataLoader::new(texts, 2).bucket_by(lengths);
-//! let shapes = Vec::from_iter(loader.iter().map(|(ids, _labels)| ids.shape().to_vec()));
+//!
+//! let shapes: Vec<_> = loader.iter().map(|(ids, _labels)| ids.shape().to_vec()).collect();
 //! assert_eq!(shapes, [[2, 2], [2, 9]]);
 //! ```
 
 mod collate;
+mod decode;
 mod folder;
 mod image;
 mod loader;

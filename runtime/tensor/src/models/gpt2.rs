@@ -1,16 +1,28 @@
-//! GPT-2.
+//! GPT-2. The fields of its modules have the names that the published weights use.
 
 use oomph_kernels::Distribution;
+use oomph_macros::Holds;
+use oomph_memory::Role;
 
+use crate::context;
 use crate::dispatch::Precision;
 use crate::error::fail;
 use crate::nn::{Dropout, Embedding, Forward, LayerNorm, Module};
-use crate::{AttentionOptions, Role, Tensor, context};
+use crate::ops::AttentionOptions;
+use crate::tensor::Tensor;
 
-const SPREAD: f64 = 0.02;
+/// The standard deviation of GPT-2's new weights.
+const INITIAL_STD: f64 = 0.02;
+
+/// How many times wider than the model its feed-forward layers are inside.
+const FEED_FORWARD_WIDENING: usize = 4;
+
+// The dimensions of `[batch, length, width]`, which every block takes and gives.
+const LENGTH_DIM: isize = 1;
+const WIDTH_DIM: isize = 2;
 
 /// The sizes of a [`Gpt2`]. The default is the small model of 124 million parameters, without dropout.
-#[derive(Debug, Clone, Copy, PartialEq, crate::Holds)]
+#[derive(Debug, Clone, Copy, PartialEq, Holds)]
 pub struct Gpt2Config {
     vocabulary: usize,
     positions: usize,
@@ -35,31 +47,40 @@ impl Default for Gpt2Config {
     }
 }
 
-macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident: $type:ty;)*) => {$(
-        $(#[$doc])*
-        pub fn $name(self, $name: $type) -> Self {
-            Self { $name, ..self }
-        }
-    )*};
-}
-
 impl Gpt2Config {
-    setters! {
-        /// Sets the number of different tokens.
-        vocabulary: usize;
-        /// Sets the length of the longest text.
-        positions: usize;
-        /// Sets the numbers for each token.
-        width: usize;
-        /// Sets the number of attention heads, which has to divide the width.
-        heads: usize;
-        /// Sets the number of blocks.
-        layers: usize;
-        /// Sets the dropout of embeddings, attention weights and residuals.
-        dropout: f64;
-        /// Chooses [attention that is written out](AttentionOptions::written_out).
-        written_out: bool;
+    /// Sets the number of different tokens.
+    pub fn vocabulary(self, vocabulary: usize) -> Self {
+        Self { vocabulary, ..self }
+    }
+
+    /// Sets the length of the longest text.
+    pub fn positions(self, positions: usize) -> Self {
+        Self { positions, ..self }
+    }
+
+    /// Sets the numbers for each token.
+    pub fn width(self, width: usize) -> Self {
+        Self { width, ..self }
+    }
+
+    /// Sets the number of attention heads, which has to divide the width.
+    pub fn heads(self, heads: usize) -> Self {
+        Self { heads, ..self }
+    }
+
+    /// Sets the number of blocks.
+    pub fn layers(self, layers: usize) -> Self {
+        Self { layers, ..self }
+    }
+
+    /// Sets the dropout of embeddings, attention weights and residuals.
+    pub fn dropout(self, dropout: f64) -> Self {
+        Self { dropout, ..self }
+    }
+
+    /// Chooses [attention that is written out](AttentionOptions::written_out).
+    pub fn written_out(self, written_out: bool) -> Self {
+        Self { written_out, ..self }
     }
 }
 
@@ -72,21 +93,27 @@ struct Projection {
 
 impl Projection {
     fn new(inputs: usize, outputs: usize) -> Self {
-        let weight =
-            Tensor::parameter("Gpt2::new", &[inputs, outputs], Distribution::Normal(0.0, SPREAD));
-        Self { weight, bias: Tensor::zeros([outputs]).requires_grad_(true) }
+        let distribution = Distribution::Normal(0.0, INITIAL_STD);
+        Self {
+            weight: Tensor::parameter("Gpt2::new", &[inputs, outputs], distribution),
+            bias: Tensor::zeros([outputs]).requires_grad_(true),
+        }
     }
 }
 
 impl Forward for Projection {
     fn compute(&self, x: &Tensor) -> Tensor {
-        x.linear(&self.weight.cast_for(Precision::Half).t(), Some(&self.bias))
+        // The cast comes before the view, so that autocast knows the weight and casts it only once.
+        let weight = self.weight.cast_for(Precision::Half).t();
+        x.linear(&weight, Some(&self.bias))
     }
 }
 
 #[derive(Debug, Clone, Module)]
 struct Attention {
+    /// Gives the queries, the keys and the values side by side.
     c_attn: Projection,
+    /// Mixes the results of the heads.
     c_proj: Projection,
     dropout: Dropout,
     heads: usize,
@@ -95,34 +122,57 @@ struct Attention {
     seen: Option<Tensor>,
 }
 
-impl Forward for Attention {
-    fn compute(&self, x: &Tensor) -> Tensor {
-        let (length, width) = (x.size(1), x.size(2));
-        let parts = self.c_attn.forward(x).split(width, 2);
-        let [query, key, value] = [0, 1, 2]
-            .map(|at| parts[at].unflatten(2, [self.heads, width / self.heads]).transpose(1, 2));
+impl Attention {
+    /// From `[batch, length, width]` to a view of `[batch, heads, length, width / heads]`.
+    fn split_heads(&self, x: &Tensor) -> Tensor {
+        let head_width = x.size(WIDTH_DIM) / self.heads;
+        x.unflatten(WIDTH_DIM, [self.heads, head_width]).transpose(1, 2)
+    }
+
+    /// The reverse of [`Attention::split_heads`].
+    fn merge_heads(heads: &Tensor) -> Tensor {
+        heads.transpose(1, 2).flatten(WIDTH_DIM)
+    }
+
+    /// The options under which no position of a text of this length sees a later one.
+    fn options(&self, length: usize) -> AttentionOptions {
         let options = AttentionOptions::default().dropout(self.dropout.current_p());
-        let options = match &self.seen {
+        match &self.seen {
             Some(seen) => {
-                options.written_out(true).mask(&seen.narrow(0, 0, length).narrow(1, 0, length))
+                let mask = seen.narrow(0, 0, length).narrow(1, 0, length);
+                options.written_out(true).mask(&mask)
             }
             None => options.causal(true),
-        };
+        }
+    }
+}
+
+impl Forward for Attention {
+    fn compute(&self, x: &Tensor) -> Tensor {
+        let parts = self.c_attn.forward(x).split(x.size(WIDTH_DIM), WIDTH_DIM);
+        let query = self.split_heads(&parts[0]);
+        let key = self.split_heads(&parts[1]);
+        let value = self.split_heads(&parts[2]);
+
+        let options = self.options(x.size(LENGTH_DIM));
         let heads = query.scaled_dot_product_attention(&key, &value, options);
-        let mixed = self.c_proj.forward(&heads.transpose(1, 2).flatten(2));
+        let mixed = self.c_proj.forward(&Self::merge_heads(&heads));
         self.dropout.forward(&mixed)
     }
 }
 
 #[derive(Debug, Clone, Module)]
 struct FeedForward {
+    /// Widens each token.
     c_fc: Projection,
+    /// Narrows it again.
     c_proj: Projection,
     dropout: Dropout,
 }
 
 impl Forward for FeedForward {
     fn compute(&self, input: &Tensor) -> Tensor {
+        // Assigning frees each result as Python would. A new `let` would keep them all.
         let mut x = self.c_fc.forward(input);
         x = x.gelu_tanh();
         x = self.c_proj.forward(&x);
@@ -130,6 +180,7 @@ impl Forward for FeedForward {
     }
 }
 
+/// Attention and then a feed-forward layer. Each reads a normalised input, and adds to the plain one.
 #[derive(Debug, Clone, Module)]
 struct Block {
     ln_1: LayerNorm,
@@ -138,23 +189,50 @@ struct Block {
     mlp: FeedForward,
 }
 
+impl Block {
+    fn new(config: &Gpt2Config, dropout: &Dropout, seen: Option<Tensor>) -> Self {
+        let width = config.width;
+        let inner_width = FEED_FORWARD_WIDENING * width;
+        Self {
+            ln_1: LayerNorm::new(width),
+            attn: Attention {
+                c_attn: Projection::new(width, 3 * width),
+                c_proj: Projection::new(width, width),
+                dropout: dropout.clone(),
+                heads: config.heads,
+                seen,
+            },
+            ln_2: LayerNorm::new(width),
+            mlp: FeedForward {
+                c_fc: Projection::new(width, inner_width),
+                c_proj: Projection::new(inner_width, width),
+                dropout: dropout.clone(),
+            },
+        }
+    }
+}
+
 impl Forward for Block {
     fn compute(&self, input: &Tensor) -> Tensor {
         let attended = self.attn.forward(&self.ln_1.forward(input));
         let x = input + attended;
-        let fed = self.mlp.forward(&self.ln_2.forward(&x));
-        x + fed
+        let fed_forward = self.mlp.forward(&self.ln_2.forward(&x));
+        x + fed_forward
     }
 }
 
 /// From token ids `[batch, length]` to scores `[batch, length, vocabulary]`. The published weights
 /// also hold each block's mask, so load them with [`Module::load_matching_weights`].
-#[derive(Debug, Clone, Module, crate::Holds)]
+#[derive(Debug, Clone, Module, Holds)]
 pub struct Gpt2 {
+    /// The embedding of each token. Its weight also turns the last result into scores.
     wte: Embedding,
+    /// The embedding of each position.
     wpe: Embedding,
     dropout: Dropout,
+    /// The blocks.
     h: Vec<Block>,
+    /// The final norm.
     ln_f: LayerNorm,
 }
 
@@ -167,35 +245,30 @@ impl Gpt2 {
         if width == 0 || width.checked_rem(heads) != Some(0) {
             fail!(InvalidShape, "Gpt2::new", "cannot split a width of {width} into {heads} heads");
         }
-        let [wte, wpe] = [vocabulary, positions].map(|rows| Embedding::new(rows, width));
-        [&wte, &wpe].iter().for_each(|table| _ = table.weight.detach().mul_(SPREAD));
-        let seen = config.written_out.then(|| Tensor::full([positions, positions], true).tril(0));
-        seen.iter().for_each(|seen| seen.set_role(Role::Parameter));
+
+        let wte = Embedding::new(vocabulary, width);
+        let wpe = Embedding::new(positions, width);
+        wte.weight.detach().mul_(INITIAL_STD);
+        wpe.weight.detach().mul_(INITIAL_STD);
+
+        let seen = config.written_out.then(|| causal_mask(positions));
         let dropout = Dropout::new(config.dropout);
-        let block = |_| Block {
-            ln_1: LayerNorm::new(width),
-            attn: Attention {
-                c_attn: Projection::new(width, 3 * width),
-                c_proj: Projection::new(width, width),
-                dropout: dropout.clone(),
-                heads,
-                seen: seen.clone(),
-            },
-            ln_2: LayerNorm::new(width),
-            mlp: FeedForward {
-                c_fc: Projection::new(width, 4 * width),
-                c_proj: Projection::new(4 * width, width),
-                dropout: dropout.clone(),
-            },
-        };
-        Self { wte, wpe, h: (0..layers).map(block).collect(), dropout, ln_f: LayerNorm::new(width) }
+        let blocks = (0..layers).map(|_| Block::new(&config, &dropout, seen.clone())).collect();
+        Self { wte, wpe, dropout, h: blocks, ln_f: LayerNorm::new(width) }
     }
+}
+
+/// True where a row's position may see a column's. It is booked with the model's parameters.
+fn causal_mask(positions: usize) -> Tensor {
+    let mask = Tensor::full([positions, positions], true).tril(0);
+    mask.set_role(Role::Parameter);
+    mask
 }
 
 impl Forward for Gpt2 {
     fn compute(&self, ids: &Tensor) -> Tensor {
         let longest = self.wpe.weight.size(0);
-        if ids.dim() != 2 || ids.size(1) > longest {
+        if ids.dim() != 2 || ids.size(LENGTH_DIM) > longest {
             fail!(
                 InvalidShape,
                 "Gpt2",
@@ -203,7 +276,9 @@ impl Forward for Gpt2 {
                 ids.shape()
             );
         }
-        let mut x = self.wte.forward(ids) + self.wpe.forward(&ids.positions(ids.size(1)));
+
+        let length = ids.size(LENGTH_DIM);
+        let mut x = self.wte.forward(ids) + self.wpe.forward(&ids.positions(length));
         x = self.dropout.forward(&x);
         for block in &self.h {
             x = block.forward(&x);

@@ -1,114 +1,80 @@
 //! Residual networks, as torchvision builds them.
 
-use crate::nn::{BatchNorm2d, Conv2d, Forward, Linear, Module, Sequential, Visitor, sequential};
-use crate::{PoolOptions, Tensor, context};
+use oomph_macros::Holds;
+
+use crate::context;
+use crate::nn::{BatchNorm2d, Conv2d, Forward, Linear, Module, Sequential, Visitor};
+use crate::ops::PoolOptions;
+use crate::tensor::Tensor;
+
+/// The channels after the first convolution, and the width of the first stage. Each later stage
+/// doubles the width, and halves the height and width of the images.
+const BASE_WIDTH: usize = 64;
+
+/// A bottleneck block's result has this many times the channels of its middle.
+const BOTTLENECK_EXPANSION: usize = 4;
 
 /// From images `[batch, 3, height, width]` to scores `[batch, classes]`. It has the names of
 /// torchvision's and timm's weights.
-#[derive(Debug, Module, crate::Holds)]
+#[derive(Debug, Module, Holds)]
 #[non_exhaustive]
 pub struct ResNet {
     /// The first convolution.
     pub conv1: Conv2d,
-    /// Its norm.
+    /// The norm after the first convolution.
     pub bn1: BatchNorm2d,
-    /// The first stage.
+    /// The first stage of blocks.
     pub layer1: Sequential,
-    /// The second.
+    /// The second stage.
     pub layer2: Sequential,
-    /// The third.
+    /// The third stage.
     pub layer3: Sequential,
-    /// The fourth.
+    /// The fourth stage.
     pub layer4: Sequential,
     /// The classifier, which fine-tuning replaces.
     pub fc: Linear,
-}
-
-fn convolution(channels: usize, filters: usize, size: usize, stride: usize) -> Conv2d {
-    let layer =
-        Conv2d::new(channels, filters, size).stride(stride).padding(size / 2).without_bias();
-    layer.weight.detach().normal_(0.0, (2.0 / (filters * size * size) as f64).sqrt());
-    layer
-}
-
-struct Block {
-    main: Vec<(Conv2d, BatchNorm2d)>,
-    downsample: Option<Sequential>,
-}
-
-impl Block {
-    fn new(channels: usize, width: usize, stride: usize, widening: usize) -> Self {
-        let out = width * widening;
-        let shapes = match widening {
-            1 => vec![(channels, width, 3, stride), (width, width, 3, 1)],
-            _ => vec![(channels, width, 1, 1), (width, width, 3, stride), (width, out, 1, 1)],
-        };
-        let layer =
-            |(from, to, size, stride)| (convolution(from, to, size, stride), BatchNorm2d::new(to));
-        let main = shapes.into_iter().map(layer).collect();
-        let shortcut = (stride != 1 || channels != out).then(|| layer((channels, out, 1, stride)));
-        Self { main, downsample: shortcut.map(|(conv, norm)| sequential![conv, norm]) }
-    }
-}
-
-impl Module for Block {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        for (number, (conv, norm)) in (1..).zip(&self.main) {
-            visitor.part(format!("conv{number}"), conv);
-            visitor.part(format!("bn{number}"), norm);
-        }
-        visitor.part("downsample", &self.downsample);
-    }
-}
-
-impl Forward for Block {
-    fn compute(&self, input: &Tensor) -> Tensor {
-        let mut x = input.clone();
-        for (index, (conv, norm)) in self.main.iter().enumerate() {
-            if index > 0 {
-                x.relu_();
-            }
-            x = conv.forward(&x);
-            x = norm.forward(&x);
-        }
-        x += self
-            .downsample
-            .as_ref()
-            .map_or_else(|| input.clone(), |shortcut| shortcut.forward(input));
-        x.relu_()
-    }
 }
 
 impl ResNet {
     /// 11.7 million parameters at 1,000 classes.
     #[track_caller]
     pub fn resnet18(classes: usize) -> Self {
-        Self::new([2, 2, 2, 2], 1, classes)
+        Self::new(BlockKind::Basic, [2, 2, 2, 2], classes)
     }
 
     /// 25.6 million parameters at 1,000 classes.
     #[track_caller]
     pub fn resnet50(classes: usize) -> Self {
-        Self::new([3, 4, 6, 3], 4, classes)
+        Self::new(BlockKind::Bottleneck, [3, 4, 6, 3], classes)
     }
 
     #[track_caller]
-    fn new(depths: [usize; 4], widening: usize, classes: usize) -> Self {
+    fn new(kind: BlockKind, blocks_per_stage: [usize; 4], classes: usize) -> Self {
         context::note_caller();
-        let (conv1, bn1, mut channels) = (convolution(3, 64, 7, 2), BatchNorm2d::new(64), 64);
-        let [layer1, layer2, layer3, layer4] = std::array::from_fn(|stage| {
-            let block = |index| {
-                let (width, stride) = (64 << stage, if stage > 0 && index == 0 { 2 } else { 1 });
-                Block::new(
-                    std::mem::replace(&mut channels, width * widening),
-                    width,
-                    stride,
-                    widening,
-                )
-            };
-            (0..depths[stage]).map(block).collect()
-        });
-        Self { conv1, bn1, layer1, layer2, layer3, layer4, fc: Linear::new(channels, classes) }
+        let stem =
+            ConvNorm::new(ConvShape { channels: 3, filters: BASE_WIDTH, size: 7, stride: 2 });
+
+        let mut channels = BASE_WIDTH;
+        let mut build_stage = |stage: usize| {
+            let width = BASE_WIDTH << stage;
+            let mut blocks = Sequential::default();
+            for block in 0..blocks_per_stage[stage] {
+                // The first stage follows a pooling, which has halved the images already.
+                let stride = if stage > 0 && block == 0 { 2 } else { 1 };
+                blocks = blocks.then(Block::new(kind, channels, width, stride));
+                channels = kind.result_channels(width);
+            }
+            blocks
+        };
+        Self {
+            conv1: stem.conv,
+            bn1: stem.norm,
+            layer1: build_stage(0),
+            layer2: build_stage(1),
+            layer3: build_stage(2),
+            layer4: build_stage(3),
+            fc: Linear::new(channels, classes),
+        }
     }
 
     /// What the classifier reads: `[batch, 512]`, or in ResNet-50 `[batch, 2048]`.
@@ -128,5 +94,111 @@ impl ResNet {
 impl Forward for ResNet {
     fn compute(&self, images: &Tensor) -> Tensor {
         self.fc.forward(&self.features(images))
+    }
+}
+
+/// A convolution with square filters, padded so that only its stride shrinks the images.
+struct ConvShape {
+    channels: usize,
+    filters: usize,
+    size: usize,
+    stride: usize,
+}
+
+/// A convolution and the norm after it, whose bias makes one of the convolution needless.
+struct ConvNorm {
+    conv: Conv2d,
+    norm: BatchNorm2d,
+}
+
+impl ConvNorm {
+    fn new(ConvShape { channels, filters, size, stride }: ConvShape) -> Self {
+        let conv =
+            Conv2d::new(channels, filters, size).stride(stride).padding(size / 2).without_bias();
+        // Kaiming's initialisation for a ReLU, which keeps the gradients' variance.
+        let fan_out = filters * size * size;
+        conv.weight.detach().normal_(0.0, (2.0 / fan_out as f64).sqrt());
+        Self { conv, norm: BatchNorm2d::new(filters) }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum BlockKind {
+    /// Two convolutions of 3 by 3.
+    Basic,
+    /// One of 3 by 3, between two of 1 by 1 that narrow the channels and widen them again.
+    Bottleneck,
+}
+
+impl BlockKind {
+    fn result_channels(self, width: usize) -> usize {
+        match self {
+            Self::Basic => width,
+            Self::Bottleneck => width * BOTTLENECK_EXPANSION,
+        }
+    }
+}
+
+/// Convolutions whose result is added to their input.
+struct Block {
+    layers: Vec<ConvNorm>,
+    /// Brings the input to the shape of the result, where they differ.
+    downsample: Option<Sequential>,
+}
+
+impl Block {
+    fn new(kind: BlockKind, channels: usize, width: usize, stride: usize) -> Self {
+        let filters = kind.result_channels(width);
+        let shapes = match kind {
+            BlockKind::Basic => vec![
+                ConvShape { channels, filters: width, size: 3, stride },
+                ConvShape { channels: width, filters, size: 3, stride: 1 },
+            ],
+            BlockKind::Bottleneck => vec![
+                ConvShape { channels, filters: width, size: 1, stride: 1 },
+                ConvShape { channels: width, filters: width, size: 3, stride },
+                ConvShape { channels: width, filters, size: 1, stride: 1 },
+            ],
+        };
+        let layers = shapes.into_iter().map(ConvNorm::new).collect();
+
+        let changes_shape = stride != 1 || channels != filters;
+        let downsample = changes_shape.then(|| {
+            let shortcut = ConvNorm::new(ConvShape { channels, filters, size: 1, stride });
+            Sequential::default().then(shortcut.conv).then(shortcut.norm)
+        });
+        Self { layers, downsample }
+    }
+}
+
+/// The parts have torchvision's names: `conv1`, `bn1`, `conv2` and so on.
+impl Module for Block {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        for (number, layer) in (1..).zip(&self.layers) {
+            visitor.part(format!("conv{number}"), &layer.conv);
+            visitor.part(format!("bn{number}"), &layer.norm);
+        }
+        visitor.part("downsample", &self.downsample);
+    }
+}
+
+impl Forward for Block {
+    /// As in torchvision, the ReLUs and the sum work in place, and so need no memory.
+    fn compute(&self, input: &Tensor) -> Tensor {
+        let mut x = input.clone();
+        for (index, layer) in self.layers.iter().enumerate() {
+            if index > 0 {
+                x.relu_();
+            }
+            x = layer.conv.forward(&x);
+            x = layer.norm.forward(&x);
+        }
+
+        let shortcut = match &self.downsample {
+            Some(downsample) => downsample.forward(input),
+            None => input.clone(),
+        };
+        x += shortcut;
+        x.relu_()
     }
 }

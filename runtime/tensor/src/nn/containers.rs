@@ -1,6 +1,7 @@
-//! The standard containers as modules.
+//! The standard containers as modules. Lists and tuples name their parts by position, and maps by
+//! key. Options and pointers add nothing to a name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +10,9 @@ use super::{Module, Visitor};
 
 impl<M: Module> Module for [M] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(index, part)| visitor.part(index, part));
+        for (index, part) in self.iter().enumerate() {
+            visitor.part(index, part);
+        }
     }
 }
 
@@ -27,44 +30,61 @@ impl<M: Module> Module for Vec<M> {
 
 impl<M: Module> Module for Option<M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|part| visitor.part("", part));
+        if let Some(part) = self {
+            visitor.part("", part);
+        }
     }
 }
 
 impl<K: Display, M: Module> Module for BTreeMap<K, M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|(name, part)| visitor.part(name, part));
-    }
-}
-
-impl<K: Display, M: Module, S> Module for std::collections::HashMap<K, M, S> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        let in_order: BTreeMap<_, _> =
-            self.iter().map(|(name, part)| (name.to_string(), part)).collect();
-        in_order.into_iter().for_each(|(name, part)| visitor.part(name, part));
-    }
-}
-
-macro_rules! pointers {
-    ($($pointer:ident $owners:expr),*) => {$(
-        impl<M: Module + ?Sized> Module for $pointer<M> {
-            fn visit(&self, visitor: &mut Visitor<'_>) {
-                visitor.pointee(&**self, $owners(self));
-            }
+        for (name, part) in self {
+            visitor.part(name, part);
         }
-    )*};
+    }
 }
 
-pointers!(Box |_| 1, Rc Rc::strong_count, Arc Arc::strong_count);
+impl<K: Display, M: Module, S> Module for HashMap<K, M, S> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        // Sorting gives the parameters the same order in every run.
+        let sorted: BTreeMap<_, _> =
+            self.iter().map(|(name, part)| (name.to_string(), part)).collect();
+        for (name, part) in sorted {
+            visitor.part(name, part);
+        }
+    }
+}
 
-macro_rules! tuples {
-    ($(($($index:tt $type:ident),*))*) => {$(
+impl<M: Module + ?Sized> Module for Box<M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        let owners = 1;
+        visitor.pointee(self.as_ref(), owners);
+    }
+}
+
+impl<M: Module + ?Sized> Module for Rc<M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.pointee(self.as_ref(), Self::strong_count(self));
+    }
+}
+
+impl<M: Module + ?Sized> Module for Arc<M> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.pointee(self.as_ref(), Self::strong_count(self));
+    }
+}
+
+/// Implements [`Module`] for the tuple with these positions and types.
+macro_rules! tuple_module {
+    ($($index:tt: $type:ident),*) => {
         impl<$($type: Module),*> Module for ($($type,)*) {
             fn visit(&self, visitor: &mut Visitor<'_>) {
                 $(visitor.part($index, &self.$index);)*
             }
         }
-    )*};
+    };
 }
 
-tuples!((0 A, 1 B) (0 A, 1 B, 2 C) (0 A, 1 B, 2 C, 3 D));
+tuple_module!(0: A, 1: B);
+tuple_module!(0: A, 1: B, 2: C);
+tuple_module!(0: A, 1: B, 2: C, 3: D);

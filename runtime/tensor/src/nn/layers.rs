@@ -1,29 +1,41 @@
-//! Layers with parameters, which start as PyTorch's do.
+//! Linear, embedding and convolution layers. Their parameters start as PyTorch's do.
 
 use oomph_kernels::Distribution;
+use oomph_macros::Holds;
 
 use super::{Forward, Module};
 use crate::error::fail;
-use crate::{ConvOptions, Size2, Tensor};
+use crate::ops::{ConvOptions, Size2, Spatial};
+use crate::tensor::Tensor;
 
-/// A weight of this shape and a bias, uniform within `1 / sqrt(all sizes but the first)`.
-#[track_caller]
-fn weight_and_bias(
-    layer: &'static str,
-    shape: &[usize],
-    outputs: usize,
-) -> (Tensor, Option<Tensor>) {
-    let spread = within_root_of(shape[1..].iter().map(|&size| size as f64).product());
-    (Tensor::parameter(layer, shape, spread), Some(Tensor::parameter(layer, &[outputs], spread)))
-}
-
-pub(super) fn within_root_of(inputs: f64) -> Distribution {
-    let bound = if inputs == 0.0 { 0.0 } else { inputs.sqrt().recip() };
+/// PyTorch's default for a layer in which each output sums `fan_in` inputs: uniform within
+/// `1 / sqrt(fan_in)` of 0.
+pub(super) fn default_distribution(fan_in: f64) -> Distribution {
+    let bound = if fan_in == 0.0 { 0.0 } else { fan_in.sqrt().recip() };
     Distribution::Uniform(-bound, bound)
 }
 
+/// The parameters of a new linear or convolution layer.
+struct Parameters {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl Parameters {
+    /// Random ones, booked to the constructor `layer`.
+    #[track_caller]
+    fn new(layer: &'static str, weight_shape: &[usize], outputs: usize) -> Self {
+        let fan_in = weight_shape[1..].iter().map(|&size| size as f64).product();
+        let distribution = default_distribution(fan_in);
+        Self {
+            weight: Tensor::parameter(layer, weight_shape, distribution),
+            bias: Tensor::parameter(layer, &[outputs], distribution),
+        }
+    }
+}
+
 /// `x × weightᵀ + bias`.
-#[derive(Debug, Clone, Module, crate::Holds)]
+#[derive(Debug, Clone, Module, Holds)]
 #[non_exhaustive]
 pub struct Linear {
     /// `[outputs, inputs]`.
@@ -36,8 +48,9 @@ impl Linear {
     /// A layer with a bias.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize) -> Self {
-        let (weight, bias) = weight_and_bias("Linear::new", &[outputs, inputs], outputs);
-        Self { weight, bias }
+        let Parameters { weight, bias } =
+            Parameters::new("Linear::new", &[outputs, inputs], outputs);
+        Self { weight, bias: Some(bias) }
     }
 
     /// Drops the bias.
@@ -53,7 +66,7 @@ impl Forward for Linear {
 }
 
 /// A table with a row for each id.
-#[derive(Debug, Clone, Module, crate::Holds)]
+#[derive(Debug, Clone, Module, Holds)]
 pub struct Embedding {
     /// `[words, width]`.
     pub weight: Tensor,
@@ -64,14 +77,9 @@ impl Embedding {
     /// A table of standard normal values.
     #[track_caller]
     pub fn new(words: usize, width: usize) -> Self {
-        Self {
-            weight: Tensor::parameter(
-                "Embedding::new",
-                &[words, width],
-                Distribution::Normal(0.0, 1.0),
-            ),
-            padding_idx: None,
-        }
+        let standard_normal = Distribution::Normal(0.0, 1.0);
+        let weight = Tensor::parameter("Embedding::new", &[words, width], standard_normal);
+        Self { weight, padding_idx: None }
     }
 
     /// Sets the row of this id to zeros, and gives it no gradient.
@@ -88,12 +96,50 @@ impl Forward for Embedding {
     }
 }
 
+/// What tells the four convolution layers apart when one is made.
+struct ConvKind {
+    constructor: &'static str,
+    spatial: Spatial,
+    is_transposed: bool,
+}
+
+impl ConvKind {
+    #[track_caller]
+    fn parameters(
+        &self,
+        channels: usize,
+        filters: usize,
+        size: Size2,
+        groups: usize,
+    ) -> Parameters {
+        if channels.checked_rem(groups) != Some(0) || filters.checked_rem(groups) != Some(0) {
+            fail!(
+                InvalidShape,
+                self.constructor,
+                "cannot split {channels} channels and {filters} filters into {groups} groups"
+            );
+        }
+        let mut shape = if self.is_transposed {
+            vec![channels, filters / groups]
+        } else {
+            vec![filters, channels / groups]
+        };
+        shape.extend_from_slice(self.spatial.sizes(&size.0));
+        Parameters::new(self.constructor, &shape, filters)
+    }
+}
+
+/// Defines a convolution layer that calls this method of [`Tensor`].
 macro_rules! convolution {
-    ($(#[$doc:meta])* $layer:ident, $method:ident, $dims:literal, transposed: $transposed:literal) => {
+    (
+        $(#[$doc:meta])*
+        $layer:ident { method: $method:ident, spatial: $spatial:ident, is_transposed: $is_transposed:literal }
+    ) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Module, crate::Holds)]
+        #[derive(Debug, Clone, Module, Holds)]
         pub struct $layer {
-            /// `[filters, channels / groups, ..size]`, or transposed `[channels, filters / groups, ..size]`.
+            /// `[filters, channels / groups, ..size]`, or if the layer is transposed
+            /// `[channels, filters / groups, ..size]`.
             pub weight: Tensor,
             /// `[filters]`.
             pub bias: Option<Tensor>,
@@ -109,14 +155,20 @@ macro_rules! convolution {
 
             /// A layer whose channels fall into groups, each with its own filters.
             #[track_caller]
-            pub fn grouped(channels: usize, filters: usize, size: impl Into<Size2>, groups: usize) -> Self {
-                let name = concat!(stringify!($layer), "::new");
-                if [channels, filters].iter().any(|count| count.checked_rem(groups) != Some(0)) {
-                    fail!(InvalidShape, name, "cannot split {channels} channels and {filters} filters into {groups} groups");
-                }
-                let shape = if $transposed { [channels, filters / groups] } else { [filters, channels / groups] };
-                let (weight, bias) = weight_and_bias(name, &[&shape, &size.into().0[2 - $dims..]].concat(), filters);
-                Self { weight, bias, options: ConvOptions::default().groups(groups) }
+            pub fn grouped(
+                channels: usize,
+                filters: usize,
+                size: impl Into<Size2>,
+                groups: usize,
+            ) -> Self {
+                let kind = ConvKind {
+                    constructor: concat!(stringify!($layer), "::new"),
+                    spatial: Spatial::$spatial,
+                    is_transposed: $is_transposed,
+                };
+                let Parameters { weight, bias } =
+                    kind.parameters(channels, filters, size.into(), groups);
+                Self { weight, bias: Some(bias), options: ConvOptions::default().groups(groups) }
             }
 
             /// Sets the distance between windows.
@@ -150,30 +202,34 @@ macro_rules! convolution {
 
 convolution! {
     /// Filters that slide over `[batch, channels, length]`.
-    Conv1d, conv1d, 1, transposed: false
+    Conv1d { method: conv1d, spatial: OneD, is_transposed: false }
 }
 
 convolution! {
     /// Filters that slide over `[batch, channels, height, width]`.
-    Conv2d, conv2d, 2, transposed: false
+    Conv2d { method: conv2d, spatial: TwoD, is_transposed: false }
 }
 
-macro_rules! transposed {
-    ($($(#[$doc:meta])* $layer:ident, $method:ident, $dims:literal;)*) => {$(
-        convolution! { $(#[$doc])* $layer, $method, $dims, transposed: true }
-
-        impl $layer {
-            /// Sets what is added to one side of the result.
-            pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
-                Self { options: self.options.output_padding(padding), ..self }
-            }
-        }
-    )*};
-}
-
-transposed! {
+convolution! {
     /// The transpose of [`Conv1d`], which a stride makes longer.
-    ConvTranspose1d, conv_transpose1d, 1;
+    ConvTranspose1d { method: conv_transpose1d, spatial: OneD, is_transposed: true }
+}
+
+convolution! {
     /// The transpose of [`Conv2d`], which a stride makes larger.
-    ConvTranspose2d, conv_transpose2d, 2;
+    ConvTranspose2d { method: conv_transpose2d, spatial: TwoD, is_transposed: true }
+}
+
+impl ConvTranspose1d {
+    /// Sets what is added to one side of the result.
+    pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
+        Self { options: self.options.output_padding(padding), ..self }
+    }
+}
+
+impl ConvTranspose2d {
+    /// Sets what is added to one side of the result.
+    pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
+        Self { options: self.options.output_padding(padding), ..self }
+    }
 }

@@ -1,17 +1,24 @@
 //! Long short-term memory, from plain operations.
 
-use super::layers::within_root_of;
-use super::{Dropout, Forward, Module, Visitor};
+use oomph_kernels::Layout;
+use oomph_macros::Holds;
+
+use super::layers::default_distribution;
+use super::plain::Dropout;
+use super::{Forward, Module, Visitor};
+use crate::context;
 use crate::dispatch::Precision;
 use crate::error::fail;
-use crate::{Tensor, context};
-use oomph_kernels::Layout;
+use crate::tensor::Tensor;
+
+/// The input, forget, cell and output gates, which one product computes together.
+const GATES: usize = 4;
 
 /// The hidden state and the cell state of an [`LSTM`] or an [`LSTMCell`].
 pub type LSTMState = (Tensor, Tensor);
 
 /// One step of an LSTM. The rows of its parameters are the input, forget, cell and output gates.
-#[derive(Debug, Clone, Module, crate::Holds)]
+#[derive(Debug, Clone, Module, Holds)]
 #[non_exhaustive]
 pub struct LSTMCell {
     /// `[4 * hidden, inputs]`.
@@ -29,41 +36,118 @@ impl LSTMCell {
     #[track_caller]
     pub fn new(inputs: usize, hidden: usize) -> Self {
         context::note_caller();
-        let (gates, spread) = (hidden.saturating_mul(4), within_root_of(hidden as f64));
-        let [weight_ih, weight_hh, bias_ih, bias_hh] =
-            [&[gates, inputs][..], &[gates, hidden], &[gates], &[gates]]
-                .map(|shape| Tensor::parameter("LSTM::new", shape, spread));
-        Self { weight_ih, weight_hh, bias_ih, bias_hh }
+        let rows = hidden.saturating_mul(GATES);
+        let distribution = default_distribution(hidden as f64);
+        let parameter = |shape: &[usize]| Tensor::parameter("LSTM::new", shape, distribution);
+        Self {
+            weight_ih: parameter(&[rows, inputs]),
+            weight_hh: parameter(&[rows, hidden]),
+            bias_ih: parameter(&[rows]),
+            bias_hh: parameter(&[rows]),
+        }
     }
 
+    fn input_size(&self) -> usize {
+        self.weight_ih.size(1)
+    }
+
+    fn hidden_size(&self) -> usize {
+        self.weight_hh.size(1)
+    }
+
+    /// A state of `[..leading, hidden]`. Nothing changes it in place, so both parts are one tensor.
+    fn zero_state(&self, leading: &[usize]) -> LSTMState {
+        let shape = [leading, &[self.hidden_size()]].concat();
+        let zeros = self.weight_hh.new_zeros_as(Layout::contiguous(&shape));
+        (zeros.clone(), zeros)
+    }
+
+    /// The state after one more input.
     fn step(&self, input: &Tensor, (hidden, cell): &LSTMState) -> LSTMState {
         let gates = hidden.linear(&self.weight_hh, Some(&self.bias_hh));
         gates.add_(input.linear(&self.weight_ih, Some(&self.bias_ih)));
-        let [enter, forget, fresh, leave] = &gates.chunk(4, -1)[..] else {
+        let gates = gates.chunk(GATES, -1);
+        let [input_gate, forget_gate, cell_gate, output_gate] = gates.as_slice() else {
             fail!(InvalidShape, "LSTM", "needs a hidden size of at least 1")
         };
-        let cell = (forget.sigmoid() * cell.cast_for(Precision::Half))
-            .add_(enter.sigmoid() * fresh.tanh());
-        (leave.sigmoid() * cell.tanh(), cell)
+
+        // Under autocast, a cell state of `f32` would widen every later step.
+        let next_cell = forget_gate.sigmoid() * cell.cast_for(Precision::Half);
+        next_cell.add_(input_gate.sigmoid() * cell_gate.tanh());
+        let next_hidden = output_gate.sigmoid() * next_cell.tanh();
+        (next_hidden, next_cell)
     }
 
-    fn zeros(&self, leading: &[usize]) -> LSTMState {
-        let zeros = self
-            .weight_hh
-            .new_zeros_as(Layout::contiguous(&[leading, &[self.weight_hh.size(1)]].concat()));
-        (zeros.clone(), zeros)
+    /// Reads all of `steps` from `state` on. Returns the hidden state at each, and the last state.
+    fn read(
+        &self,
+        steps: &[Tensor],
+        mut state: LSTMState,
+        direction: Direction,
+    ) -> (Vec<Tensor>, LSTMState) {
+        let mut outputs = Vec::with_capacity(steps.len());
+        for count in 0..steps.len() {
+            let time = match direction {
+                Direction::Forward => count,
+                Direction::Reverse => steps.len() - 1 - count,
+            };
+            state = self.step(&steps[time], &state);
+            let (hidden, _) = &state;
+            outputs.push(hidden.clone());
+        }
+        if direction == Direction::Reverse {
+            outputs.reverse();
+        }
+        (outputs, state)
     }
 }
 
 /// From `[batch, inputs]` and the state, or none at first, to the next state.
 impl Forward<(Tensor, Option<LSTMState>), LSTMState> for LSTMCell {
     fn compute(&self, (input, state): &(Tensor, Option<LSTMState>)) -> LSTMState {
-        self.step(
-            input,
-            &state
-                .clone()
-                .unwrap_or_else(|| self.zeros(&input.shape()[..input.dim().saturating_sub(1)])),
-        )
+        if let Some(state) = state {
+            return self.step(input, state);
+        }
+        let batch_shape = &input.shape()[..input.dim().saturating_sub(1)];
+        self.step(input, &self.zero_state(batch_shape))
+    }
+}
+
+/// The order in which a cell reads a sequence.
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Forward,
+    Reverse,
+}
+
+impl Direction {
+    /// In the order of a layer's cells.
+    const BOTH: [Self; 2] = [Self::Forward, Self::Reverse];
+
+    /// The end of PyTorch's names for this direction's parameters.
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Forward => "",
+            Self::Reverse => "_reverse",
+        }
+    }
+}
+
+/// The last state of each cell that has read its sequence.
+#[derive(Default)]
+struct FinalStates {
+    hidden: Vec<Tensor>,
+    cell: Vec<Tensor>,
+}
+
+impl FinalStates {
+    fn push(&mut self, (hidden, cell): LSTMState) {
+        self.hidden.push(hidden);
+        self.cell.push(cell);
+    }
+
+    fn stacked(&self) -> LSTMState {
+        (Tensor::stack(&self.hidden, 0), Tensor::stack(&self.cell, 0))
     }
 }
 
@@ -81,7 +165,7 @@ impl Forward<(Tensor, Option<LSTMState>), LSTMState> for LSTMCell {
 /// let (outputs, _) = lstm.forward(&(Tensor::randn([5, 3, 8]), state));
 /// assert_eq!(outputs.shape(), [5, 3, 16]);
 /// ```
-#[derive(Debug, Clone, crate::Holds)]
+#[derive(Debug, Clone, Holds)]
 pub struct LSTM {
     /// Each layer's cell for each direction.
     layers: Vec<Vec<LSTMCell>>,
@@ -93,25 +177,33 @@ impl LSTM {
     /// Layers that read from start to end.
     #[track_caller]
     pub fn new(inputs: usize, hidden: usize, layers: usize) -> Self {
-        Self::with_directions(inputs, hidden, layers, 1)
+        Self::with_directions(inputs, hidden, layers, &[Direction::Forward])
     }
 
     /// Layers that read in both directions, and so have twice the outputs.
     #[track_caller]
     pub fn bidirectional(inputs: usize, hidden: usize, layers: usize) -> Self {
-        Self::with_directions(inputs, hidden, layers, 2)
+        Self::with_directions(inputs, hidden, layers, &Direction::BOTH)
     }
 
     #[track_caller]
-    fn with_directions(inputs: usize, hidden: usize, layers: usize, directions: usize) -> Self {
+    fn with_directions(
+        inputs: usize,
+        hidden: usize,
+        layer_count: usize,
+        directions: &[Direction],
+    ) -> Self {
         context::note_caller();
-        if hidden == 0 || layers == 0 {
+        if hidden == 0 || layer_count == 0 {
             fail!(InvalidInput, "LSTM", "needs at least one layer and a hidden size of at least 1");
         }
-        let cell =
-            |layer| LSTMCell::new(if layer == 0 { inputs } else { hidden * directions }, hidden);
-        let layers =
-            (0..layers).map(|layer| (0..directions).map(|_| cell(layer)).collect()).collect();
+
+        let mut layers = Vec::new();
+        for layer in 0..layer_count {
+            // A later layer reads the outputs of all directions of the one before.
+            let inputs = if layer == 0 { inputs } else { hidden * directions.len() };
+            layers.push(directions.iter().map(|_| LSTMCell::new(inputs, hidden)).collect());
+        }
         Self { layers, batch_first: false, dropout: Dropout::new(0.0) }
     }
 
@@ -125,67 +217,89 @@ impl LSTM {
         Self { dropout: Dropout::new(p), ..self }
     }
 
-    fn run(&self, input: &Tensor, start: Option<&LSTMState>) -> (Tensor, LSTMState) {
-        let (time, first) = (isize::from(self.batch_first), &self.layers[0][0]);
-        if input.dim() != 3 || input.size(time) == 0 || input.size(2) != first.weight_ih.size(1) {
+    fn time_dim(&self) -> isize {
+        if self.batch_first { 1 } else { 0 }
+    }
+
+    fn batch_dim(&self) -> isize {
+        if self.batch_first { 0 } else { 1 }
+    }
+
+    fn first_cell(&self) -> &LSTMCell {
+        &self.layers[0][0]
+    }
+
+    fn check_sequence(&self, input: &Tensor) {
+        let inputs = self.first_cell().input_size();
+        if input.dim() != 3 || input.size(self.time_dim()) == 0 || input.size(-1) != inputs {
             let leading = if self.batch_first { "batch, length" } else { "length, batch" };
             fail!(
                 InvalidShape,
                 "LSTM",
-                "needs a sequence of [{leading}, {}], not {:?}",
-                first.weight_ih.size(1),
+                "needs a sequence of [{leading}, {inputs}], not {:?}",
                 input.shape()
             );
         }
-        let shape = [
-            self.layers.len() * self.layers[0].len(),
-            input.size(1 - time),
-            first.weight_hh.size(1),
-        ];
-        if let Some(other) = start
-            .into_iter()
-            .flat_map(|start| [&start.0, &start.1])
-            .find(|part| part.shape() != shape)
-        {
-            fail!(InvalidShape, "LSTM", "needs a state of {shape:?}, not {:?}", other.shape());
-        }
-        let start = start.cloned().unwrap_or_else(|| first.zeros(&shape[..2]));
-        let mut starts = start.0.unbind(0).into_iter().zip(start.1.unbind(0));
-        let (mut sequence, mut ends) = (input.clone(), (Vec::new(), Vec::new()));
-        for (layer, cells) in self.layers.iter().enumerate() {
-            let steps =
-                if layer == 0 { sequence } else { self.dropout.forward(&sequence) }.unbind(time);
-            let mut directions = Vec::new();
-            for ((direction, cell), mut state) in cells.iter().enumerate().zip(&mut starts) {
-                let mut outputs = steps.clone();
-                for turn in 0..steps.len() {
-                    let at = if direction == 0 { turn } else { steps.len() - 1 - turn };
-                    state = cell.step(&steps[at], &state);
-                    outputs[at] = state.0.clone();
-                }
-                ends.extend([state]);
-                directions.push(Tensor::stack(&outputs, time));
+    }
+
+    /// The state of all cells before the first step: the one that is given, or else zeros.
+    fn initial_state(&self, input: &Tensor, given: Option<&LSTMState>) -> LSTMState {
+        let cell_count = self.layers.iter().map(Vec::len).sum();
+        let batch = input.size(self.batch_dim());
+        let Some((hidden, cell)) = given else {
+            return self.first_cell().zero_state(&[cell_count, batch]);
+        };
+
+        let shape = [cell_count, batch, self.first_cell().hidden_size()];
+        for part in [hidden, cell] {
+            if part.shape() != shape {
+                fail!(InvalidShape, "LSTM", "needs a state of {shape:?}, not {:?}", part.shape());
             }
-            sequence =
-                if cells.len() == 1 { directions.remove(0) } else { Tensor::cat(&directions, 2) };
         }
-        (sequence, (Tensor::stack(&ends.0, 0), Tensor::stack(&ends.1, 0)))
+        (hidden.clone(), cell.clone())
+    }
+
+    fn run(&self, input: &Tensor, state: Option<&LSTMState>) -> (Tensor, LSTMState) {
+        self.check_sequence(input);
+        let time_dim = self.time_dim();
+        let (hidden, cell) = self.initial_state(input, state);
+        let mut initial_states = hidden.unbind(0).into_iter().zip(cell.unbind(0));
+
+        let mut sequence = input.clone();
+        let mut final_states = FinalStates::default();
+        for (layer, cells) in self.layers.iter().enumerate() {
+            let steps = if layer == 0 {
+                sequence.unbind(time_dim)
+            } else {
+                self.dropout.forward(&sequence).unbind(time_dim)
+            };
+
+            let mut of_directions = Vec::new();
+            for (cell, direction) in cells.iter().zip(Direction::BOTH) {
+                let initial = initial_states.next().expect("there is a state for each cell");
+                let (outputs, last_state) = cell.read(&steps, initial, direction);
+                final_states.push(last_state);
+                of_directions.push(Tensor::stack(&outputs, time_dim));
+            }
+            sequence = match of_directions.as_slice() {
+                [only] => only.clone(),
+                both => Tensor::cat(both, -1),
+            };
+        }
+        (sequence, final_states.stacked())
     }
 }
 
+/// The parameters have PyTorch's names, such as `weight_ih_l0` and `bias_hh_l1_reverse`.
 impl Module for LSTM {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         for (layer, cells) in self.layers.iter().enumerate() {
-            for (cell, suffix) in cells.iter().zip(["", "_reverse"]) {
-                let LSTMCell { weight_ih, weight_hh, bias_ih, bias_hh } = cell;
-                for (name, tensor) in [
-                    ("weight_ih", weight_ih),
-                    ("weight_hh", weight_hh),
-                    ("bias_ih", bias_ih),
-                    ("bias_hh", bias_hh),
-                ] {
-                    visitor.part(format!("{name}_l{layer}{suffix}"), tensor);
-                }
+            for (cell, direction) in cells.iter().zip(Direction::BOTH) {
+                let suffix = direction.suffix();
+                visitor.part(format!("weight_ih_l{layer}{suffix}"), &cell.weight_ih);
+                visitor.part(format!("weight_hh_l{layer}{suffix}"), &cell.weight_hh);
+                visitor.part(format!("bias_ih_l{layer}{suffix}"), &cell.bias_ih);
+                visitor.part(format!("bias_hh_l{layer}{suffix}"), &cell.bias_hh);
             }
         }
         visitor.part("dropout", &self.dropout);

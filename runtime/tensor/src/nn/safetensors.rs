@@ -1,163 +1,225 @@
 //! Safetensors files, one tensor at a time, so that a model is never in host memory twice.
+//!
+//! A file has three parts: the length of its header, the header in JSON, and the bytes of all
+//! tensors. An error here is the end of a sentence about the file.
 
 use std::borrow::Cow;
-use std::fs::File;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{File, Permissions};
 use std::io::Read;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
-use safetensors::tensor::{Dtype, Metadata, TensorInfo, View};
+use oomph_kernels::DType;
+use safetensors::tensor::{Dtype as FileType, Metadata, TensorInfo, View};
 
-use super::StateDict;
-use crate::{DType, Tensor};
+use crate::device::Device;
+use crate::tensor::Tensor;
+
+/// The size of the header's length, a little-endian `u64`.
+const LENGTH_BYTES: u64 = 8;
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-const LENGTH_BYTES: u64 = 8;
 
-const DTYPES: [(Dtype, DType); 7] = [
-    (Dtype::BOOL, DType::Bool),
-    (Dtype::U8, DType::U8),
-    (Dtype::I64, DType::I64),
-    (Dtype::F16, DType::F16),
-    (Dtype::BF16, DType::BF16),
-    (Dtype::F32, DType::F32),
-    (Dtype::F64, DType::F64),
+/// The owner may write a new file, and everyone may read it.
+const NEW_FILE_MODE: u32 = 0o644;
+
+/// The types that a file and a tensor have in common.
+const COMMON_TYPES: [(FileType, DType); 7] = [
+    (FileType::BOOL, DType::Bool),
+    (FileType::U8, DType::U8),
+    (FileType::I64, DType::I64),
+    (FileType::F16, DType::F16),
+    (FileType::BF16, DType::BF16),
+    (FileType::F32, DType::F32),
+    (FileType::F64, DType::F64),
 ];
 
-/// These are read as `i64`.
-const NARROW_INTEGERS: [Dtype; 3] = [Dtype::I8, Dtype::I16, Dtype::I32];
+/// The types of a file that are read as `i64`.
+const NARROW_INTEGERS: [FileType; 3] = [FileType::I8, FileType::I16, FileType::I32];
 
-/// An open file whose header agrees with its size. Errors are the end of a sentence.
+/// An open file whose header agrees with its size.
 pub(super) struct Reader {
     file: File,
     header: Metadata,
-    start: u64,
-}
-
-/// What a file that starts with these bytes is, if it is something else that people load by mistake.
-fn other_kind(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => Some(
-            "it is a checkpoint of `torch.save`, not a safetensors file. Convert it in Python with `safetensors.torch.save_file`",
-        ),
-        b"version " => Some("it is a pointer of Git LFS, not the weights. Run `git lfs pull`"),
-        [b'<', ..] => {
-            Some("it is a web page, not a safetensors file. Download it again from its direct link")
-        }
-        _ => None,
-    }
+    /// Where the tensors' bytes begin. The header's offsets count from here.
+    data_start: u64,
 }
 
 impl Reader {
     pub(super) fn open(path: &Path) -> Result<Self, String> {
         let mut file = File::open(path).map_err(|error| error.to_string())?;
-        let size = file.metadata().map_err(|error| error.to_string())?.len();
-        if size < LENGTH_BYTES {
-            return Err(if size == 0 {
-                "it is empty"
-            } else {
-                "it is too short to be a safetensors file"
-            }
-            .into());
-        }
-        let mut first = [0; LENGTH_BYTES as usize];
-        file.read_exact(&mut first).map_err(|error| error.to_string())?;
-        let length = u64::from_le_bytes(first);
-        if length > MAX_HEADER_BYTES {
-            return Err(other_kind(&first).unwrap_or("it is not a safetensors file").into());
-        }
-        let start = LENGTH_BYTES + length;
-        if start > size {
-            return Err(format!("it is cut short, within its header, at {size} bytes"));
-        }
-        let mut json = vec![0; length as usize];
+        let file_size = file.metadata().map_err(|error| error.to_string())?.len();
+
+        let header_length = read_header_length(&mut file, file_size)?;
+        let mut json = vec![0; header_length as usize];
         file.read_exact(&mut json).map_err(|error| error.to_string())?;
-        let header: Metadata = serde_json::from_slice(&json)
+        let header = serde_json::from_slice(&json)
             .map_err(|error| format!("its header is damaged: {error}"))?;
-        let reader = Self { file, header, start };
-        if let Some(name) = reader
-            .names()
-            .iter()
-            .find(|name| reader.info(name).data_offsets.1 as u64 > size - start)
-        {
-            return Err(format!("it is cut short, within `{name}`, at {size} bytes"));
-        }
-        match size - start - reader.header.data_len() as u64 {
-            0 => Ok(reader),
-            extra => Err(format!("it has {extra} bytes after its last tensor")),
-        }
+
+        let reader = Self { file, header, data_start: LENGTH_BYTES + header_length };
+        reader.check_size(file_size)?;
+        Ok(reader)
     }
 
-    /// In the order of the file.
+    /// Fails unless the file ends just where its last tensor does.
+    fn check_size(&self, file_size: u64) -> Result<(), String> {
+        let data_size = file_size - self.data_start;
+        for name in self.names() {
+            let (_, end) = self.info(&name).data_offsets;
+            if end as u64 > data_size {
+                return Err(format!("it is cut short, within `{name}`, at {file_size} bytes"));
+            }
+        }
+        let extra = data_size - self.header.data_len() as u64;
+        if extra > 0 {
+            return Err(format!("it has {extra} bytes after its last tensor"));
+        }
+        Ok(())
+    }
+
+    /// The names of the tensors, in the order of the file.
     pub(super) fn names(&self) -> Vec<String> {
         self.header.offset_keys()
+    }
+
+    /// The shape of a tensor. Fails if the tensor has a type that cannot be read.
+    pub(super) fn shape(&self, name: &str) -> Result<&[usize], String> {
+        self.dtype(name)?;
+        Ok(&self.info(name).shape)
+    }
+
+    /// A tensor on the current device.
+    #[track_caller]
+    pub(super) fn read(&self, name: &str) -> Result<Tensor, String> {
+        let dtype = self.dtype(name)?;
+        // A simulated device keeps no values.
+        let bytes = if Device::current().is_simulated() { Vec::new() } else { self.bytes(name)? };
+        Ok(Tensor::from_bytes("load", bytes, &self.info(name).shape, dtype))
     }
 
     fn info(&self, name: &str) -> &TensorInfo {
         self.header.info(name).expect("the name is one of the file's")
     }
 
-    pub(super) fn describe(&self, name: &str) -> Result<(DType, &[usize]), String> {
-        let info = self.info(name);
-        match DTYPES.iter().find(|known| known.0 == info.dtype) {
-            Some(known) => Ok((known.1, &info.shape)),
-            None if NARROW_INTEGERS.contains(&info.dtype) => Ok((DType::I64, &info.shape)),
-            None => Err(format!("`{name}` has the type {}, which oomph lacks", info.dtype)),
+    /// The type that a tensor has once it is read.
+    fn dtype(&self, name: &str) -> Result<DType, String> {
+        let stored = self.info(name).dtype;
+        if NARROW_INTEGERS.contains(&stored) {
+            return Ok(DType::I64);
+        }
+        match COMMON_TYPES.iter().find(|(file_type, _)| *file_type == stored) {
+            Some(&(_, dtype)) => Ok(dtype),
+            None => Err(format!("`{name}` has the type {stored}, which oomph lacks")),
         }
     }
 
-    /// The tensor on the current device. A simulated one reads no values.
-    #[track_caller]
-    pub(super) fn read(&self, name: &str) -> Result<Tensor, String> {
-        let ((dtype, shape), (from, to)) = (self.describe(name)?, self.info(name).data_offsets);
-        let mut bytes =
-            vec![0; if crate::Device::current().is_simulated() { 0 } else { to - from }];
+    /// The elements of a tensor, in the type of [`Reader::dtype`].
+    fn bytes(&self, name: &str) -> Result<Vec<u8>, String> {
+        let info = self.info(name);
+        let (start, end) = info.data_offsets;
+        let mut bytes = vec![0; end - start];
         self.file
-            .read_exact_at(&mut bytes, self.start + from as u64)
+            .read_exact_at(&mut bytes, self.data_start + start as u64)
             .map_err(|error| format!("`{name}`: {error}"))?;
-        if NARROW_INTEGERS.contains(&self.info(name).dtype) {
-            let widened = |bytes: &[u8]| {
-                let mut wide = [if bytes[bytes.len() - 1] > 127 { 255 } else { 0 }; 8];
-                wide[..bytes.len()].copy_from_slice(bytes);
-                wide
-            };
-            bytes = bytes.chunks(self.info(name).dtype.bitsize() / 8).flat_map(widened).collect();
+
+        if NARROW_INTEGERS.contains(&info.dtype) {
+            let element_size = info.dtype.bitsize() / u8::BITS as usize;
+            return Ok(bytes.chunks(element_size).flat_map(widen_to_i64).collect());
         }
-        Ok(Tensor::from_bytes("load", bytes, shape, dtype))
+        Ok(bytes)
     }
 }
 
-struct Entry<'a>(&'a Tensor);
+/// Reads the start of a file, and fails unless a header of that length follows.
+fn read_header_length(file: &mut File, file_size: u64) -> Result<u64, String> {
+    if file_size == 0 {
+        return Err("it is empty".into());
+    }
+    if file_size < LENGTH_BYTES {
+        return Err("it is too short to be a safetensors file".into());
+    }
+
+    let mut first_bytes = [0; LENGTH_BYTES as usize];
+    file.read_exact(&mut first_bytes).map_err(|error| error.to_string())?;
+    let length = u64::from_le_bytes(first_bytes);
+    if length > MAX_HEADER_BYTES {
+        return Err(describe_other_format(&first_bytes).into());
+    }
+    if LENGTH_BYTES + length > file_size {
+        return Err(format!("it is cut short, within its header, at {file_size} bytes"));
+    }
+    Ok(length)
+}
+
+/// What a file with these first bytes is, among those that people load by mistake.
+fn describe_other_format(first_bytes: &[u8]) -> &'static str {
+    // `torch.save` writes a zip archive, or in its older form a pickle of protocol 2 to 5.
+    let is_zip = first_bytes.starts_with(b"PK\x03\x04");
+    let is_pickle = matches!(first_bytes, [0x80, 2..=5, ..]);
+    if is_zip || is_pickle {
+        "it is a checkpoint of `torch.save`, not a safetensors file. \
+         Convert it in Python with `safetensors.torch.save_file`"
+    } else if first_bytes.starts_with(b"version ") {
+        "it is a pointer of Git LFS, not the weights. Run `git lfs pull`"
+    } else if first_bytes.starts_with(b"<") {
+        "it is a web page, not a safetensors file. Download it again from its direct link"
+    } else {
+        "it is not a safetensors file"
+    }
+}
+
+/// The bytes of a shorter signed integer as those of an `i64`, both little-endian.
+fn widen_to_i64(narrow: &[u8]) -> [u8; size_of::<i64>()] {
+    let is_negative = narrow.last().is_some_and(|&highest| (highest as i8) < 0);
+    let mut wide = [if is_negative { u8::MAX } else { 0 }; size_of::<i64>()];
+    wide[..narrow.len()].copy_from_slice(narrow);
+    wide
+}
+
+/// A tensor as the library writes it. Its values leave the device only when their turn comes.
+struct Entry<'a> {
+    tensor: &'a Tensor,
+}
 
 impl View for Entry<'_> {
-    fn dtype(&self) -> Dtype {
-        DTYPES.iter().find(|known| known.1 == self.0.dtype()).expect("the format has every type").0
+    fn dtype(&self) -> FileType {
+        let common = COMMON_TYPES.iter().find(|(_, dtype)| *dtype == self.tensor.dtype());
+        let &(file_type, _) = common.expect("the format has every type");
+        file_type
     }
 
     fn shape(&self) -> &[usize] {
-        self.0.shape()
+        self.tensor.shape()
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        self.0.device().unwrap("save", self.0.elements().read()).into()
+        self.tensor.device().unwrap("save", self.tensor.elements().read()).into()
     }
 
     fn data_len(&self) -> usize {
-        self.0.nbytes()
+        self.tensor.nbytes()
     }
 }
 
-/// Replaces the file in one step.
-pub(super) fn write(state: &StateDict, path: &Path) -> Result<(), String> {
-    let entries = state.iter().map(|(name, tensor)| (name, Entry(tensor)));
-    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let permissions =
-        path.metadata().map_or(PermissionsExt::from_mode(0o644), |existing| existing.permissions());
+/// Writes a temporary file, which then replaces any file at `path` in one step.
+pub(super) fn write(tensors: &BTreeMap<String, Tensor>, path: &Path) -> Result<(), String> {
+    // Where the path is a link, its target is replaced and the link stays.
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let permissions = match path.metadata() {
+        Ok(existing) => existing.permissions(),
+        Err(_) => Permissions::from_mode(NEW_FILE_MODE),
+    };
+
+    let entries = tensors.iter().map(|(name, tensor)| (name, Entry { tensor }));
     // Hugging Face's loader asks for this mark.
-    let mark = Some([("format".into(), "pt".into())].into());
-    safetensors::serialize_to_file(entries, mark, path).map_err(|error| error.to_string())?;
-    // The library leaves the permissions of a temporary file, which only its owner can read.
-    _ = std::fs::set_permissions(path, permissions);
+    let metadata = HashMap::from([("format".to_owned(), "pt".to_owned())]);
+    safetensors::serialize_to_file(entries, Some(metadata), &path)
+        .map_err(|error| error.to_string())?;
+
+    // The file still has the permissions of a temporary one, which only its owner can read. The
+    // weights are saved even if the file system refuses others.
+    std::fs::set_permissions(&path, permissions).ok();
     Ok(())
 }

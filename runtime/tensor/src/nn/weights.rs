@@ -1,4 +1,6 @@
 //! Saving a model's tensors, and matching names and shapes to load them again.
+//!
+//! An error of type `String` here is the end of a sentence about the file or the state.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -6,8 +8,12 @@ use std::path::Path;
 use oomph_memory::nearest;
 
 use super::safetensors::{self, Reader};
+use crate::context;
 use crate::error::fail;
-use crate::{Tensor, context};
+use crate::tensor::Tensor;
+
+/// A message lists this many tensors and counts the rest, since a model can have hundreds.
+const MAX_LISTED: usize = 3;
 
 /// Tensors under PyTorch's names, such as `layer1.0.conv1.weight`.
 pub type StateDict = BTreeMap<String, Tensor>;
@@ -34,95 +40,171 @@ pub fn save(state: &StateDict, path: impl AsRef<Path>) {
 /// Reads all tensors of a safetensors file onto the current device.
 #[track_caller]
 pub fn load(path: impl AsRef<Path>) -> StateDict {
-    reading(path.as_ref(), |reader| {
-        reader.names().into_iter().map(|name| Ok((name.clone(), reader.read(&name)?))).collect()
+    with_reader(path.as_ref(), |reader| {
+        let mut state = StateDict::new();
+        for name in reader.names() {
+            let tensor = reader.read(&name)?;
+            state.insert(name, tensor);
+        }
+        Ok(state)
     })
 }
 
-#[track_caller]
-fn reading<T>(path: &Path, read: impl FnOnce(Reader) -> Result<T, String>) -> T {
-    context::note_caller();
-    let _plain = context::plain();
-    Reader::open(path)
-        .and_then(read)
-        .unwrap_or_else(|problem| fail!(File, "load", "cannot use {}: {problem}", path.display()))
-}
-
+/// Copies a file's tensors into the model's, one at a time. Where it is `strict`, every name has to
+/// match. Nothing is changed unless all that is loaded fits.
 #[track_caller]
 pub(super) fn read_into(model: &StateDict, path: &Path, strict: bool) -> LoadReport {
-    reading(path, |reader| {
+    with_reader(path, |reader| {
         let names = reader.names();
-        let shape = |name: &str| Ok(reader.describe(name)?.1.to_vec());
-        let report = compare(model, &names, shape, strict)?;
-        for (name, target) in names.iter().filter_map(|name| model.get_key_value(name)) {
-            target.copy_(target.device().scope(|| reader.read(name))?);
+        let comparison = Comparison::new(model, &names, |name| reader.shape(name))?;
+        if strict {
+            comparison.check_shapes_and_names()?;
+        } else {
+            comparison.check_shapes()?;
         }
-        Ok(report)
+
+        for name in &names {
+            if let Some(target) = model.get(name) {
+                let values = target.device().scope(|| reader.read(name))?;
+                target.copy_(values);
+            }
+        }
+        Ok(comparison.report)
     })
 }
 
+/// Copies the given tensors into the model's. Nothing is changed unless all names and shapes match.
 #[track_caller]
 pub(super) fn copy_into(model: &StateDict, given: &StateDict) {
     context::note_caller();
     let _plain = context::plain();
-    let names = Vec::from_iter(given.keys().cloned());
-    if let Err(problem) = compare(model, &names, |name| Ok(given[name].shape().to_vec()), true) {
+    let names: Vec<_> = given.keys().cloned().collect();
+    let checked = Comparison::new(model, &names, |name| Ok(given[name].shape()))
+        .and_then(|comparison| comparison.check_shapes_and_names());
+    if let Err(problem) = checked {
         fail!(InvalidInput, "load_state_dict", "cannot use this state: {problem}");
     }
-    given.iter().for_each(|(name, values)| _ = model[name].copy_(values));
+
+    for (name, values) in given {
+        model[name].copy_(values);
+    }
 }
 
-/// Checks everything before anything is changed.
-fn compare(
-    model: &StateDict,
-    names: &[String],
-    shape_of: impl Fn(&str) -> Result<Vec<usize>, String>,
-    strict: bool,
-) -> Result<LoadReport, String> {
-    let (mut report, mut covered, mut misfits) =
-        (LoadReport::default(), HashSet::new(), Vec::new());
-    // Files have only one of the names of a tied weight.
-    let place = |tensor: &Tensor| (tensor.storage_serial(), tensor.layout().offset, tensor.numel());
-    for name in names {
-        let Some(target) = model.get(name) else {
-            report.unexpected.push(name.clone());
-            continue;
-        };
-        covered.insert(place(target));
-        let shape = shape_of(name)?;
-        if shape != target.shape() {
-            misfits
-                .push(format!("`{name}` is {shape:?} there and {:?} in the model", target.shape()));
+/// Opens a file for `read`, which records no graph, and fails with the problem of either.
+#[track_caller]
+fn with_reader<T>(path: &Path, read: impl FnOnce(Reader) -> Result<T, String>) -> T {
+    context::note_caller();
+    let _plain = context::plain();
+    match Reader::open(path).and_then(read) {
+        Ok(result) => result,
+        Err(problem) => fail!(File, "load", "cannot use {}: {problem}", path.display()),
+    }
+}
+
+/// Where a tensor's elements lie. Tied weights have several names and one place.
+#[derive(PartialEq, Eq, Hash)]
+struct Place {
+    storage: u64,
+    offset: usize,
+    elements: usize,
+}
+
+impl Place {
+    fn of(tensor: &Tensor) -> Self {
+        Self {
+            storage: tensor.storage_serial(),
+            offset: tensor.layout().offset,
+            elements: tensor.numel(),
         }
     }
-    // Older files have no counters, and PyTorch does without them too.
-    let is_missing = |(name, tensor): &(&String, &Tensor)| {
-        !covered.contains(&place(tensor)) && !name.ends_with("num_batches_tracked")
-    };
-    report.missing = model.iter().filter(is_missing).map(|entry| entry.0.clone()).collect();
-    report.unexpected.sort();
-    let mut problems = Vec::from_iter(abridged(&misfits));
-    if strict {
-        let quoted = |names: &[String]| {
-            abridged(&Vec::from_iter(names.iter().map(|name| format!("`{name}`"))))
-        };
-        problems.extend(quoted(&report.missing).map(|names| format!("it lacks {names}")));
-        problems
-            .extend(quoted(&report.unexpected).map(|names| format!("the model has no {names}")));
-        problems.extend(report.missing.first().and_then(|wanted| {
-            let prefix = report.unexpected.iter().find_map(|name| name.strip_suffix(wanted));
-            let renamed = || {
-                nearest(wanted, report.unexpected.iter().map(String::as_str))
-                    .map(|name| format!("`{name}` may be meant for `{wanted}`"))
-            };
-            prefix.map(|prefix| format!("its names have `{prefix}` in front")).or_else(renamed)
-        }));
-    }
-    if problems.is_empty() { Ok(report) } else { Err(problems.join("; ")) }
 }
 
-fn abridged(items: &[String]) -> Option<String> {
-    let (shown, rest) = items.split_at(items.len().min(3));
-    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-    (!items.is_empty()).then(|| shown.join(", ") + &more)
+/// How the tensors that are offered to a model differ from its own.
+struct Comparison {
+    report: LoadReport,
+    /// A phrase for each tensor whose name matches and whose shape does not.
+    wrong_shapes: Vec<String>,
+}
+
+impl Comparison {
+    /// Compares the model with the tensors of these names. It fails only where `shape_of` does.
+    fn new<'a>(
+        model: &StateDict,
+        names: &[String],
+        shape_of: impl Fn(&str) -> Result<&'a [usize], String>,
+    ) -> Result<Self, String> {
+        let mut report = LoadReport::default();
+        let mut wrong_shapes = Vec::new();
+        // A file has only one name of a tied weight, so what counts is the places that get values.
+        let mut filled = HashSet::new();
+        for name in names {
+            let Some(target) = model.get(name) else {
+                report.unexpected.push(name.clone());
+                continue;
+            };
+            filled.insert(Place::of(target));
+            let shape = shape_of(name)?;
+            if shape != target.shape() {
+                let wanted = target.shape();
+                wrong_shapes
+                    .push(format!("`{name}` is {shape:?} there and {wanted:?} in the model"));
+            }
+        }
+        report.unexpected.sort();
+
+        for (name, tensor) in model {
+            // Older files lack a batch norm's counter, and PyTorch too does without it.
+            let is_optional = name.ends_with("num_batches_tracked");
+            if !is_optional && !filled.contains(&Place::of(tensor)) {
+                report.missing.push(name.clone());
+            }
+        }
+        Ok(Self { report, wrong_shapes })
+    }
+
+    fn check_shapes(&self) -> Result<(), String> {
+        if self.wrong_shapes.is_empty() { Ok(()) } else { Err(abridged(&self.wrong_shapes)) }
+    }
+
+    /// Fails with every kind of difference at once.
+    fn check_shapes_and_names(&self) -> Result<(), String> {
+        let LoadReport { missing, unexpected } = &self.report;
+        let mut problems = Vec::new();
+        if let Err(problem) = self.check_shapes() {
+            problems.push(problem);
+        }
+        if !missing.is_empty() {
+            problems.push(format!("it lacks {}", abridged_names(missing)));
+        }
+        if !unexpected.is_empty() {
+            problems.push(format!("the model has no {}", abridged_names(unexpected)));
+        }
+        if let Some(cause) = self.likely_cause() {
+            problems.push(cause);
+        }
+        if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) }
+    }
+
+    /// Why the first missing name may be missing: a prefix such as `module.`, or another spelling.
+    fn likely_cause(&self) -> Option<String> {
+        let LoadReport { missing, unexpected } = &self.report;
+        let wanted = missing.first()?;
+        if let Some(prefix) = unexpected.iter().find_map(|name| name.strip_suffix(wanted)) {
+            return Some(format!("its names have `{prefix}` in front"));
+        }
+        let similar = nearest(wanted, unexpected.iter().map(String::as_str))?;
+        Some(format!("`{similar}` may be meant for `{wanted}`"))
+    }
+}
+
+/// The first few items and the number of the others: "a, b, c and 2 more".
+fn abridged(items: &[String]) -> String {
+    let (listed, rest) = items.split_at(items.len().min(MAX_LISTED));
+    let listed = listed.join(", ");
+    if rest.is_empty() { listed } else { format!("{listed} and {} more", rest.len()) }
+}
+
+fn abridged_names(names: &[String]) -> String {
+    let quoted: Vec<_> = names.iter().map(|name| format!("`{name}`")).collect();
+    abridged(&quoted)
 }

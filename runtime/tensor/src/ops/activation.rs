@@ -1,11 +1,15 @@
-//! The activations beyond `relu`, `tanh` and `sigmoid`. Each saves its input, or in place a copy
-//! of it, unless it says otherwise.
+//! The activations beyond `relu`, `tanh` and `sigmoid`.
+//!
+//! Most compute their slope from their input, so they save it. In place, they have to save a copy,
+//! and so need as much memory as the plain form.
 
 use oomph_kernels::{Activation, Function};
 
-use super::pointwise::{apply, apply_};
-use crate::Tensor;
+use super::pointwise::{apply, apply_in_place};
+use crate::tensor::Tensor;
 
+/// Each line `name, name_(parameters) = Activation;` makes a method and its form in place, which
+/// both take those parameters as `f64`.
 macro_rules! activations {
     ($($(#[$doc:meta])* $name:ident, $in_place:ident($($parameter:ident),*) = $kind:expr;)*) => {$(
         $(#[$doc])*
@@ -17,7 +21,7 @@ macro_rules! activations {
         #[doc = concat!("[`Tensor::", stringify!($name), "`] in place.")]
         #[track_caller]
         pub fn $in_place(&self, $($parameter: f64),*) -> Self {
-            apply_(stringify!($in_place), Function::Activate($kind), &[self.into()])
+            apply_in_place(stringify!($in_place), Function::Activate($kind), &[self.into()])
         }
     )*};
 }

@@ -1,13 +1,15 @@
 //! The element-wise methods. A name that ends in `_` changes the tensor in place and returns it.
 
-use oomph_kernels::{DType, Function, Scalar};
+use oomph_kernels::{Function, Scalar};
 
-use super::pointwise::{Operand, apply, apply_};
-use crate::Tensor;
-use crate::error::fail;
+use super::checks::check_mask;
+use super::operand::Operand;
+use super::pointwise::{apply, apply_in_place};
+use crate::tensor::Tensor;
 
+/// Each line `name, name_: Function;` makes a method of one tensor, and its form in place.
 macro_rules! unary {
-    ($($(#[$doc:meta])* $name:ident $in_place:ident $function:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident, $in_place:ident: $function:ident;)*) => {$(
         $(#[$doc])*
         #[track_caller]
         pub fn $name(&self) -> Self {
@@ -17,11 +19,12 @@ macro_rules! unary {
         #[doc = concat!("[`Tensor::", stringify!($name), "`] in place.")]
         #[track_caller]
         pub fn $in_place(&self) -> Self {
-            apply_(stringify!($in_place), Function::$function, &[self.into()])
+            apply_in_place(stringify!($in_place), Function::$function, &[self.into()])
         }
     )*};
 }
 
+/// Each line makes a method of a tensor and an [`Operand`]. The form in place is optional.
 macro_rules! binary {
     ($($(#[$doc:meta])* $name:ident $(, $in_place:ident)?: $function:ident;)*) => {$(
         $(#[$doc])*
@@ -34,7 +37,7 @@ macro_rules! binary {
             #[doc = concat!("[`Tensor::", stringify!($name), "`] in place.")]
             #[track_caller]
             pub fn $in_place(&self, other: impl Into<Operand>) -> Self {
-                apply_(stringify!($in_place), Function::$function, &[self.into(), other.into()])
+                apply_in_place(stringify!($in_place), Function::$function, &[self.into(), other.into()])
             }
         )?
     )*};
@@ -43,39 +46,39 @@ macro_rules! binary {
 impl Tensor {
     unary! {
         /// The negative. Saves nothing for backward.
-        neg neg_ Neg;
+        neg, neg_: Neg;
         /// The absolute value. Saves its input.
-        abs abs_ Abs;
+        abs, abs_: Abs;
         /// -1, 0 or 1. Saves nothing.
-        sign sign_ Sign;
+        sign, sign_: Sign;
         /// `e` to the power of each element. Saves its result.
-        exp exp_ Exp;
+        exp, exp_: Exp;
         /// The natural logarithm. Saves its input.
-        log log_ Log;
+        log, log_: Log;
         /// The square root. Saves its result.
-        sqrt sqrt_ Sqrt;
+        sqrt, sqrt_: Sqrt;
         /// The hyperbolic tangent. Saves its result.
-        tanh tanh_ Tanh;
+        tanh, tanh_: Tanh;
         /// `1 / (1 + e^-x)`. Saves its result.
-        sigmoid sigmoid_ Sigmoid;
+        sigmoid, sigmoid_: Sigmoid;
         /// `max(x, 0)`. Saves its result.
-        relu relu_ Relu;
+        relu, relu_: Relu;
         /// `1 / x`. Saves its result.
-        reciprocal reciprocal_ Reciprocal;
+        reciprocal, reciprocal_: Reciprocal;
         /// `1 / sqrt(x)`. Saves its result.
-        rsqrt rsqrt_ Rsqrt;
+        rsqrt, rsqrt_: Rsqrt;
         /// `log(1 + x)`. Saves its input.
-        log1p log1p_ Log1p;
+        log1p, log1p_: Log1p;
         /// The sine. Saves its input.
-        sin sin_ Sin;
+        sin, sin_: Sin;
         /// The cosine. Saves its input.
-        cos cos_ Cos;
+        cos, cos_: Cos;
         /// The error function. Saves its input.
-        erf erf_ Erf;
+        erf, erf_: Erf;
         /// Rounded down. Saves nothing.
-        floor floor_ Floor;
+        floor, floor_: Floor;
         /// Rounded to the nearest whole number, and ties to even. Saves nothing.
-        round round_ Round;
+        round, round_: Round;
     }
 
     binary! {
@@ -120,6 +123,7 @@ impl Tensor {
     /// Where it is NaN.
     #[track_caller]
     pub fn isnan(&self) -> Self {
+        // Only NaN differs from itself.
         apply("isnan", Function::Ne, &[self.into(), self.into()])
     }
 
@@ -132,35 +136,46 @@ impl Tensor {
     /// Each element, but at least `min` and at most `max`. Saves its input.
     #[track_caller]
     pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Self {
-        apply("clamp", Function::Clamp, &[self.into(), min.into().into(), max.into().into()])
+        apply("clamp", Function::Clamp, &self.with_bounds(min.into(), max.into()))
     }
 
     /// [`Tensor::clamp`] in place.
     #[track_caller]
     pub fn clamp_(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Self {
-        apply_("clamp_", Function::Clamp, &[self.into(), min.into().into(), max.into().into()])
+        apply_in_place("clamp_", Function::Clamp, &self.with_bounds(min.into(), max.into()))
     }
 
     /// [`Tensor::clamp`] with no upper bound.
     #[track_caller]
     pub fn clamp_min(&self, min: impl Into<Scalar>) -> Self {
         let min = min.into();
-        self.clamp(min, self.unbounded(min)[1])
+        if self.clamps_as_float(min) {
+            self.clamp(min, f64::INFINITY)
+        } else {
+            self.clamp(min, i64::MAX)
+        }
     }
 
     /// [`Tensor::clamp`] with no lower bound.
     #[track_caller]
     pub fn clamp_max(&self, max: impl Into<Scalar>) -> Self {
         let max = max.into();
-        self.clamp(self.unbounded(max)[0], max)
+        if self.clamps_as_float(max) {
+            self.clamp(f64::NEG_INFINITY, max)
+        } else {
+            self.clamp(i64::MIN, max)
+        }
     }
 
-    /// Bounds that hold everything, and change the result's type no more than `other` does.
-    fn unbounded(&self, other: Scalar) -> [Scalar; 2] {
-        match self.dtype().promote(other.dtype()).is_floating_point() {
-            true => [f64::NEG_INFINITY.into(), f64::INFINITY.into()],
-            false => [i64::MIN.into(), i64::MAX.into()],
-        }
+    /// The operands of a clamp.
+    fn with_bounds(&self, min: Scalar, max: Scalar) -> [Operand; 3] {
+        [self.into(), min.into(), max.into()]
+    }
+
+    /// Whether a clamp with this bound gives floating-point values. If not, an infinite second
+    /// bound would wrongly make it so.
+    fn clamps_as_float(&self, bound: Scalar) -> bool {
+        self.dtype().promote(bound.dtype()).is_floating_point()
     }
 
     /// Each element times itself. Saves its input.
@@ -176,42 +191,30 @@ impl Tensor {
         chosen: impl Into<Operand>,
         otherwise: impl Into<Operand>,
     ) -> Self {
-        select("where_", condition, chosen.into(), otherwise.into())
+        check_mask("where_", condition);
+        apply("where_", Function::Where, &[condition.into(), chosen.into(), otherwise.into()])
     }
 
     /// Moves it towards `end` by the share `weight`, in place.
     #[track_caller]
     pub fn lerp_(&self, end: &Self, weight: f64) -> Self {
-        apply_("lerp_", Function::Lerp, &[self.into(), end.into(), weight.into()])
+        apply_in_place("lerp_", Function::Lerp, &[self.into(), end.into(), weight.into()])
     }
 
     /// Adds `value * a * b` in place, with no temporary.
     #[track_caller]
     pub fn addcmul_(&self, a: &Self, b: impl Into<Operand>, value: f64) -> Self {
-        apply_("addcmul_", Function::AddCMul(value), &[self.into(), a.into(), b.into()])
+        apply_in_place("addcmul_", Function::AddCMul(value), &[self.into(), a.into(), b.into()])
     }
 
     /// Adds `value * a / b` in place, with no temporary.
     #[track_caller]
     pub fn addcdiv_(&self, a: &Self, b: &Self, value: f64) -> Self {
-        apply_("addcdiv_", Function::AddCDiv(value), &[self.into(), a.into(), b.into()])
+        apply_in_place("addcdiv_", Function::AddCDiv(value), &[self.into(), a.into(), b.into()])
     }
 
     /// `self + alpha * other`, with no temporary.
     pub(crate) fn add_scaled(&self, other: &Self, alpha: f64) -> Self {
         apply("add", Function::AddCMul(alpha), &[self.into(), other.into(), 1.into()])
-    }
-}
-
-#[track_caller]
-fn select(name: &'static str, mask: &Tensor, chosen: Operand, otherwise: Operand) -> Tensor {
-    check_mask(name, mask);
-    apply(name, Function::Where, &[mask.into(), chosen, otherwise])
-}
-
-#[track_caller]
-pub(super) fn check_mask(name: &str, mask: &Tensor) {
-    if mask.dtype() != DType::Bool {
-        fail!(InvalidDType, name, "needs a mask of bool, not of {}", mask.dtype());
     }
 }

@@ -1,18 +1,36 @@
-//! Scaled dot-product attention, memory-efficient or written out.
+//! Scaled dot-product attention: `softmax(scale * query × keyᵀ + mask) × value`.
+//!
+//! The fused form has the memory of PyTorch's memory-efficient kernel. It never writes out the
+//! scores, which grow with the square of the length, and computes them again in backward. The form
+//! that is written out uses plain operations, and saves a weight for every query and key.
 
 use oomph_kernels::{self as kernels, AttentionPass, DType, Kernel, Layout};
+use smallvec::smallvec;
 
-use super::dropout::check_share;
+use super::checks::check_share;
 use crate::autograd::{Backward, Grads, Slot};
-use crate::dispatch::Precision;
-use crate::dispatch::{Call, Op, dispatch};
+use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
-use crate::{Tensor, random};
+use crate::tensor::Tensor;
+use crate::{context, random};
 
 const NAME: &str = "scaled_dot_product_attention";
 
-/// PyTorch's kernel keeps its sums for blocks of this many queries.
+/// PyTorch's kernel keeps its sums for blocks of this many queries, and pads the last block.
 const QUERY_BLOCK: usize = 32;
+
+// The first inputs of both operations. The bias is optional.
+const QUERY: usize = 0;
+const KEY: usize = 1;
+const VALUE: usize = 2;
+const BIAS: usize = 3;
+
+// The dimensions of the queries, the keys, the values and the result in the fused form.
+const BATCH_DIM: usize = 0;
+const HEAD_DIM: usize = 1;
+const LENGTH_DIM: usize = 2;
+const WIDTH_DIM: usize = 3;
+const FUSED_RANK: usize = 4;
 
 /// What attention sees and how it is computed: `AttentionOptions::default().causal(true)`.
 #[derive(Debug, Clone, Default)]
@@ -53,70 +71,78 @@ impl AttentionOptions {
     }
 }
 
-/// Its inputs are the queries, the keys, the values and any bias. A gradient's go on with the sums,
-/// the result and its gradient.
+/// The fused form. It saves its inputs, its result and the logarithm of each query's sum of
+/// exponentials, from which any weight can be computed again.
 #[derive(Clone, Copy)]
 struct Attention {
-    pass: AttentionPass,
     has_bias: bool,
     scale: f64,
     causal: bool,
+    /// The share of weights that dropout keeps.
     kept_share: f64,
-    /// Drawn once, so that backward drops the same weights.
-    state: u64,
+    /// The generator's state for dropout. Backward uses it again, so no mask is saved.
+    random_state: u64,
 }
 
 impl Attention {
-    fn launch(&self, call: &Call<'_>, pass: AttentionPass, log_sums: &Tensor, out: &Tensor) {
-        let Self { scale, causal, kept_share, state, .. } = *self;
-        let [query, key, value] = [0, 1, 2].map(|index| call.input(index).elements());
-        let scores = [&call.input(0).shape()[..3], &call.input(1).shape()[2..3]].concat();
-        call.launch(Kernel::Attend(kernels::Attention {
-            bias: self.has_bias.then(|| call.input(3).broadcast_elements(&scores)),
-            log_sums: log_sums.elements(),
-            result_and_grad: call.inputs()[3..]
-                .last_chunk::<2>()
-                .map(|last| last.map(Tensor::elements)),
-            out: out.elements(),
+    /// One pass over the first inputs of `call`, which writes `out`.
+    fn kernel<'a>(
+        &self,
+        call: &Call<'a>,
+        pass: AttentionPass,
+        log_sums: &'a Tensor,
+        out: &'a Tensor,
+    ) -> kernels::Attention<'a> {
+        let query = call.input(QUERY);
+        let key = call.input(KEY);
+        let scores_shape = scores_shape(query, key);
+        kernels::Attention {
             pass,
-            query,
-            key,
-            value,
-            scale,
-            causal,
-            kept_share,
-            state,
-        }));
+            query: query.elements(),
+            key: key.elements(),
+            value: call.input(VALUE).elements(),
+            bias: self.has_bias.then(|| call.input(BIAS).broadcast_elements(&scores_shape)),
+            log_sums: log_sums.elements(),
+            result_and_grad: None,
+            out: out.elements(),
+            scale: self.scale,
+            causal: self.causal,
+            kept_share: self.kept_share,
+            state: self.random_state,
+        }
     }
 }
 
-/// Heads lie side by side in memory, so that merging them needs no copy.
+/// The layout in which a position's heads lie side by side, so that merging them needs no copy.
 fn heads_together(shape: &[usize]) -> Layout {
-    Layout::in_order(shape, [0, 2, 1, 3].into_iter())
+    Layout::in_order(shape, [BATCH_DIM, LENGTH_DIM, HEAD_DIM, WIDTH_DIM].into_iter())
 }
 
 impl Op for Attention {
     fn name(&self) -> &'static str {
-        if self.pass == AttentionPass::Result { NAME } else { "attention_backward" }
+        NAME
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let (dtype, given) = (call.float_type(0..3), 3 + usize::from(self.has_bias));
-        if let Some(index) = GRADIENTS.iter().position(|&pass| pass == self.pass) {
-            let out = call.empty_as(heads_together(call.input(index).shape()), dtype);
-            self.launch(call, self.pass, call.input(given), &out);
-            return out;
-        }
-        let [batch, heads, queries] = [0, 1, 2].map(|dim| call.input(0).shape()[dim]);
-        let out = call
-            .empty_as(heads_together(&[batch, heads, queries, call.input(2).shape()[3]]), dtype);
-        let log_sums = call.empty(
-            &[batch, heads, queries.next_multiple_of(QUERY_BLOCK)],
-            dtype.promote(DType::F32),
-        );
-        let log_sums = log_sums.narrow(2, 0, queries).unsqueeze(3);
-        self.launch(call, AttentionPass::LogSums, &log_sums, &log_sums);
-        self.launch(call, AttentionPass::Result, &log_sums, &out);
+        let dtype = call.float_type([QUERY, KEY, VALUE]);
+        let &[batch, heads, queries, _] = call.input(QUERY).shape() else {
+            unreachable!("other shapes are written out")
+        };
+        let value_width = call.input(VALUE).shape()[WIDTH_DIM];
+
+        let out = call.empty_as(heads_together(&[batch, heads, queries, value_width]), dtype);
+        let padded_shape = [batch, heads, queries.next_multiple_of(QUERY_BLOCK)];
+        let padded = call.empty(&padded_shape, dtype.promote(DType::F32));
+        let log_sums = padded.narrow(-1, 0, queries).unsqueeze(-1);
+
+        call.launch(Kernel::Attend(self.kernel(
+            call,
+            AttentionPass::LogSums,
+            &log_sums,
+            &log_sums,
+        )));
+        call.launch(Kernel::Attend(self.kernel(call, AttentionPass::Result, &log_sums, &out)));
+
         call.save_inputs();
         call.save_as(Slot::Extra(0), &log_sums);
         call.save_output();
@@ -124,40 +150,172 @@ impl Op for Attention {
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        if self.pass != AttentionPass::Result {
-            fail!(
-                Autograd,
-                NAME,
-                "has gradients of gradients only with `AttentionOptions::written_out`"
-            );
-        }
-        let inputs = [back.inputs(), vec![back.extra(0), back.output(), grad.clone()]].concat();
-        let of_input = |(index, pass)| {
-            back.grad_of(index, || dispatch(Self { pass, ..*self }, &Vec::from_iter(&inputs)))
+        let mut inputs = back.inputs();
+        inputs.push(back.extra(0));
+        inputs.push(back.output());
+        inputs.push(grad.clone());
+        let inputs: Vec<&Tensor> = inputs.iter().collect();
+
+        let gradient = |of_input, pass| {
+            let op = AttentionGrad { attention: *self, of_input, pass };
+            back.grad_of(of_input, || dispatch(op, &inputs))
         };
-        GRADIENTS.into_iter().enumerate().map(of_input).collect()
+        smallvec![
+            gradient(QUERY, AttentionPass::QueryGrad),
+            gradient(KEY, AttentionPass::KeyGrad),
+            gradient(VALUE, AttentionPass::ValueGrad),
+        ]
     }
 }
 
-const GRADIENTS: [AttentionPass; 3] =
-    [AttentionPass::QueryGrad, AttentionPass::KeyGrad, AttentionPass::ValueGrad];
+/// The gradient of the queries, the keys or the values. The inputs are those of [`Attention`], and
+/// then its logarithms of sums, its result and the result's gradient.
+struct AttentionGrad {
+    attention: Attention,
+    /// The input whose gradient `pass` computes.
+    of_input: usize,
+    pass: AttentionPass,
+}
 
-fn written_out([query, key, value]: [Tensor; 3], scale: f64, options: AttentionOptions) -> Tensor {
-    let mut weights = query.matmul(&key.transpose(-1, -2)) * scale;
-    if options.causal {
-        let [queries, keys] = [-2, -1].map(|dim| query.positions(weights.size(dim)));
-        weights = weights.masked_fill(&keys.gt(queries.unsqueeze(1)), f64::NEG_INFINITY);
+impl Op for AttentionGrad {
+    fn name(&self) -> &'static str {
+        "attention_backward"
     }
-    weights = match options.mask {
-        Some(seen) if seen.dtype() == DType::Bool => {
-            Tensor::where_(&seen, weights, f64::NEG_INFINITY)
+
+    fn forward(&self, call: &mut Call<'_>) -> Tensor {
+        let dtype = call.float_type([QUERY, KEY, VALUE]);
+        let &[.., log_sums, result, grad] = call.inputs() else {
+            unreachable!("backward passes all three")
+        };
+
+        let out = call.empty_as(heads_together(call.input(self.of_input).shape()), dtype);
+        call.launch(Kernel::Attend(kernels::Attention {
+            result_and_grad: Some([result.elements(), grad.elements()]),
+            ..self.attention.kernel(call, self.pass, log_sums, &out)
+        }));
+        out
+    }
+
+    fn backward(&self, _: &Tensor, _: &Backward<'_>) -> Grads {
+        fail!(
+            Autograd,
+            NAME,
+            "has gradients of gradients only with `AttentionOptions::written_out`"
+        )
+    }
+}
+
+/// The three tensors of an attention, in the type that it runs in.
+struct Inputs {
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+}
+
+impl Inputs {
+    /// Whether the kernel takes them: four dimensions each, with the same batch and heads.
+    fn can_be_fused(&self) -> bool {
+        [&self.query, &self.key, &self.value].iter().all(|tensor| {
+            tensor.dim() == FUSED_RANK
+                && tensor.shape()[..LENGTH_DIM] == self.query.shape()[..LENGTH_DIM]
+        })
+    }
+
+    #[track_caller]
+    fn attend_fused(&self, scale: f64, options: AttentionOptions) -> Tensor {
+        let Self { query, key, value } = self;
+        let scores_shape = scores_shape(query, key);
+        let bias = options.mask.map(|mask| self.bias_of(mask, &scores_shape));
+
+        // Dropout draws a number for each weight. Their count may wrap, as the generator's does.
+        let weight_count =
+            scores_shape.iter().fold(1, |count: usize, &size| count.wrapping_mul(size));
+        let attention = Attention {
+            has_bias: bias.is_some(),
+            scale,
+            causal: options.causal,
+            kept_share: 1.0 - options.dropout,
+            random_state: random::draw(if options.dropout > 0.0 { weight_count } else { 0 }),
+        };
+        match &bias {
+            Some(bias) => dispatch(attention, &[query, key, value, bias]),
+            None => dispatch(attention, &[query, key, value]),
         }
-        Some(bias) => weights + bias,
-        None => weights,
-    };
-    weights = weights.softmax(-1);
-    weights = weights.dropout(options.dropout, true);
-    weights.matmul(&value)
+    }
+
+    /// A mask as numbers to add to the scores. As in PyTorch, one of `bool` becomes a new tensor.
+    fn bias_of(&self, mask: Tensor, scores_shape: &[usize]) -> Tensor {
+        if mask.layout().broadcast_to(scores_shape).is_none() {
+            fail!(
+                InvalidShape,
+                NAME,
+                "cannot mask scores of {scores_shape:?} with {:?}",
+                mask.shape()
+            );
+        }
+        if mask.dtype() != DType::Bool {
+            return mask;
+        }
+        // A tensor, unlike the number 0, gives the result the type of the queries.
+        let zero = self.query.new_zeros_as(Layout::default());
+        Tensor::where_(&mask, zero, f64::NEG_INFINITY)
+    }
+
+    /// Each step replaces `weights`, which frees the last one unless backward has saved it.
+    fn attend_written_out(self, scale: f64, options: AttentionOptions) -> Tensor {
+        let Self { query, key, value } = self;
+        let mut weights = query.matmul(&key.transpose(-1, -2)) * scale;
+        if options.causal {
+            let query_positions = query.positions(weights.size(-2));
+            let key_positions = query.positions(weights.size(-1));
+            let is_later = key_positions.gt(query_positions.unsqueeze(1));
+            weights = weights.masked_fill(&is_later, f64::NEG_INFINITY);
+        }
+        weights = match options.mask {
+            Some(is_seen) if is_seen.dtype() == DType::Bool => {
+                Tensor::where_(&is_seen, weights, f64::NEG_INFINITY)
+            }
+            Some(bias) => weights + bias,
+            None => weights,
+        };
+        weights = weights.softmax(-1);
+        // The options have a probability of 0 unless the model is training.
+        let training = true;
+        weights = weights.dropout(options.dropout, training);
+        weights.matmul(&value)
+    }
+}
+
+/// `[batch, heads, queries, keys]`, for tensors of the fused form.
+fn scores_shape(query: &Tensor, key: &Tensor) -> Vec<usize> {
+    [&query.shape()[..WIDTH_DIM], &[key.shape()[LENGTH_DIM]]].concat()
+}
+
+/// Fails unless queries can be compared with keys, and each key has a value.
+#[track_caller]
+fn check_shapes(query: &Tensor, key: &Tensor, value: &Tensor) {
+    let are_matrices = query.dim() >= 2 && key.dim() >= 2 && value.dim() >= 2;
+    if !are_matrices || query.size(-1) != key.size(-1) || key.size(-2) != value.size(-2) {
+        fail!(
+            InvalidShape,
+            NAME,
+            "needs queries and keys of one width, and as many values as keys, not {:?}",
+            [query.shape(), key.shape(), value.shape()]
+        );
+    }
+}
+
+#[track_caller]
+fn check_mask_type(mask: &Tensor, query: &Tensor) {
+    if mask.dtype() != DType::Bool && mask.dtype() != query.dtype() {
+        fail!(
+            InvalidDType,
+            NAME,
+            "needs a mask of bool or of {}, not of {}",
+            query.dtype(),
+            mask.dtype()
+        );
+    }
 }
 
 impl Tensor {
@@ -172,75 +330,28 @@ impl Tensor {
         value: &Self,
         mut options: AttentionOptions,
     ) -> Self {
-        crate::context::note_caller();
+        context::note_caller();
         check_share(NAME, "a dropout", options.dropout);
-        let shapes = [self, key, value].map(Self::shape);
-        let (leading, scores, width) = match shapes {
-            [&[ref batch @ .., queries, width], &[.., keys, key_width], &[.., values, _]]
-                if width == key_width && keys == values =>
-            {
-                (batch, [batch, &[queries, keys]].concat(), width)
-            }
-            _ => fail!(
-                InvalidShape,
-                NAME,
-                "needs queries and keys of one width, and as many values as keys, not {shapes:?}"
-            ),
+        check_shapes(self, key, value);
+        let scale = options.scale.unwrap_or(1.0 / (self.size(-1) as f64).sqrt());
+
+        let inputs = Inputs {
+            query: self.cast_for(Precision::Half),
+            key: key.cast_for(Precision::Half),
+            value: value.cast_for(Precision::Half),
         };
-        let scale = options.scale.unwrap_or(1.0 / (width as f64).sqrt());
-        let tensors = [self, key, value].map(|tensor| tensor.cast_for(Precision::Half));
         options.mask = options.mask.map(|mask| mask.cast_for(Precision::Half));
-        if let Some(mask) = options
-            .mask
-            .as_ref()
-            .filter(|mask| ![DType::Bool, tensors[0].dtype()].contains(&mask.dtype()))
-        {
-            fail!(
-                InvalidDType,
-                NAME,
-                "needs a mask of bool or of {}, not of {}",
-                tensors[0].dtype(),
-                mask.dtype()
-            );
+        if let Some(mask) = &options.mask {
+            check_mask_type(mask, &inputs.query);
         }
-        let is_regular = shapes.iter().all(|shape| shape.len() == 4 && shape[..2] == *leading);
-        if options.written_out
-            || !is_regular
-            || options.mask.as_ref().is_some_and(Self::requires_grad)
-        {
-            return written_out(tensors, scale, options);
-        }
-        let bias = options.mask.map(|mask| {
-            if mask.layout().broadcast_to(&scores).is_none() {
-                fail!(
-                    InvalidShape,
-                    NAME,
-                    "cannot mask scores of {scores:?} with {:?}",
-                    mask.shape()
-                );
-            }
-            match mask.dtype() {
-                DType::Bool => Self::where_(
-                    &mask,
-                    tensors[0].new_zeros_as(Layout::default()),
-                    f64::NEG_INFINITY,
-                ),
-                _ => mask,
-            }
-        });
-        let draws = if options.dropout > 0.0 {
-            scores.iter().fold(1, |count: usize, &size| count.wrapping_mul(size))
+
+        let is_fused = !options.written_out
+            && inputs.can_be_fused()
+            && !options.mask.as_ref().is_some_and(Self::requires_grad);
+        if is_fused {
+            inputs.attend_fused(scale, options)
         } else {
-            0
-        };
-        let attention = Attention {
-            pass: AttentionPass::Result,
-            has_bias: bias.is_some(),
-            scale,
-            causal: options.causal,
-            kept_share: 1.0 - options.dropout,
-            state: random::draw(draws),
-        };
-        dispatch(attention, &Vec::from_iter(tensors.iter().chain(&bias)))
+            inputs.attend_written_out(scale, options)
+        }
     }
 }

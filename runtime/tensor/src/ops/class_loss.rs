@@ -1,16 +1,26 @@
 //! The losses of scores `[rows, classes, ..]` against labels `[rows, ..]`.
+//!
+//! Cross-entropy is a log-softmax, which saves a tensor of the scores' size, and then the negative
+//! log-likelihood of that. The plain mean has a kernel, and the options are written in operations.
 
-use oomph_kernels::{DType, Dims, Kernel};
+use oomph_kernels::{DType, Dims, Kernel, View};
 use smallvec::smallvec;
 
-use super::dropout::check_share;
-use super::index::check_indices;
+use super::checks::{check_indices, check_share};
 use super::loss::Reduction;
-use crate::Tensor;
+use super::reduce::DROP_DIMS;
+use super::shapes::without_dims;
 use crate::autograd::{Backward, Grads};
-use crate::dispatch::Precision;
-use crate::dispatch::{Call, Op, dispatch};
+use crate::context;
+use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::tensor::Tensor;
+
+/// The dimension of the scores that has an entry for each class.
+const CLASS_DIM: isize = 1;
+
+/// The label that PyTorch skips unless it is given another.
+const DEFAULT_IGNORE_INDEX: i64 = -100;
 
 /// The keyword arguments of PyTorch's `cross_entropy`.
 #[derive(Debug, Clone)]
@@ -23,7 +33,12 @@ pub struct CrossEntropyOptions {
 
 impl Default for CrossEntropyOptions {
     fn default() -> Self {
-        Self { reduction: Reduction::Mean, ignore_index: -100, label_smoothing: 0.0, weight: None }
+        Self {
+            reduction: Reduction::Mean,
+            ignore_index: DEFAULT_IGNORE_INDEX,
+            label_smoothing: 0.0,
+            weight: None,
+        }
     }
 }
 
@@ -48,61 +63,87 @@ impl CrossEntropyOptions {
         Self { weight: Some(weight.clone()), ..self }
     }
 
-    /// Each row's label, or 0 where it is ignored, and where that is.
-    fn split(&self, labels: &Tensor) -> (Tensor, Tensor) {
+    /// The loss against one label for each row.
+    fn loss_of_labels(self, log_probs: &Tensor, labels: &Tensor) -> Tensor {
+        let log_probs = log_probs.cast_for(Precision::Single);
+        let is_plain_mean = self.reduction == Reduction::Mean
+            && self.label_smoothing == 0.0
+            && self.weight.is_none();
+        if is_plain_mean {
+            return dispatch(NllLoss { ignore_index: self.ignore_index }, &[&log_probs, labels]);
+        }
+
+        let (labels, is_ignored) = self.replace_ignored(labels);
+        let mut losses =
+            -log_probs.gather(CLASS_DIM, &labels.unsqueeze(CLASS_DIM)).squeeze(CLASS_DIM);
+        let row_weights = match &self.weight {
+            Some(weight) => weight.index(&labels),
+            None => losses.ones_like(),
+        };
+        losses = losses.mul(&row_weights);
+
+        if self.label_smoothing > 0.0 {
+            let share_of_each_class = self.label_smoothing / log_probs.size(CLASS_DIM) as f64;
+            let weighted = self.weighted_by_class(log_probs);
+            losses = losses * (1.0 - self.label_smoothing)
+                - weighted.sum_dim(CLASS_DIM, DROP_DIMS) * share_of_each_class;
+        }
+        losses = losses.masked_fill(&is_ignored, 0);
+
+        match self.reduction {
+            // The mean is weighted, and leaves out the ignored rows.
+            Reduction::Mean => losses.sum() / row_weights.masked_fill(&is_ignored, 0).sum(),
+            other => other.apply(losses),
+        }
+    }
+
+    /// The loss against a probability for each class.
+    fn loss_of_probabilities(self, log_probs: &Tensor, targets: &Tensor) -> Tensor {
+        let classes = log_probs.size(CLASS_DIM);
+        let targets = if self.label_smoothing > 0.0 {
+            targets * (1.0 - self.label_smoothing) + self.label_smoothing / classes as f64
+        } else {
+            targets.clone()
+        };
+
+        let terms = self.weighted_by_class(log_probs * targets);
+        let rows = terms.numel() / classes.max(1);
+        match self.reduction {
+            Reduction::None => -terms.sum_dim(CLASS_DIM, DROP_DIMS),
+            Reduction::Sum => -terms.sum(),
+            Reduction::Mean => -terms.sum() / rows,
+        }
+    }
+
+    /// The labels with a valid class, 0, in place of each ignored one, and a mask of those.
+    fn replace_ignored(&self, labels: &Tensor) -> (Tensor, Tensor) {
         let is_ignored = labels.eq(self.ignore_index);
         (labels.masked_fill(&is_ignored, 0), is_ignored)
     }
 
-    /// The loss against a share for each class rather than a label.
-    fn soft_loss(self, log_probs: &Tensor, shares: &Tensor) -> Tensor {
-        let (classes, mut shares) = (log_probs.size(1), shares.clone());
-        if self.label_smoothing > 0.0 {
-            shares = shares * (1.0 - self.label_smoothing) + self.label_smoothing / classes as f64;
-        }
-        let terms = self.weighted(log_probs * shares);
-        match self.reduction {
-            Reduction::None => -terms.sum_dim(1, false),
-            Reduction::Sum => -terms.sum(),
-            Reduction::Mean => -terms.sum() / (terms.numel() / classes.max(1)),
-        }
-    }
-
-    fn weighted(&self, scores: Tensor) -> Tensor {
-        let along_classes = [&[scores.size(1)][..], &vec![1; scores.dim() - 2]].concat();
-        self.weight.as_ref().map_or(scores.clone(), |weight| scores * weight.view(along_classes))
-    }
-
-    fn loss(self, log_probs: &Tensor, labels: &Tensor) -> Tensor {
-        let log_probs = log_probs.cast_for(Precision::Single);
-        if self.reduction == Reduction::Mean && self.label_smoothing == 0.0 && self.weight.is_none()
-        {
-            return dispatch(NllLoss(self.ignore_index), &[&log_probs, labels]);
-        }
-        let ((labels, is_ignored), classes) = (self.split(labels), log_probs.size(1));
-        let mut losses = -log_probs.gather(1, &labels.unsqueeze(1)).squeeze(1);
-        let weights =
-            self.weight.as_ref().map_or_else(|| losses.ones_like(), |weight| weight.index(&labels));
-        losses = losses.mul(&weights);
-        if self.label_smoothing > 0.0 {
-            let weighted = self.weighted(log_probs);
-            losses = losses * (1.0 - self.label_smoothing)
-                - weighted.sum_dim(1, false) * (self.label_smoothing / classes as f64);
-        }
-        losses = losses.masked_fill(&is_ignored, 0);
-        match self.reduction {
-            Reduction::Mean => losses.sum() / weights.masked_fill(&is_ignored, 0).sum(),
-            other => other.apply(losses),
-        }
+    /// Values of `[rows, classes, ..]`, each times any weight of its class.
+    fn weighted_by_class(&self, values: Tensor) -> Tensor {
+        let Some(weight) = &self.weight else { return values };
+        // The shape `[classes, 1, ..]` broadcasts over the rows and the further dimensions.
+        let mut shape = vec![1; values.dim() - 1];
+        shape[0] = values.size(CLASS_DIM);
+        values * weight.view(shape)
     }
 }
 
-fn classes_last(scores: &Tensor) -> oomph_kernels::View<'_> {
-    scores.elements_as(scores.layout().with_last(&[1]))
+/// The scores' elements with the classes last, which is where the kernels take them.
+fn classes_last(scores: &Tensor) -> View<'_> {
+    scores.elements_as(scores.layout().with_last(&[CLASS_DIM as usize]))
 }
 
-/// The mean over the rows whose label is not this one.
-struct NllLoss(i64);
+/// The place of the labels among the inputs of both operations.
+const LABELS: usize = 1;
+
+/// The mean of `-log_probs[row, labels[row]]` over the rows that are not ignored. The inputs are the
+/// log-probabilities and the labels.
+struct NllLoss {
+    ignore_index: i64,
+}
 
 impl Op for NllLoss {
     fn name(&self) -> &'static str {
@@ -111,28 +152,37 @@ impl Op for NllLoss {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let dtype = call.float_type([0]);
-        let (out, count) = (call.empty(&[], dtype), call.empty(&[], dtype.promote(DType::F32)));
+        let out = call.empty(&[], dtype);
+        let counted_rows = call.empty(&[], dtype.promote(DType::F32));
         call.launch(Kernel::NllLoss {
             log_probs: classes_last(call.input(0)),
-            labels: call.input(1).elements(),
-            ignore: self.0,
+            labels: call.input(LABELS).elements(),
+            ignore: self.ignore_index,
             out: out.elements(),
-            count: count.elements(),
+            count: counted_rows.elements(),
         });
+
+        // PyTorch keeps the log-probabilities too, though the gradient needs only their shape.
         call.save_inputs();
-        call.save_extra(count);
+        call.save_extra(counted_rows);
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        smallvec![Some(dispatch(
-            NllLossGrad(self.0, back.shape(0).into()),
-            &[grad, &back.input(1), &back.extra(0)]
-        ))]
+        let op = NllLossGrad { ignore_index: self.ignore_index, shape: back.shape(0).into() };
+        let labels = back.input(LABELS);
+        let counted_rows = back.extra(0);
+        smallvec![Some(dispatch(op, &[grad, &labels, &counted_rows]))]
     }
 }
 
-struct NllLossGrad(i64, Dims);
+/// The gradient of the log-probabilities, which is 0 but at each row's label. The inputs are the
+/// loss's gradient, the labels and the number of rows that counted.
+struct NllLossGrad {
+    ignore_index: i64,
+    /// The shape of the log-probabilities.
+    shape: Dims,
+}
 
 impl Op for NllLossGrad {
     fn name(&self) -> &'static str {
@@ -140,22 +190,43 @@ impl Op for NllLossGrad {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let out = call.empty(&self.1, call.input(0).dtype());
-        let [grad, labels, count] = [0, 1, 2].map(|index| call.input(index).elements());
+        let grad = call.input(0);
+        let counted_rows = call.input(2);
+
+        let out = call.empty(&self.shape, grad.dtype());
         call.launch(Kernel::NllLossGrad {
-            grad,
-            labels,
-            ignore: self.0,
-            count,
+            grad: grad.elements(),
+            labels: call.input(LABELS).elements(),
+            ignore: self.ignore_index,
+            count: counted_rows.elements(),
             out: classes_last(&out),
         });
-        call.save(1);
+        call.save(LABELS);
         out
     }
 
+    /// The loss is linear, so the gradient of its gradient is the loss again.
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        smallvec![Some(dispatch(NllLoss(self.0), &[grad, &back.input(1)]))]
+        let loss = NllLoss { ignore_index: self.ignore_index };
+        smallvec![Some(dispatch(loss, &[grad, &back.input(LABELS)]))]
     }
+}
+
+/// Fails unless the labels are indices with the scores' shape, less the classes.
+#[track_caller]
+fn check_labels(operation: &str, scores: &Tensor, labels: &Tensor) {
+    let row_shape = without_dims(scores.shape(), &[CLASS_DIM as usize]);
+    if scores.dim() < 2 || *labels.shape() != *row_shape {
+        fail!(
+            InvalidShape,
+            operation,
+            "needs scores of [rows, classes] and labels of [rows], with any further sizes the \
+             same, not {:?} and {:?}",
+            scores.shape(),
+            labels.shape()
+        );
+    }
+    check_indices(operation, labels);
 }
 
 impl Tensor {
@@ -163,8 +234,9 @@ impl Tensor {
     /// name. A label of -100 is skipped. Saves both.
     #[track_caller]
     pub fn nll_loss(&self, labels: &Self) -> Self {
-        self.check_labels("nll_loss", labels);
-        CrossEntropyOptions::default().loss(self, labels)
+        context::note_caller();
+        check_labels("nll_loss", self, labels);
+        CrossEntropyOptions::default().loss_of_labels(self, labels)
     }
 
     /// The mean cross-entropy of scores `[rows, classes, ..]` against labels `[rows, ..]`. A label
@@ -178,45 +250,32 @@ impl Tensor {
     /// [`Tensor::cross_entropy`] with options.
     #[track_caller]
     pub fn cross_entropy_with(&self, labels: &Self, options: CrossEntropyOptions) -> Self {
-        let is_soft =
+        context::note_caller();
+        let name = "cross_entropy";
+        let are_probabilities =
             labels.dtype().is_floating_point() && labels.shape() == self.shape() && self.dim() > 1;
-        if !is_soft {
-            self.check_labels("cross_entropy", labels);
+        if !are_probabilities {
+            check_labels(name, self, labels);
         }
-        check_share("cross_entropy", "a label smoothing", options.label_smoothing);
-        if let Some(weight) =
-            options.weight.as_ref().filter(|weight| weight.shape() != &self.shape()[1..2])
+        check_share(name, "a label smoothing", options.label_smoothing);
+        let classes = self.size(CLASS_DIM);
+        if let Some(weight) = &options.weight
+            && weight.shape() != [classes]
         {
             fail!(
                 InvalidShape,
-                "cross_entropy",
-                "needs a weight for each of {} classes, not {:?}",
-                self.size(1),
+                name,
+                "needs a weight for each of {classes} classes, not {:?}",
                 weight.shape()
             );
         }
-        // Under autocast, PyTorch widens only after the softmax.
-        let log_probs = self.shares(true, 1, false);
-        if is_soft {
-            options.soft_loss(&log_probs, labels)
-        } else {
-            options.loss(&log_probs, labels)
-        }
-    }
 
-    #[track_caller]
-    fn check_labels(&self, operation: &str, labels: &Self) {
-        crate::context::note_caller();
-        if !matches!(self.shape(), [rows, _, rest @ ..] if labels.shape() == [&[*rows], rest].concat())
-        {
-            fail!(
-                InvalidShape,
-                operation,
-                "needs scores of [rows, classes] and labels of [rows], with any further sizes the same, not {:?} and {:?}",
-                self.shape(),
-                labels.shape()
-            );
+        // Under autocast, PyTorch widens only after the softmax.
+        let log_probs = self.log_softmax_in_own_type(CLASS_DIM);
+        if are_probabilities {
+            options.loss_of_probabilities(&log_probs, labels)
+        } else {
+            options.loss_of_labels(&log_probs, labels)
         }
-        check_indices(operation, labels);
     }
 }

@@ -1,18 +1,26 @@
 //! Convolution over one or two dimensions, and its transpose.
+//!
+//! A convolution relates three tensors: an input, a weight and an output. One operation computes
+//! any of them from the two others. That covers the convolution, its transpose and all their gradients.
 
 use oomph_kernels::{Convolution, ConvolutionPass, Dims, Function, Kernel, Window};
 use smallvec::smallvec;
 
-use super::window::{Size2, as_images, check_window, one_row, slide, window_setters};
-use crate::Tensor;
+use super::reduce::DROP_DIMS;
+use super::window::{
+    HEIGHT, ImageShape, Size2, Spatial, WIDTH, as_images, check_window, count_windows,
+    window_setters,
+};
 use crate::autograd::{Backward, Grads};
-use crate::dispatch::Precision;
-use crate::dispatch::{Call, Op, dispatch};
+use crate::context;
+use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::tensor::Tensor;
 
 /// How a convolution's filters slide: `ConvOptions::default().stride(2).padding(1)`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ConvOptions {
+    /// Its size comes from the weight, when the convolution runs.
     window: Window,
     groups: usize,
     output_padding: [usize; 2],
@@ -37,6 +45,55 @@ impl ConvOptions {
     pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
         Self { output_padding: padding.into().0, ..self }
     }
+
+    /// The options that the kernels get for a weight of this shape.
+    fn for_weight(mut self, spatial: Spatial, weight_shape: &[usize]) -> Self {
+        let &[.., height, width] = weight_shape else { unreachable!("the weight was checked") };
+        self.window.size = [height, width];
+        self.window = spatial.window(self.window);
+        if spatial == Spatial::OneD {
+            self.output_padding[HEIGHT] = 0;
+        }
+        self
+    }
+
+    /// The size of a transposed convolution's result, which a convolution would turn into `size`.
+    fn transposed_size(&self, operation: &str, size: [usize; 2]) -> [usize; 2] {
+        let window = &self.window;
+        check_window(operation, window);
+        for axis in [HEIGHT, WIDTH] {
+            if self.output_padding[axis] >= window.stride[axis].max(window.dilation[axis]) {
+                fail!(
+                    InvalidInput,
+                    operation,
+                    "needs an output padding below the stride or the dilation"
+                );
+            }
+        }
+
+        let height = self.transposed_length(HEIGHT, size[HEIGHT]);
+        let width = self.transposed_length(WIDTH, size[WIDTH]);
+        match height.zip(width) {
+            Some((height, width)) => [height, width],
+            None => fail!(
+                InvalidShape,
+                operation,
+                "has no result for {size:?} with a padding of {:?}",
+                window.padding
+            ),
+        }
+    }
+
+    /// One side of that size, or `None` if it would be empty or overflow.
+    fn transposed_length(&self, axis: usize, length: usize) -> Option<usize> {
+        let window = &self.window;
+        let last_window = length.checked_sub(1)?.checked_mul(window.stride[axis])?;
+        let last_tap = window.dilation[axis].checked_mul(window.size[axis] - 1)?;
+        let covered =
+            last_window.checked_add(last_tap)?.checked_add(self.output_padding[axis] + 1)?;
+        let unpadded = covered.checked_sub(window.padding[axis].checked_mul(2)?)?;
+        if unpadded == 0 { None } else { Some(unpadded) }
+    }
 }
 
 /// The three tensors of a convolution. A transposed one goes from the output to the input.
@@ -47,14 +104,34 @@ enum Part {
     Output,
 }
 
-/// Computes one part from the two others, and adds a third input as a bias. The gradient of any
-/// part is again such an operation.
+/// The place of any bias among the inputs, after the two factors.
+const BIAS: usize = 2;
+
+/// Computes one [`Part`] from the two others, its factors, and adds any bias. It saves both factors,
+/// as PyTorch does even where only one needs a gradient.
 struct Conv {
     name: &'static str,
     options: ConvOptions,
-    given: [Part; 2],
-    written: Part,
-    shape: Dims,
+    /// The parts that the first two inputs are.
+    factors: [Part; 2],
+    /// The part that the result is.
+    result: Part,
+    result_shape: Dims,
+}
+
+impl Conv {
+    /// The gradient of a factor is that part again, from the result's gradient and the other factor.
+    fn factor_gradient(&self, index: usize, grad: &Tensor, back: &Backward<'_>) -> Tensor {
+        let other = 1 - index;
+        let pass = Self {
+            name: "conv_backward",
+            options: self.options,
+            factors: [self.result, self.factors[other]],
+            result: self.factors[index],
+            result_shape: back.shape(index).into(),
+        };
+        dispatch(pass, &[grad, &back.input(other)])
+    }
 }
 
 impl Op for Conv {
@@ -64,27 +141,33 @@ impl Op for Conv {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let dtype = call.float_type(0..call.inputs().len());
-        let out = call.empty(&self.shape, dtype);
-        let pass = match self.written {
+        let out = call.empty(&self.result_shape, dtype);
+
+        let pass = match self.result {
             Part::Input => ConvolutionPass::InputGrad,
             Part::Weight => ConvolutionPass::WeightGrad,
             Part::Output => ConvolutionPass::Forward,
         };
+        // Windows overlap in the input, so that pass adds to its result.
         if pass == ConvolutionPass::InputGrad {
             call.fill(&out, 0.into());
         }
-        let [input, weight, output] = [Part::Input, Part::Weight, Part::Output].map(|part| {
-            self.given
-                .iter()
-                .position(|&given| given == part)
-                .map_or(&out, |at| call.input(at))
-                .elements()
-        });
-        let ConvOptions { window, groups, .. } = self.options;
-        call.launch(Kernel::Convolve(Convolution { pass, window, groups, input, weight, output }));
-        if let Some(bias) = call.inputs().get(2) {
-            let bias = bias.alias(bias.layout().unsqueezed(1).unsqueezed(2));
-            call.map(Function::Add, &[(&out).into(), bias.into()], dtype, &out);
+        let elements_of = |part| match self.factors.iter().position(|&factor| factor == part) {
+            Some(index) => call.input(index).elements(),
+            None => out.elements(),
+        };
+        call.launch(Kernel::Convolve(Convolution {
+            pass,
+            window: self.options.window,
+            groups: self.options.groups,
+            input: elements_of(Part::Input),
+            weight: elements_of(Part::Weight),
+            output: elements_of(Part::Output),
+        }));
+
+        if let Some(bias) = call.inputs().get(BIAS) {
+            let per_channel = bias.alias(bias.layout().unsqueezed(1).unsqueezed(2));
+            call.map(Function::Add, &[(&out).into(), per_channel.into()], dtype, &out);
         }
         call.save(0);
         call.save(1);
@@ -92,126 +175,168 @@ impl Op for Conv {
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let of_factor = |at: usize| {
-            let (given, written) = ([self.written, self.given[1 - at]], self.given[at]);
-            let pass = Self {
-                name: "conv_backward",
-                given,
-                written,
-                shape: back.shape(at).into(),
-                ..*self
-            };
-            dispatch(pass, &[grad, &back.input(1 - at)])
-        };
+        let all_but_channels = [0, 2, 3];
         smallvec![
-            back.grad_of(0, || of_factor(0)),
-            back.grad_of(1, || of_factor(1)),
-            back.grad_of(2, || grad.sum_dim([0, 2, 3], false)),
+            back.grad_of(0, || self.factor_gradient(0, grad, back)),
+            back.grad_of(1, || self.factor_gradient(1, grad, back)),
+            back.grad_of(BIAS, || grad.sum_dim(all_but_channels, DROP_DIMS)),
         ]
     }
 }
 
-/// The shape of images that a convolution would turn into `input`.
-fn spread(name: &str, options: &ConvOptions, input: &[usize], channels: usize) -> Dims {
-    let ConvOptions { window, output_padding, .. } = options;
-    check_window(name, window);
-    if (0..2).any(|axis| output_padding[axis] >= window.stride[axis].max(window.dilation[axis])) {
-        fail!(InvalidInput, name, "needs an output padding below the stride or the dilation");
-    }
-    let [Some(height @ 1..), Some(width @ 1..)] = [0, 1].map(|axis| {
-        let starts = input[2 + axis].checked_sub(1)?.checked_mul(window.stride[axis])?;
-        let reach = window.dilation[axis].checked_mul(window.size[axis] - 1)?;
-        starts
-            .checked_add(reach)?
-            .checked_add(output_padding[axis] + 1)?
-            .checked_sub(window.padding[axis].checked_mul(2)?)
-    }) else {
-        fail!(
-            InvalidShape,
-            name,
-            "has no result for {:?} with a padding of {:?}",
-            &input[2..],
-            window.padding
-        )
-    };
-    smallvec![input[0], channels, height, width]
+/// One of the four public methods.
+#[derive(Clone, Copy)]
+struct Method {
+    name: &'static str,
+    spatial: Spatial,
+    is_transposed: bool,
 }
 
-macro_rules! convolutions {
-    ($($(#[$doc:meta])* $name:ident: $dims:literal, $written:ident;)*) => {$(
-        $(#[$doc])*
-        /// Saves the input and the weight.
-        #[track_caller]
-        pub fn $name(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
-            self.convolve((stringify!($name), $dims, Part::$written), weight, bias, options)
-        }
-    )*};
+/// How many channels a convolution takes and gives.
+struct Channels {
+    taken: usize,
+    given: usize,
 }
 
-impl Tensor {
-    convolutions! {
-        /// Convolves `[batch, channels, length]` with `[filters, channels / groups, width]`.
-        conv1d: 1, Output;
-        /// Convolves `[batch, channels, height, width]` with `[filters, channels / groups, h, w]`.
-        conv2d: 2, Output;
-        /// The transpose of [`Tensor::conv1d`], with a weight of `[channels, filters / groups, width]`.
-        conv_transpose1d: 1, Input;
-        /// The transpose of [`Tensor::conv2d`], with a weight of `[channels, filters / groups, h, w]`.
-        conv_transpose2d: 2, Input;
-    }
-
+impl Method {
     #[track_caller]
-    fn convolve(
-        &self,
-        (name, dims, written): (&'static str, usize, Part),
-        weight: &Self,
-        bias: Option<&Self>,
-        mut options: ConvOptions,
-    ) -> Self {
-        let (shape, groups) = (weight.shape(), options.groups);
-        if shape.len() != dims + 2 {
-            fail!(InvalidShape, name, "needs a weight of {} dimensions, not {shape:?}", dims + 2);
+    fn run(
+        self,
+        input: &Tensor,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Tensor {
+        context::note_caller();
+        let name = self.name;
+        let weight_shape = weight.shape();
+        let channels = self.channels(weight_shape, options.groups);
+        if let Some(bias) = bias
+            && bias.shape() != [channels.given]
+        {
+            fail!(
+                InvalidShape,
+                name,
+                "needs a bias of [{}], not {:?}",
+                channels.given,
+                bias.shape()
+            );
         }
-        if shape[0].checked_rem(groups) != Some(0) {
-            fail!(InvalidShape, name, "cannot split {} filters into {groups} groups", shape[0]);
-        }
-        let (given, channels, filters) = match written {
-            Part::Output => (Part::Input, shape[1].saturating_mul(groups), shape[0]),
-            _ => (Part::Output, shape[0], shape[1].saturating_mul(groups)),
-        };
-        if let Some(bias) = bias.filter(|bias| bias.shape() != [filters]) {
-            fail!(InvalidShape, name, "needs a bias of [{filters}], not {:?}", bias.shape());
-        }
-        if written == Part::Output && options.output_padding != [0; 2] {
+        if !self.is_transposed && options.output_padding != [0; 2] {
             fail!(
                 InvalidInput,
                 name,
                 "takes no output padding; only a transposed convolution does"
             );
         }
-        options.window.size = [shape[shape.len() - 2], shape[dims + 1]];
-        if dims == 1 {
-            (options.window, options.output_padding[0]) = (one_row(options.window), 0);
-        }
-        crate::context::note_caller();
-        let [input, weight] = [self, weight].map(|factor| factor.cast_for(Precision::Half));
+        let options = options.for_weight(self.spatial, weight_shape);
+
+        // The casts come before any view, so that autocast knows the weight and casts it only once.
+        let input = input.cast_for(Precision::Half);
+        let weight = weight.cast_for(Precision::Half);
         let bias = bias.map(|bias| bias.cast_for(Precision::Half));
-        let weight = if dims == 1 { weight.unsqueeze(2) } else { weight };
-        as_images(name, &input, dims, |images| {
-            if images.shape()[1] != channels {
-                let (input, has) = (self.shape(), images.shape()[1]);
+        let weight = if self.spatial == Spatial::OneD { weight.unsqueeze(2) } else { weight };
+
+        as_images(name, &input, self.spatial, |images| {
+            let image_shape = ImageShape::of(images);
+            if image_shape.channels != channels.taken {
                 fail!(
                     InvalidShape,
                     name,
-                    "with a weight of {shape:?} needs {channels} input channels, and {input:?} has {has}"
+                    "with a weight of {weight_shape:?} needs {} input channels, and {:?} has {}",
+                    channels.taken,
+                    input.shape(),
+                    image_shape.channels
                 );
             }
-            let shape = match written {
-                Part::Output => slide(name, &options.window, images.shape(), filters),
-                _ => spread(name, &options, images.shape(), filters),
-            };
-            let inputs: Vec<_> = [images, &weight].into_iter().chain(&bias).collect();
-            dispatch(Conv { name, options, given: [given, Part::Weight], written, shape }, &inputs)
+            let conv = self.operation(options, image_shape, channels.given);
+            match &bias {
+                Some(bias) => dispatch(conv, &[images, &weight, bias]),
+                None => dispatch(conv, &[images, &weight]),
+            }
         })
+    }
+
+    /// The channels of a weight of this shape. Fails if it is no weight for this method.
+    fn channels(self, shape: &[usize], groups: usize) -> Channels {
+        let rank = self.spatial.rank();
+        if shape.len() != rank {
+            fail!(InvalidShape, self.name, "needs a weight of {rank} dimensions, not {shape:?}");
+        }
+        // A weight starts with all channels of one side, and then one group of the other side's.
+        let first = shape[0];
+        let second = shape[1].saturating_mul(groups);
+        if first.checked_rem(groups) != Some(0) {
+            fail!(InvalidShape, self.name, "cannot split {first} filters into {groups} groups");
+        }
+        if self.is_transposed {
+            Channels { taken: first, given: second }
+        } else {
+            Channels { taken: second, given: first }
+        }
+    }
+
+    /// The operation that turns such images into ones of `channels`.
+    fn operation(self, options: ConvOptions, images: ImageShape, channels: usize) -> Conv {
+        let name = self.name;
+        let conv = |given, result, size| Conv {
+            name,
+            options,
+            factors: [given, Part::Weight],
+            result,
+            result_shape: ImageShape { batch: images.batch, channels, size }.dims(),
+        };
+        if self.is_transposed {
+            conv(Part::Output, Part::Input, options.transposed_size(name, images.size))
+        } else {
+            let size = count_windows(name, self.spatial, &options.window, images.size);
+            conv(Part::Input, Part::Output, size)
+        }
+    }
+}
+
+impl Tensor {
+    /// Convolves `[batch, channels, length]` with `[filters, channels / groups, width]`.
+    /// Saves the input and the weight.
+    #[track_caller]
+    pub fn conv1d(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
+        let method = Method { name: "conv1d", spatial: Spatial::OneD, is_transposed: false };
+        method.run(self, weight, bias, options)
+    }
+
+    /// Convolves `[batch, channels, height, width]` with `[filters, channels / groups, h, w]`.
+    /// Saves the input and the weight.
+    #[track_caller]
+    pub fn conv2d(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
+        let method = Method { name: "conv2d", spatial: Spatial::TwoD, is_transposed: false };
+        method.run(self, weight, bias, options)
+    }
+
+    /// The transpose of [`Tensor::conv1d`], with a weight of `[channels, filters / groups, width]`.
+    /// Saves the input and the weight.
+    #[track_caller]
+    pub fn conv_transpose1d(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: ConvOptions,
+    ) -> Self {
+        let method =
+            Method { name: "conv_transpose1d", spatial: Spatial::OneD, is_transposed: true };
+        method.run(self, weight, bias, options)
+    }
+
+    /// The transpose of [`Tensor::conv2d`], with a weight of `[channels, filters / groups, h, w]`.
+    /// Saves the input and the weight.
+    #[track_caller]
+    pub fn conv_transpose2d(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: ConvOptions,
+    ) -> Self {
+        let method =
+            Method { name: "conv_transpose2d", spatial: Spatial::TwoD, is_transposed: true };
+        method.run(self, weight, bias, options)
     }
 }

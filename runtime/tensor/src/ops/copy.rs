@@ -1,31 +1,19 @@
-//! Copies: to another layout, type or device, and into an existing tensor.
+//! Copies: to another layout, type or device, and into an existing tensor. None saves anything for
+//! backward.
 
-use oomph_kernels::{self as kernels, DType, Function, Kernel, Layout, Scalar, View};
+use oomph_kernels::{DType, Layout, Scalar, View};
 use smallvec::smallvec;
 
-use super::pointwise::{Operand, Value, apart_from, check_target, layout_like};
+use super::checks::{check_fits_into, check_writable};
+use super::launch::apart_from;
+use super::operand::{Operand, Value};
+use super::shapes::layout_like;
 use crate::autograd::{Backward, Grads};
+use crate::device::Device;
 use crate::dispatch::{Call, Effect, Op, dispatch};
-use crate::{Device, Tensor};
+use crate::tensor::Tensor;
 
-impl Call<'_> {
-    /// Copies `source`, broadcast to `shape`, into `out`.
-    pub(super) fn copy(&self, source: &Tensor, shape: &[usize], out: View<'_>) {
-        let operands = &[kernels::Operand::View(source.broadcast_elements(shape))];
-        self.launch(Kernel::Map {
-            function: Function::Copy,
-            operands,
-            compute: source.dtype(),
-            out,
-        });
-    }
-
-    pub(super) fn fill(&self, out: &Tensor, value: Scalar) {
-        let compute = if matches!(value, Scalar::Float(_)) { DType::F64 } else { DType::I64 };
-        self.map(Function::Copy, &[value.into()], compute, out);
-    }
-}
-
+/// Copies its input into new memory on the same device.
 struct Duplicate {
     name: &'static str,
     /// `None` keeps the input's order in memory.
@@ -42,24 +30,29 @@ impl Op for Duplicate {
         let source = call.input(0);
         let layout = self.layout.clone().unwrap_or_else(|| layout_like(source.shape(), &[source]));
         let out = call.empty_as(layout, self.dtype);
-        call.copy(source, source.shape(), out.elements());
+        call.copy(source, &out);
         out
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
+        // Autograd converts every gradient to its input's type.
         smallvec![Some(grad.clone())]
     }
 }
 
-/// Writes the second input, or else `value`, into the first.
-struct Assign {
-    name: &'static str,
-    value: Option<Scalar>,
+/// Overwrites its first input.
+enum Assign {
+    /// With the second input.
+    Tensor,
+    Number(Scalar),
 }
 
 impl Op for Assign {
     fn name(&self) -> &'static str {
-        self.name
+        match self {
+            Self::Tensor => "copy_",
+            Self::Number(_) => "fill_",
+        }
     }
 
     fn effect(&self) -> Effect {
@@ -68,24 +61,44 @@ impl Op for Assign {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let target = call.input(0);
-        check_target(self.name, target, call.inputs().get(1).map_or(&[], |source| source.shape()));
-        match self.value {
-            Some(value) => call.fill(target, value),
-            None => {
-                call.copy(&apart_from(target, call.input(1)), target.shape(), target.elements())
+        match *self {
+            Self::Tensor => {
+                let source = call.input(1);
+                check_fits_into(self.name(), source.shape(), target);
+                call.copy(&apart_from(target, source), target);
+            }
+            Self::Number(value) => {
+                check_writable(self.name(), target);
+                call.fill(target, value);
             }
         }
         target.clone()
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        smallvec![back.grad_of(0, || grad.zeros_like()), back.grad_of(1, || grad.clone())]
+        let of_old_values = back.grad_of(0, || grad.zeros_like());
+        let of_source = back.grad_of(1, || grad.clone());
+        smallvec![of_old_values, of_source]
     }
 }
 
+/// Copies its input to another device.
 struct Transfer {
     from: Device,
     to: Device,
+}
+
+impl Transfer {
+    /// Moves the bytes of `values` into `out`: directly where the back end can, and else through
+    /// the host.
+    fn move_bytes(&self, values: &View<'_>, out: &Tensor) {
+        let backend = self.to.backend();
+        let outcome = backend.copy_directly(values, out.buffer()).unwrap_or_else(|| {
+            let bytes = self.from.unwrap(self.name(), values.read());
+            backend.write(out.buffer(), &bytes)
+        });
+        self.to.unwrap(self.name(), outcome);
+    }
 }
 
 impl Op for Transfer {
@@ -96,19 +109,18 @@ impl Op for Transfer {
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let source = call.input(0);
         let layout = layout_like(source.shape(), &[source]);
+
         // As in PyTorch, gaps are closed on the source's device.
-        let dense = match source.layout().steps_like(&layout) {
-            true => source.clone(),
-            false => source.copy_as("to", Some(layout.clone()), source.dtype()),
+        let dense = if source.layout().steps_like(&layout) {
+            source.clone()
+        } else {
+            source.copy_as(self.name(), Some(layout.clone()), source.dtype())
         };
-        let values = dense.elements_as(dense.layout().permuted(&layout.memory_order()));
-        let (out, backend) = (call.empty_on(&self.to, layout, source.dtype()), self.to.backend());
-        let through_host = || backend.write(out.buffer(), &self.from.unwrap("to", values.read()));
+        let in_memory_order = dense.elements_as(dense.layout().permuted(&layout.memory_order()));
+
+        let out = call.empty_on(&self.to, layout, source.dtype());
         if !self.to.is_simulated() {
-            self.to.unwrap(
-                "to",
-                backend.copy_directly(&values, out.buffer()).unwrap_or_else(through_host),
-            );
+            self.move_bytes(&in_memory_order, &out);
         }
         out
     }
@@ -188,16 +200,14 @@ impl Tensor {
     pub fn copy_(&self, source: impl Into<Operand>) -> Self {
         match source.into().0 {
             Value::Scalar(value) => self.fill_(value),
-            Value::Tensor(source) => {
-                dispatch(Assign { name: "copy_", value: None }, &[self, &source.to(self.device())])
-            }
+            Value::Tensor(source) => dispatch(Assign::Tensor, &[self, &source.to(self.device())]),
         }
     }
 
     /// Sets every element to `value`.
     #[track_caller]
     pub fn fill_(&self, value: impl Into<Scalar>) -> Self {
-        dispatch(Assign { name: "fill_", value: Some(value.into()) }, &[self])
+        dispatch(Assign::Number(value.into()), &[self])
     }
 
     /// Sets every element to zero.
@@ -215,6 +225,7 @@ impl Tensor {
         self.copy_as(name, Some(Layout::contiguous(self.shape())), self.dtype())
     }
 
+    /// A copy that is booked to the operation `name`. Without a layout, it keeps the order in memory.
     #[track_caller]
     pub(crate) fn copy_as(&self, name: &'static str, layout: Option<Layout>, dtype: DType) -> Self {
         dispatch(Duplicate { name, layout, dtype }, &[self])

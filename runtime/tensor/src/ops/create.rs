@@ -1,49 +1,47 @@
-//! New tensors, which are made on the current device.
+//! New tensors. They are made on the current device, or on that of the tensor that they resemble.
 
 use oomph_kernels::{DType, Distribution, Kernel, Layout, Scalar};
+use smallvec::smallvec;
 
-use super::pointwise::{check_target, layout_like};
+use super::checks::check_writable;
+use super::shapes::layout_like;
 use crate::autograd::{Backward, Grads};
+use crate::device::Device;
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
-use crate::{Device, Tensor, random};
+use crate::tensor::Tensor;
+use crate::{context, random};
 
+/// What a new tensor is filled with.
 #[derive(Clone, Copy)]
 enum Contents {
+    /// Whatever its memory held before.
     Arbitrary,
     Constant(Scalar),
     Random(Distribution),
-    Arange(Scalar, Scalar),
+    /// This number, and then each 1 more than the last.
+    CountingFrom(Scalar),
 }
 
-impl Contents {
-    fn write(self, name: &str, call: &Call<'_>, out: &Tensor) {
-        match self {
-            Self::Arbitrary => {}
-            Self::Constant(value) => call.fill(out, value),
-            Self::Arange(start, step) => {
-                call.launch(Kernel::Arange { start, step, out: out.elements() })
-            }
-            Self::Random(distribution) => {
-                let is_real =
-                    matches!(distribution, Distribution::Uniform(..) | Distribution::Normal(..));
-                if is_real && !out.dtype().is_floating_point() {
-                    fail!(InvalidDType, name, "needs floating-point values, not {}", out.dtype());
-                }
-                let state = random::draw(out.numel());
-                call.launch(Kernel::Random { distribution, state, out: out.elements() });
-            }
-        }
-    }
-}
+const ZEROS: Contents = Contents::Constant(Scalar::Int(0));
+const ONES: Contents = Contents::Constant(Scalar::Int(1));
+const STANDARD_NORMAL: Contents = Contents::Random(Distribution::Normal(0.0, 1.0));
 
+/// Makes a tensor from no input.
 struct Create {
     name: &'static str,
-    /// `None` is the current device.
-    device: Option<Device>,
     layout: Layout,
     dtype: DType,
     contents: Contents,
+}
+
+impl Create {
+    #[track_caller]
+    fn run_on(self, device: &Device) -> Tensor {
+        context::note_caller();
+        // An operation without inputs runs on the current device.
+        device.scope(|| dispatch(self, &[]))
+    }
 }
 
 impl Op for Create {
@@ -53,30 +51,35 @@ impl Op for Create {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let out = call.empty_as(self.layout.clone(), self.dtype);
-        self.contents.write(self.name, call, &out);
+        match self.contents {
+            Contents::Arbitrary => {}
+            Contents::Constant(value) => call.fill(&out, value),
+            Contents::Random(distribution) => draw(self.name, call, distribution, &out),
+            Contents::CountingFrom(start) => {
+                call.launch(Kernel::Arange { start, step: 1.into(), out: out.elements() });
+            }
+        }
         out
     }
 }
 
-impl Create {
-    #[track_caller]
-    fn run(mut self) -> Tensor {
-        crate::context::note_caller();
-        self.device.take().unwrap_or_else(Device::current).scope(|| dispatch(self, &[]))
-    }
-}
-
+/// A contiguous tensor on the current device.
 #[track_caller]
 fn create(name: &'static str, shape: &[usize], dtype: DType, contents: Contents) -> Tensor {
-    Create { name, device: None, layout: Layout::contiguous(shape), dtype, contents }.run()
+    // Opening the default device can fail, and that error too has to name the user's line.
+    context::note_caller();
+    Create { name, layout: Layout::contiguous(shape), dtype, contents }.run_on(&Device::current())
 }
 
-/// Fills a tensor with random numbers.
-struct Redraw(&'static str, Distribution);
+/// Overwrites its input with random numbers.
+struct Redraw {
+    name: &'static str,
+    distribution: Distribution,
+}
 
 impl Op for Redraw {
     fn name(&self) -> &'static str {
-        self.0
+        self.name
     }
 
     fn effect(&self) -> Effect {
@@ -84,29 +87,49 @@ impl Op for Redraw {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        check_target(self.0, call.input(0), &[]);
-        Contents::Random(self.1).write(self.0, call, call.input(0));
-        call.input(0).clone()
+        let target = call.input(0);
+        check_writable(self.name, target);
+        draw(self.name, call, self.distribution, target);
+        target.clone()
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec::smallvec![Some(grad.zeros_like())]
+        smallvec![Some(grad.zeros_like())]
     }
 }
 
-const STANDARD_NORMAL: Contents = Contents::Random(Distribution::Normal(0.0, 1.0));
+/// Fills `out` with the next random numbers.
+pub(super) fn draw(operation: &str, call: &Call<'_>, distribution: Distribution, out: &Tensor) {
+    let has_fractions =
+        matches!(distribution, Distribution::Uniform(..) | Distribution::Normal(..));
+    if has_fractions && !out.dtype().is_floating_point() {
+        fail!(InvalidDType, operation, "needs floating-point values, not {}", out.dtype());
+    }
+    let state = random::draw(out.numel());
+    call.launch(Kernel::Random { distribution, state, out: out.elements() });
+}
+
+/// How many steps of 1 start before `end`, or `None` if `end` comes before `start`.
+fn steps_between(start: Scalar, end: Scalar) -> Option<usize> {
+    // Large integers would lose digits as floats.
+    if let (Scalar::Int(start), Scalar::Int(end)) = (start, end) {
+        return if end >= start { Some(end.abs_diff(start) as usize) } else { None };
+    }
+    let span = end.to_f64() - start.to_f64();
+    if span >= 0.0 { Some(span.ceil() as usize) } else { None }
+}
 
 impl Tensor {
     /// Zeros of `f32`.
     #[track_caller]
     pub fn zeros(shape: impl AsRef<[usize]>) -> Self {
-        create("zeros", shape.as_ref(), DType::F32, Contents::Constant(0.into()))
+        create("zeros", shape.as_ref(), DType::F32, ZEROS)
     }
 
     /// Ones of `f32`.
     #[track_caller]
     pub fn ones(shape: impl AsRef<[usize]>) -> Self {
-        create("ones", shape.as_ref(), DType::F32, Contents::Constant(1.into()))
+        create("ones", shape.as_ref(), DType::F32, ONES)
     }
 
     /// One value throughout: of `f32` for a float, `i64` for an integer, or `bool`.
@@ -119,18 +142,14 @@ impl Tensor {
     /// Zeros of any type, with no `f32` tensor on the way.
     #[track_caller]
     pub fn zeros_of(shape: impl AsRef<[usize]>, dtype: DType) -> Self {
-        create("zeros", shape.as_ref(), dtype, Contents::Constant(0.into()))
+        create("zeros", shape.as_ref(), dtype, ZEROS)
     }
 
     /// Random `f32` values from 0 up to, but without, 1.
     #[track_caller]
     pub fn rand(shape: impl AsRef<[usize]>) -> Self {
-        create(
-            "rand",
-            shape.as_ref(),
-            DType::F32,
-            Contents::Random(Distribution::Uniform(0.0, 1.0)),
-        )
+        let contents = Contents::Random(Distribution::Uniform(0.0, 1.0));
+        create("rand", shape.as_ref(), DType::F32, contents)
     }
 
     /// Random `f32` values from the standard normal distribution.
@@ -145,27 +164,16 @@ impl Tensor {
         if low >= high {
             fail!(InvalidInput, "randint", "needs `low` below `high`, not {low} and {high}");
         }
-        create(
-            "randint",
-            shape.as_ref(),
-            DType::I64,
-            Contents::Random(Distribution::Integer(low, high)),
-        )
+        let contents = Contents::Random(Distribution::Integer(low, high));
+        create("randint", shape.as_ref(), DType::I64, contents)
     }
 
     /// The numbers from `start` up to, but without, `end`, 1 apart. Integers give `i64`.
     #[track_caller]
     pub fn arange<T: Into<Scalar>>(start: T, end: T) -> Self {
-        let (start, end) = (start.into(), end.into());
-        let count = match (start, end) {
-            (Scalar::Int(start), Scalar::Int(end)) => {
-                (end >= start).then(|| end.abs_diff(start) as usize)
-            }
-            _ => Some(end.to_f64() - start.to_f64())
-                .filter(|span| *span >= 0.0)
-                .map(|span| span.ceil() as usize),
-        };
-        let Some(count) = count else {
+        let start = start.into();
+        let end = end.into();
+        let Some(count) = steps_between(start, end) else {
             fail!(
                 InvalidInput,
                 "arange",
@@ -174,75 +182,75 @@ impl Tensor {
                 end.to_f64()
             )
         };
-        create(
-            "arange",
-            &[count],
-            start.dtype().promote(DType::I64),
-            Contents::Arange(start, 1.into()),
-        )
+        let dtype = start.dtype().promote(DType::I64);
+        create("arange", &[count], dtype, Contents::CountingFrom(start))
     }
 
     /// The identity matrix of `f32`.
     #[track_caller]
     pub fn eye(size: usize) -> Self {
         let matrix = Self::zeros([size, size]);
-        matrix.view([size * size]).slice(0, .., size + 1).fill_(1);
+        let diagonal = matrix.view([size * size]).slice(0, .., size + 1);
+        diagonal.fill_(1);
         matrix
     }
 
     /// Zeros of its shape and type, on its device.
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        self.like("zeros_like", Contents::Constant(0.into()))
+        self.create_like("zeros_like", ZEROS)
     }
 
     /// Ones of its shape and type, on its device.
     #[track_caller]
     pub fn ones_like(&self) -> Self {
-        self.like("ones_like", Contents::Constant(1.into()))
+        self.create_like("ones_like", ONES)
     }
 
     /// Standard normal values of its shape and type, on its device.
     #[track_caller]
     pub fn randn_like(&self) -> Self {
-        self.like("randn_like", STANDARD_NORMAL)
+        self.create_like("randn_like", STANDARD_NORMAL)
     }
 
     /// Fills it with random values from `low` up to, but without, `high`.
     #[track_caller]
     pub fn uniform_(&self, low: f64, high: f64) -> Self {
-        dispatch(Redraw("uniform_", Distribution::Uniform(low, high)), &[self])
+        let distribution = Distribution::Uniform(low, high);
+        dispatch(Redraw { name: "uniform_", distribution }, &[self])
     }
 
     /// Fills it with values from a normal distribution.
     #[track_caller]
     pub fn normal_(&self, mean: f64, std: f64) -> Self {
-        dispatch(Redraw("normal_", Distribution::Normal(mean, std)), &[self])
+        let distribution = Distribution::Normal(mean, std);
+        dispatch(Redraw { name: "normal_", distribution }, &[self])
     }
 
+    /// A tensor with this one's shape, type, device and order in memory.
     #[track_caller]
-    fn like(&self, name: &'static str, contents: Contents) -> Self {
-        let (device, layout) = (Some(self.device().clone()), layout_like(self.shape(), &[self]));
-        Create { name, device, layout, dtype: self.dtype(), contents }.run()
+    fn create_like(&self, name: &'static str, contents: Contents) -> Self {
+        let layout = layout_like(self.shape(), &[self]);
+        Create { name, layout, dtype: self.dtype(), contents }.run_on(self.device())
     }
 
-    /// As much memory as it has, booked to an operation and not written.
+    /// As much memory as this tensor has, booked to the operation `name` and never written. It
+    /// stands for a temporary that PyTorch makes and our kernel does not need.
     pub(crate) fn reserve_like(&self, name: &'static str) -> Self {
-        self.like(name, Contents::Arbitrary)
+        self.create_like(name, Contents::Arbitrary)
     }
 
-    /// The numbers from 0 up to, but without, `count`, on its device.
+    /// The numbers from 0 up to, but without, `count`, on this tensor's device.
     pub(crate) fn positions(&self, count: usize) -> Self {
         self.device().scope(|| Self::arange(0, count))
     }
 
-    /// Zeros of its type, on its device.
+    /// Zeros with this layout, of this tensor's type and on its device.
     pub(crate) fn new_zeros_as(&self, layout: Layout) -> Self {
-        let (device, contents) = (Some(self.device().clone()), Contents::Constant(0.into()));
-        Create { name: "zeros", device, layout, dtype: self.dtype(), contents }.run()
+        Create { name: "zeros", layout, dtype: self.dtype(), contents: ZEROS }.run_on(self.device())
     }
 
-    /// A layer's new weights.
+    /// A new parameter of `f32` with random values, booked to the constructor `layer`.
     #[track_caller]
     pub(crate) fn parameter(
         layer: &'static str,

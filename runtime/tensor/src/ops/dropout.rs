@@ -1,19 +1,25 @@
 //! Dropout, as PyTorch's fused CUDA kernel does it.
 
-use oomph_kernels::{DType, Distribution, Function, Kernel};
+use oomph_kernels::{DType, Distribution, Function};
 use smallvec::smallvec;
 
-use super::pointwise::{apply, layout_like};
+use super::checks::check_share;
+use super::create::draw;
+use super::pointwise::apply;
+use super::shapes::layout_like;
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
-use crate::error::fail;
-use crate::{Tensor, random};
+use crate::tensor::Tensor;
 
+/// `input * mask * scale`, with a random mask. The gradient is the same product, so only the mask
+/// is saved.
 struct Dropout {
+    /// The probability that an element stays.
     kept_share: f64,
 }
 
 impl Dropout {
+    /// The factor that keeps the expected value of each element.
     fn scale(&self) -> f64 {
         if self.kept_share == 0.0 { 0.0 } else { 1.0 / self.kept_share }
     }
@@ -25,33 +31,24 @@ impl Op for Dropout {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let (input, compute) = (call.input(0), call.float_type([0]));
+        let input = call.input(0);
+        let dtype = call.float_type([0]);
         let layout = layout_like(input.shape(), &[input]);
-        let (mask, out) =
-            (call.empty_as(layout.clone(), DType::Bool), call.empty_as(layout, compute));
-        let (distribution, state) =
-            (Distribution::Bernoulli(self.kept_share), random::draw(mask.numel()));
-        call.launch(Kernel::Random { distribution, state, out: mask.elements() });
-        call.map(
-            Function::MulMul,
-            &[input.into(), (&mask).into(), self.scale().into()],
-            compute,
-            &out,
-        );
+        let mask = call.empty_as(layout.clone(), DType::Bool);
+        let out = call.empty_as(layout, dtype);
+
+        draw(self.name(), call, Distribution::Bernoulli(self.kept_share), &mask);
+        let factors = [input.into(), (&mask).into(), self.scale().into()];
+        call.map(Function::MulMul, &factors, dtype, &out);
+
         call.save_extra(mask);
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let operands = [grad.into(), back.extra(0).into(), self.scale().into()];
-        smallvec![Some(apply("dropout_backward", Function::MulMul, &operands))]
-    }
-}
-
-#[track_caller]
-pub(crate) fn check_share(operation: &str, what: &str, share: f64) {
-    if !(0.0..=1.0).contains(&share) {
-        fail!(InvalidInput, operation, "needs {what} from 0 to 1, not {share}");
+        let mask = back.extra(0);
+        let factors = [grad.into(), mask.into(), self.scale().into()];
+        smallvec![Some(apply("dropout_backward", Function::MulMul, &factors))]
     }
 }
 

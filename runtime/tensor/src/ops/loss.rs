@@ -3,12 +3,13 @@
 use oomph_kernels::{Function, Layout, Loss};
 use smallvec::smallvec;
 
-use super::pointwise::{apply, layout_like};
-use crate::Tensor;
+use super::pointwise::apply;
+use super::shapes::layout_like;
 use crate::autograd::{Backward, Grads};
-use crate::dispatch::Precision;
-use crate::dispatch::{Call, Op, dispatch};
+use crate::context;
+use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::tensor::Tensor;
 
 /// How the losses of single elements are combined.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,22 +33,37 @@ impl Reduction {
     }
 }
 
-struct Distance {
-    name: &'static str,
+const PREDICTION: usize = 0;
+const TARGET: usize = 1;
+
+/// Computes a loss for each element of the prediction and the target, and combines them. It saves
+/// both inputs.
+struct ElementLoss {
     kind: Loss,
     reduction: Reduction,
 }
 
-impl Distance {
-    /// PyTorch computes the loss of logits from two tensors of their size.
-    fn second_temporary(&self, like: &Tensor) -> Option<Tensor> {
-        (self.kind == Loss::BinaryWithLogits).then(|| like.reserve_like(self.name))
+impl ElementLoss {
+    #[track_caller]
+    fn run(self, prediction: &Tensor, target: &Tensor) -> Tensor {
+        check_target_shape(self.name(), prediction, target);
+        if let Loss::SmoothL1(beta) = self.kind
+            && beta < 0.0
+        {
+            fail!(InvalidInput, self.name(), "needs a beta of at least 0, not {beta}");
+        }
+        dispatch(self, &[prediction, target])
     }
 }
 
-impl Op for Distance {
+impl Op for ElementLoss {
     fn name(&self) -> &'static str {
-        self.name
+        match self.kind {
+            Loss::Squared => "mse_loss",
+            Loss::SmoothL1(_) => "smooth_l1_loss",
+            Loss::Binary => "binary_cross_entropy",
+            Loss::BinaryWithLogits => "binary_cross_entropy_with_logits",
+        }
     }
 
     fn precision(&self) -> Precision {
@@ -55,101 +71,135 @@ impl Op for Distance {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let (x, target) = (call.input(0), call.input(1));
-        let (dtype, _temporary) =
-            (call.float_type([0]).promote(call.float_type([1])), self.second_temporary(x));
-        let losses = call.empty_as(layout_like(x.shape(), &[x]), dtype);
-        call.map(Function::Loss(self.kind), &[x.into(), target.into()], dtype, &losses);
+        let prediction = call.input(PREDICTION);
+        let target = call.input(TARGET);
+        let dtype = call.float_type([PREDICTION]).promote(call.float_type([TARGET]));
+        let takes_logits = self.kind == Loss::BinaryWithLogits;
+
+        // PyTorch computes the loss of logits from two tensors of their size, where we need one.
+        let _second_temporary = takes_logits.then(|| prediction.reserve_like(self.name()));
+        let losses = call.empty_as(layout_like(prediction.shape(), &[prediction]), dtype);
+        call.map(Function::Loss(self.kind), &[prediction.into(), target.into()], dtype, &losses);
         call.save_inputs();
-        let out = self.reduction.apply(losses.clone());
-        // PyTorch writes the others over their first term, so the number pins the memory of all.
-        if self.kind != Loss::BinaryWithLogits && out.numel() < losses.numel() {
-            let first = losses.alias(Layout::default());
-            call.copy(&out, &[], first.elements());
-            return first;
+
+        let combined = self.reduction.apply(losses.clone());
+        if takes_logits || combined.numel() >= losses.numel() {
+            return combined;
         }
-        out
+        // PyTorch writes each other loss over its first element. So that single number keeps the
+        // memory of all elements alive.
+        let first_element = losses.alias(Layout::default());
+        call.copy(&combined, &first_element);
+        first_element
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let (x, target) = (back.input(0), back.input(1));
-        let factor = if self.reduction == Reduction::Mean { 1.0 / x.numel() as f64 } else { 1.0 };
-        let slope = |of: &Tensor, other: &Tensor| {
-            apply(
-                "loss_backward",
-                Function::LossGrad(self.kind, factor),
-                &[grad.into(), of.into(), other.into()],
-            )
+        let prediction = back.input(PREDICTION);
+        let target = back.input(TARGET);
+        let factor = match self.reduction {
+            Reduction::Mean => 1.0 / prediction.numel() as f64,
+            Reduction::Sum | Reduction::None => 1.0,
         };
-        let of_target = || match self.kind {
-            Loss::Squared | Loss::SmoothL1(_) => slope(&target, &x),
-            Loss::Binary => ((-&x).log1p() - x.log()) * grad * factor,
-            Loss::BinaryWithLogits => &x * grad * -factor,
+        let gradient_of_first = |first: &Tensor, second: &Tensor| {
+            let operands = [grad.into(), first.into(), second.into()];
+            apply("loss_backward", Function::LossGrad(self.kind, factor), &operands)
         };
-        smallvec![back.grad_of(0, || slope(&x, &target)), back.grad_of(1, of_target)]
+
+        let of_prediction = back.grad_of(PREDICTION, || gradient_of_first(&prediction, &target));
+        let of_target = back.grad_of(TARGET, || match self.kind {
+            // These two are symmetric in their arguments.
+            Loss::Squared | Loss::SmoothL1(_) => gradient_of_first(&target, &prediction),
+            Loss::Binary => ((-&prediction).log1p() - prediction.log()) * grad * factor,
+            Loss::BinaryWithLogits => &prediction * grad * -factor,
+        });
+        smallvec![of_prediction, of_target]
     }
 }
 
-macro_rules! losses {
-    ($($(#[$doc:meta])* $name:ident, $with:ident($($parameter:ident),*) = $kind:expr;)*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        pub fn $name(&self, target: &Self, $($parameter: f64),*) -> Self {
-            self.$with(target, $($parameter,)* Reduction::Mean)
-        }
-
-        #[doc = concat!("[`Tensor::", stringify!($name), "`] with another reduction.")]
-        #[track_caller]
-        pub fn $with(&self, target: &Self, $($parameter: f64,)* reduction: Reduction) -> Self {
-            self.distance(stringify!($name), $kind, target, reduction)
-        }
-    )*};
+/// Unlike PyTorch, a loss does not broadcast: `[n]` against `[n, 1]` is nearly always a mistake,
+/// and makes a tensor of `[n, n]`.
+#[track_caller]
+fn check_target_shape(operation: &str, prediction: &Tensor, target: &Tensor) {
+    if prediction.shape() != target.shape() {
+        fail!(
+            InvalidShape,
+            operation,
+            "needs a target of {:?}, not {:?}. To broadcast on purpose, call `expand`",
+            prediction.shape(),
+            target.shape()
+        );
+    }
 }
 
 impl Tensor {
-    losses! {
-        /// The mean squared difference. Saves both tensors. As in PyTorch, the result is a view of
-        /// as much memory as the prediction has.
-        mse_loss, mse_loss_with() = Some(Loss::Squared);
-        /// The mean absolute difference. Saves the differences.
-        l1_loss, l1_loss_with() = None;
-        /// The mean absolute difference, rounded off within `beta` of 0. Its memory is that of
-        /// [`Tensor::mse_loss`].
-        smooth_l1_loss, smooth_l1_loss_with(beta) = Some(Loss::SmoothL1(beta));
-        /// The mean cross-entropy of probabilities. Its memory is that of [`Tensor::mse_loss`].
-        binary_cross_entropy, binary_cross_entropy_with() = Some(Loss::Binary);
-        /// The mean cross-entropy of the sigmoid of these logits. Saves both tensors.
-        binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_with() = Some(Loss::BinaryWithLogits);
+    /// The mean squared difference. Saves both tensors. As in PyTorch, the result is a view of as
+    /// much memory as the prediction has.
+    #[track_caller]
+    pub fn mse_loss(&self, target: &Self) -> Self {
+        self.mse_loss_with(target, Reduction::Mean)
     }
 
-    /// No `kind` is the absolute difference, which PyTorch composes from plain operations.
+    /// [`Tensor::mse_loss`] with another reduction.
     #[track_caller]
-    fn distance(
+    pub fn mse_loss_with(&self, target: &Self, reduction: Reduction) -> Self {
+        ElementLoss { kind: Loss::Squared, reduction }.run(self, target)
+    }
+
+    /// The mean absolute difference. Saves the differences.
+    #[track_caller]
+    pub fn l1_loss(&self, target: &Self) -> Self {
+        self.l1_loss_with(target, Reduction::Mean)
+    }
+
+    /// [`Tensor::l1_loss`] with another reduction.
+    #[track_caller]
+    pub fn l1_loss_with(&self, target: &Self, reduction: Reduction) -> Self {
+        context::note_caller();
+        check_target_shape("l1_loss", self, target);
+        // PyTorch composes this loss from plain operations.
+        let prediction = self.cast_for(Precision::Single);
+        let target = target.cast_for(Precision::Single);
+        reduction.apply(prediction.sub(target).abs())
+    }
+
+    /// The mean absolute difference, rounded off within `beta` of 0. Its memory is that of
+    /// [`Tensor::mse_loss`].
+    #[track_caller]
+    pub fn smooth_l1_loss(&self, target: &Self, beta: f64) -> Self {
+        self.smooth_l1_loss_with(target, beta, Reduction::Mean)
+    }
+
+    /// [`Tensor::smooth_l1_loss`] with another reduction.
+    #[track_caller]
+    pub fn smooth_l1_loss_with(&self, target: &Self, beta: f64, reduction: Reduction) -> Self {
+        ElementLoss { kind: Loss::SmoothL1(beta), reduction }.run(self, target)
+    }
+
+    /// The mean cross-entropy of probabilities. Its memory is that of [`Tensor::mse_loss`].
+    #[track_caller]
+    pub fn binary_cross_entropy(&self, target: &Self) -> Self {
+        self.binary_cross_entropy_with(target, Reduction::Mean)
+    }
+
+    /// [`Tensor::binary_cross_entropy`] with another reduction.
+    #[track_caller]
+    pub fn binary_cross_entropy_with(&self, target: &Self, reduction: Reduction) -> Self {
+        ElementLoss { kind: Loss::Binary, reduction }.run(self, target)
+    }
+
+    /// The mean cross-entropy of the sigmoid of these logits. Saves both tensors.
+    #[track_caller]
+    pub fn binary_cross_entropy_with_logits(&self, target: &Self) -> Self {
+        self.binary_cross_entropy_with_logits_with(target, Reduction::Mean)
+    }
+
+    /// [`Tensor::binary_cross_entropy_with_logits`] with another reduction.
+    #[track_caller]
+    pub fn binary_cross_entropy_with_logits_with(
         &self,
-        name: &'static str,
-        kind: Option<Loss>,
         target: &Self,
         reduction: Reduction,
     ) -> Self {
-        crate::context::note_caller();
-        if self.shape() != target.shape() {
-            fail!(
-                InvalidShape,
-                name,
-                "needs a target of {:?}, not {:?}. To broadcast on purpose, call `expand`",
-                self.shape(),
-                target.shape()
-            );
-        }
-        match kind {
-            Some(Loss::SmoothL1(beta)) if beta < 0.0 => {
-                fail!(InvalidInput, name, "needs a beta of at least 0, not {beta}")
-            }
-            Some(kind) => dispatch(Distance { name, kind, reduction }, &[self, target]),
-            None => {
-                let [x, target] = [self, target].map(|tensor| tensor.cast_for(Precision::Single));
-                reduction.apply(x.sub(target).abs())
-            }
-        }
+        ElementLoss { kind: Loss::BinaryWithLogits, reduction }.run(self, target)
     }
 }

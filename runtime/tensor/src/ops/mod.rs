@@ -1,45 +1,82 @@
-//! The operations. Each file holds one family: its public methods, its forward and its gradient.
+//! The operations. Each file holds one family: its forward, its gradient and its methods of
+//! [`Tensor`](crate::Tensor).
+//!
+//! A method checks its arguments, builds a value that implements [`Op`](crate::dispatch::Op), and
+//! hands it to the dispatcher with the input tensors. `forward` allocates the result, launches a
+//! kernel and saves what PyTorch's operation saves. `backward` is written in operations, so it can
+//! be differentiated again. `dropout.rs` is a short example, and `pointwise.rs` says how to add an
+//! element-wise function.
+//!
+//! Two rules hold in every file.
+//!
+//! - **When a tensor is allocated and freed is behaviour**, which tests compare with PyTorch's. A
+//!   temporary that is borrowed dies at the end of its statement. One that is passed by value dies
+//!   with the call. A variable lives to the end of its block. So giving a name to part of a formula
+//!   can raise the peak, and the longer formulas stay in one piece.
+//! - **Every allocation and error names the user's line.** Each function between the user's call and
+//!   the dispatcher has `#[track_caller]`. A closure cannot have it, so a method that works through
+//!   closures or plain helpers first calls `context::note_caller`.
 
-mod activation;
-mod arithmetic;
-mod attention;
-mod cat;
-mod class_loss;
-mod conv;
-mod copy;
-mod create;
-mod derivatives;
-mod dropout;
+// What the families share.
+mod checks;
 mod formula;
-mod index;
-mod loss;
-mod mask;
-mod matmul;
-mod memory_only;
-mod normalize;
-mod norms;
-mod operators;
-mod pointwise;
-mod pool;
-mod reduce;
-mod resample;
-mod softmax;
-mod split;
-mod spread;
-mod update;
-mod view;
+mod launch;
+mod operand;
+mod shapes;
 mod window;
 
+// Element-wise operations.
+mod activation;
+mod arithmetic;
+mod curvature;
+mod derivatives;
+mod operators;
+mod pointwise;
+mod promotion;
+
+// New tensors, copies and views.
+mod cat;
+mod copy;
+mod create;
+mod embedding;
+mod index;
+mod mask;
+mod pad;
+mod split;
+mod view;
+
+// Reductions and losses.
+mod class_loss;
+mod loss;
+mod reduce;
+mod softmax;
+mod spread;
+
+// The computations of layers.
+mod attention;
+mod conv;
+mod dropout;
+mod matmul;
+mod normalize;
+mod norms;
+mod pool;
+mod resample;
+
+// Operations that are no methods of a tensor.
+mod memory_only;
+mod update;
+
 pub use attention::AttentionOptions;
+pub(crate) use checks::check_share;
 pub use class_loss::CrossEntropyOptions;
 pub use conv::ConvOptions;
-pub(crate) use dropout::check_share;
 pub use loss::Reduction;
 pub use memory_only::MemoryOnlyOp;
-pub use pointwise::Operand;
+pub use operand::Operand;
 pub use pool::PoolOptions;
 pub use reduce::Axes;
 pub use resample::Interpolation;
 pub(crate) use update::FusedStep;
 pub use view::Size;
 pub use window::Size2;
+pub(crate) use window::Spatial;

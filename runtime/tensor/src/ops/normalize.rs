@@ -1,168 +1,299 @@
-//! The one operation behind batch, instance, layer, group and RMS norm.
-//! It reads tensors of any strides, so it copies none.
+//! The one operation behind batch, instance, layer, group and RMS norm, and its gradient.
+//!
+//! It computes `(x - mean) * scale * weight + bias`, where the scale is `1 / sqrt(variance + eps)`.
+//! It saves `x`, the weight, the mean and the scale, but not the normalised values, which backward
+//! computes again as it goes. It reads tensors of any strides, so it copies none.
 
 use std::ops::Range;
 
 use oomph_kernels::{DType, Dims, Formula, Function};
 
-use super::formula::{Terms, count, means};
-use super::reduce::{Axes, reduced};
-use crate::Tensor;
+use super::formula::{Terms, means, statistics_type};
+use super::reduce::{Axes, DROP_DIMS, KEEP_DIMS};
+use super::shapes::{count_over, with_ones_at};
 use crate::autograd::{Backward, Grads};
-use crate::dispatch::Precision;
-use crate::dispatch::{Call, Op, dispatch};
+use crate::dispatch::{Call, Op, Precision, dispatch};
+use crate::tensor::Tensor;
 
-/// Where the mean and the variance come from.
+/// Which normalisation it is.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Statistics {
-    /// Each sample's own.
-    OfSample,
-    /// No mean, and each sample's mean square.
+pub(super) enum Kind {
+    /// With the batch's statistics, towards which any running ones move by the share `momentum`.
+    BatchTraining {
+        momentum: f64,
+    },
+    /// With the running statistics.
+    BatchEvaluating,
+    Instance,
+    Group,
+    Layer,
+    /// With no mean, so that the mean square stands for the variance.
     RootMeanSquare,
-    /// The batch's, towards which any running ones move by this share.
-    OfBatch(f64),
-    Running,
 }
 
-/// Its inputs are `x`, then the weight, the bias, and the running mean and variance, as far as it has them.
+impl Kind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::BatchTraining { .. } | Self::BatchEvaluating => "batch_norm",
+            Self::Instance => "instance_norm",
+            Self::Group => "group_norm",
+            Self::Layer => "layer_norm",
+            Self::RootMeanSquare => "rms_norm",
+        }
+    }
+
+    fn subtracts_mean(self) -> bool {
+        self != Self::RootMeanSquare
+    }
+
+    /// Whether the statistics come from the input, so that its gradient also flows through them.
+    fn measures_input(self) -> bool {
+        self != Self::BatchEvaluating
+    }
+}
+
+/// Which elements of the input share a mean, and which share a weight.
+#[derive(Clone)]
+pub(super) struct Grouping {
+    /// The input's shape, in which groups of channels have a dimension of their own.
+    pub(super) shape: Dims,
+    /// The dimensions of `shape` that a mean and a variance are taken over.
+    pub(super) mean_dims: Dims,
+    /// The dimensions of `shape` along which the weights differ.
+    pub(super) weight_dims: Range<usize>,
+}
+
+impl Grouping {
+    /// The number of elements that share a mean.
+    fn count(&self) -> usize {
+        count_over(&self.shape, &self.mean_dims)
+    }
+
+    /// The dimensions along which a weight is shared, and so its gradient is summed.
+    fn shared_dims(&self) -> Dims {
+        (0..self.shape.len()).filter(|dim| !self.weight_dims.contains(dim)).collect()
+    }
+}
+
+/// A weight and a bias, either of which may be absent.
+#[derive(Clone, Copy)]
+pub(super) struct Affine<T> {
+    pub(super) weight: Option<T>,
+    pub(super) bias: Option<T>,
+}
+
+impl<T> Affine<T> {
+    /// The tensors that are present, the weight first.
+    pub(super) fn tensors(self) -> impl Iterator<Item = T> {
+        self.weight.into_iter().chain(self.bias)
+    }
+
+    pub(super) fn map<U>(self, convert: impl Fn(T) -> U) -> Affine<U> {
+        Affine { weight: self.weight.map(&convert), bias: self.bias.map(&convert) }
+    }
+
+    pub(super) fn as_ref(&self) -> Affine<&T> {
+        Affine { weight: self.weight.as_ref(), bias: self.bias.as_ref() }
+    }
+}
+
+/// The statistics that a batch norm gathers while it trains.
+#[derive(Clone, Copy)]
+pub(super) struct Running<'a> {
+    pub(super) mean: &'a Tensor,
+    pub(super) variance: &'a Tensor,
+}
+
+/// The statistics that a norm uses, in which the dimensions of a mean have size 1.
+struct Statistics {
+    mean: Option<Tensor>,
+    variance: Tensor,
+}
+
+// The extra results of a `Norm`. An RMS norm lacks the second.
+const SCALE: usize = 0;
+const MEAN: usize = 1;
+
+/// A normalisation. Its first input is `x`, and it knows the places of the others.
 #[derive(Clone)]
 pub(super) struct Norm {
-    pub(super) name: &'static str,
-    /// The shape of `x`, in which groups of channels have a dimension of their own.
-    pub(super) form: Dims,
-    /// The dimensions of that which share a mean.
-    pub(super) dims: Dims,
-    /// Those along which the weights differ.
-    pub(super) channels: Range<usize>,
-    pub(super) statistics: Statistics,
-    pub(super) eps: f64,
-    pub(super) has_weight: bool,
-    pub(super) has_bias: bool,
+    kind: Kind,
+    grouping: Grouping,
+    eps: f64,
+    affine_inputs: Affine<usize>,
+    /// The place of the running mean, which the running variance follows.
+    running_inputs: Option<usize>,
 }
 
 impl Norm {
-    /// The dimensions that a weight's gradient is summed over.
-    fn sharing_a_weight(&self) -> Dims {
-        (0..self.form.len()).filter(|dim| !self.channels.contains(dim)).collect()
-    }
-
-    fn is_centered(&self) -> bool {
-        self.statistics != Statistics::RootMeanSquare
-    }
-
-    fn in_form(&self, tensor: &Tensor) -> Tensor {
-        tensor.reshape_for(self.name, &self.form)
-    }
-
-    fn per_channel(&self, tensor: &Tensor) -> Tensor {
-        tensor.reshape_for(self.name, &reduced(&self.form, &self.sharing_a_weight(), true))
-    }
-
-    /// The mean, and the reciprocal of the standard deviation.
-    fn measure(
-        &self,
-        call: &Call<'_>,
-        x: &Tensor,
-        running: &[&Tensor],
-    ) -> (Option<Tensor>, Tensor) {
-        let (dims, dtype) = (&self.dims[..], x.dtype().promote(DType::F32));
-        let (count, running) = (
-            count(&self.form, dims),
-            Vec::from_iter(running.iter().map(|known| self.per_channel(known))),
-        );
-        let (mean, variance) = if self.statistics == Statistics::Running {
-            let [mean, variance] = [0, 1].map(|at| running[at].copy_as(self.name, None, dtype));
-            (Some(mean), variance)
-        } else {
-            let mean = self.is_centered().then(|| means(call, x, dims));
-            let variance = Terms { mean: mean.as_ref(), ..Terms::of(x) }.sums(
-                call,
-                Formula::Squares(count),
-                dims,
-            );
-            (mean, variance)
+    /// Normalises `x`. The caller has checked all shapes.
+    #[track_caller]
+    pub(super) fn run<'a>(
+        kind: Kind,
+        grouping: Grouping,
+        eps: f64,
+        x: &'a Tensor,
+        affine: Affine<&'a Tensor>,
+        running: Option<Running<'a>>,
+    ) -> Tensor {
+        let mut inputs = vec![x];
+        let mut add_input = |tensor| {
+            inputs.push(tensor);
+            inputs.len() - 1
         };
-        if let (Statistics::OfBatch(momentum), Some(mean), [old_mean, old_variance]) =
-            (self.statistics, &mean, &running[..])
-            && !call.is_replay()
-            && count > 0
-        {
-            let unbiased = count as f64 / (count as f64 - 1.0);
-            for (old, new, factor) in [(old_mean, mean, 1.0), (old_variance, &variance, unbiased)] {
-                call.map(Function::Mul, &[old.into(), (1.0 - momentum).into()], dtype, old);
-                call.map(
-                    Function::AddCMul(momentum),
-                    &[old.into(), new.into(), factor.into()],
-                    dtype,
-                    old,
-                );
+        let weight = affine.weight.map(&mut add_input);
+        let bias = affine.bias.map(&mut add_input);
+        let mut running_inputs = None;
+        if let Some(Running { mean, variance }) = running {
+            running_inputs = Some(add_input(mean));
+            add_input(variance);
+        }
+        let affine_inputs = Affine { weight, bias };
+        dispatch(Self { kind, grouping, eps, affine_inputs, running_inputs }, &inputs)
+    }
+
+    /// A tensor of the input's size in the shape of the grouping.
+    fn grouped(&self, tensor: &Tensor) -> Tensor {
+        tensor.reshape_for(self.name(), &self.grouping.shape)
+    }
+
+    /// A tensor of a weight's size in the shape that broadcasts to that of the grouping.
+    fn per_channel(&self, tensor: &Tensor) -> Tensor {
+        let shape = with_ones_at(&self.grouping.shape, &self.grouping.shared_dims());
+        tensor.reshape_for(self.name(), &shape)
+    }
+
+    fn running<'a>(&self, call: &Call<'a>) -> Option<Running<'a>> {
+        let first = self.running_inputs?;
+        Some(Running { mean: call.input(first), variance: call.input(first + 1) })
+    }
+
+    /// The statistics of `x`, or copies of the running ones.
+    fn statistics(&self, call: &Call<'_>, x: &Tensor) -> Statistics {
+        if !self.kind.measures_input() {
+            let running = self.running(call).expect("evaluating needs running statistics");
+            let copy =
+                |known| self.per_channel(known).copy_as(self.name(), None, statistics_type(x));
+            return Statistics { mean: Some(copy(running.mean)), variance: copy(running.variance) };
+        }
+
+        let dims = &self.grouping.mean_dims;
+        let mean = self.kind.subtracts_mean().then(|| means(call, x, dims));
+        let deviations = Terms { mean: mean.as_ref(), ..Terms::of(x) };
+        let variance = deviations.sums(call, Formula::Squares(self.grouping.count()), dims);
+        Statistics { mean, variance }
+    }
+
+    /// Moves any running statistics of a training batch norm towards the batch's.
+    fn update_running(&self, call: &Call<'_>, batch: &Statistics) {
+        let Kind::BatchTraining { momentum } = self.kind else { return };
+        let Some(running) = self.running(call) else { return };
+        let count = self.grouping.count();
+        // A checkpoint runs a batch a second time, and that must not count again.
+        if call.is_replay() || count == 0 {
+            return;
+        }
+
+        // `old = (1 - momentum) * old + momentum * new * factor`, with no temporary.
+        let blend = |old: &Tensor, new: &Tensor, factor: f64| {
+            let old = &self.per_channel(old);
+            let compute = new.dtype();
+            call.map(Function::Mul, &[old.into(), (1.0 - momentum).into()], compute, old);
+            let operands = [old.into(), new.into(), factor.into()];
+            call.map(Function::AddCMul(momentum), &operands, compute, old);
+        };
+        // The batch is normalised with its biased variance, but the running one is unbiased.
+        let unbiased = count as f64 / (count as f64 - 1.0);
+        blend(running.mean, batch.mean.as_ref().expect("a batch norm has a mean"), 1.0);
+        blend(running.variance, &batch.variance, unbiased);
+    }
+
+    /// Saves the inputs that PyTorch saves. No gradient reads the bias, and only its layer norm
+    /// keeps it all the same.
+    fn save_inputs(&self, call: &mut Call<'_>) {
+        for index in 0..call.inputs().len() {
+            let is_bias = self.affine_inputs.bias == Some(index);
+            if !is_bias || self.kind == Kind::Layer {
+                call.save(index);
             }
         }
-        (mean, variance.add_(self.eps).rsqrt_())
     }
 }
 
 impl Op for Norm {
     fn name(&self) -> &'static str {
-        self.name
+        self.kind.name()
     }
 
     fn precision(&self) -> Precision {
-        match self.statistics {
-            Statistics::OfSample | Statistics::RootMeanSquare => Precision::Single,
-            Statistics::OfBatch(_) | Statistics::Running => Precision::Any,
+        match self.kind {
+            Kind::Group | Kind::Layer | Kind::RootMeanSquare => Precision::Single,
+            Kind::BatchTraining { .. } | Kind::BatchEvaluating | Kind::Instance => Precision::Any,
         }
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        // Weights may stay in single precision beside an input in half.
-        (1..call.inputs().len()).for_each(|index| _ = call.float_type([index]));
+        // Each input is checked alone, since weights may stay `f32` beside an `x` in half precision.
+        for index in 1..call.inputs().len() {
+            call.float_type([index]);
+        }
         let out = call.empty(call.input(0).shape(), call.float_type([0]));
-        let (x, mut rest) = (self.in_form(call.input(0)), call.inputs()[1..].iter());
-        let [weight, bias] = [self.has_weight, self.has_bias]
-            .map(|has| Some(self.per_channel(has.then(|| rest.next())??)));
-        let (mean, scale) = self.measure(call, &x, rest.as_slice());
+
+        let x = self.grouped(call.input(0));
+        let affine = self.affine_inputs.map(|index| self.per_channel(call.input(index)));
+        let statistics = self.statistics(call, &x);
+        self.update_running(call, &statistics);
+
+        // The scale takes over the memory of the variance.
+        let Statistics { mean, variance } = statistics;
+        let scale = variance.add_(self.eps).rsqrt_();
         let terms = Terms {
             mean: mean.as_ref(),
             scale: Some(&scale),
-            weight: weight.as_ref(),
-            other: bias.as_ref(),
+            weight: affine.weight.as_ref(),
+            other: affine.bias.as_ref(),
             ..Terms::of(&x)
         };
-        terms.write(call, Formula::Affine, &[], &out);
-        let unsaved_bias =
-            (self.has_bias && self.name != "layer_norm").then(|| 1 + usize::from(self.has_weight));
-        (0..call.inputs().len())
-            .filter(|&index| Some(index) != unsaved_bias)
-            .for_each(|index| call.save(index));
-        [scale].into_iter().chain(mean).for_each(|statistic| call.save_extra(statistic));
+        terms.write_elements(call, Formula::Affine, &out);
+
+        self.save_inputs(call);
+        call.save_extra(scale);
+        if let Some(mean) = mean {
+            call.save_extra(mean);
+        }
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let mut inputs = vec![grad.clone(), back.input(0), back.extra(0)];
-        inputs.extend(self.is_centered().then(|| back.extra(1)));
-        inputs.extend(self.has_weight.then(|| back.input(1)));
-        let inputs = Vec::from_iter(&inputs);
-        let wanted =
-            [(Part::Input, true), (Part::Weight, self.has_weight), (Part::Bias, self.has_bias)];
-        let of_part = |(index, (part, _))| {
+        let mut inputs = vec![grad.clone(), back.input(0), back.extra(SCALE)];
+        if self.kind.subtracts_mean() {
+            inputs.push(back.extra(MEAN));
+        }
+        if let Some(weight) = self.affine_inputs.weight {
+            inputs.push(back.input(weight));
+        }
+        let inputs: Vec<&Tensor> = inputs.iter().collect();
+
+        let gradient = |part, index| {
             back.grad_of(index, || {
-                dispatch(
-                    NormGrad {
-                        norm: self.clone(),
-                        part,
-                        shape: back.shape(index).into(),
-                        dtype: back.dtype(index),
-                    },
-                    &inputs,
-                )
+                let shape = back.shape(index).into();
+                let op = NormGrad { norm: self.clone(), part, shape, dtype: back.dtype(index) };
+                dispatch(op, &inputs)
             })
         };
-        wanted.into_iter().filter(|part| part.1).enumerate().map(of_part).collect()
+        let mut grads = Grads::new();
+        grads.push(gradient(Part::Input, 0));
+        if let Some(index) = self.affine_inputs.weight {
+            grads.push(gradient(Part::Weight, index));
+        }
+        if let Some(index) = self.affine_inputs.bias {
+            grads.push(gradient(Part::Bias, index));
+        }
+        grads
     }
 }
 
+/// An input of a [`Norm`] that has a gradient.
 #[derive(Clone, Copy)]
 enum Part {
     Input,
@@ -170,44 +301,99 @@ enum Part {
     Bias,
 }
 
-/// One gradient of a [`Norm`], from the result's gradient, `x`, the scale, any mean and any weight.
+/// One gradient of a [`Norm`], in this shape and type. Its inputs are the fields of [`GradInputs`].
 struct NormGrad {
     norm: Norm,
     part: Part,
-    shape: Vec<usize>,
+    shape: Dims,
     dtype: DType,
 }
 
+/// The inputs of a [`NormGrad`], in their order.
+struct GradInputs<'a> {
+    /// The gradient of the norm's result.
+    grad: &'a Tensor,
+    x: &'a Tensor,
+    scale: &'a Tensor,
+    mean: Option<&'a Tensor>,
+    weight: Option<&'a Tensor>,
+}
+
 impl NormGrad {
-    fn weight(&self, last_input: Option<&Tensor>) -> Option<Tensor> {
-        last_input.filter(|_| self.norm.has_weight).map(|weight| self.norm.per_channel(weight))
+    fn name_inputs<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> GradInputs<'a> {
+        let mut inputs = inputs.into_iter();
+        let mut next = || inputs.next().expect("backward passes all that the norm has");
+        GradInputs {
+            grad: next(),
+            x: next(),
+            scale: next(),
+            mean: self.norm.kind.subtracts_mean().then(&mut next),
+            weight: self.norm.affine_inputs.weight.is_some().then(&mut next),
+        }
     }
 
-    /// The same in plain operations, in which the statistics depend on `x`.
-    fn written_out(&self, inputs: &[Tensor]) -> Tensor {
-        let norm = &self.norm;
-        let mean = |of: &Tensor| of.mean_dim(Axes::of(&norm.dims), true);
-        let center = |of: Tensor| if norm.is_centered() { &of - mean(&of) } else { of };
-        let [grad, x] = [0, 1].map(|at| norm.in_form(&inputs[at]).to_dtype(inputs[2].dtype()));
-        let (deviations, scale) = if norm.statistics == Statistics::Running {
-            (x - &inputs[3], inputs[2].clone())
-        } else {
-            let deviations = center(x);
-            (deviations.clone(), (mean(&deviations.square()) + norm.eps).rsqrt())
-        };
-        let normalized = deviations * &scale;
-        let weighted = || self.weight(inputs.last()).map_or(grad.clone(), |weight| &grad * weight);
-        let result = match self.part {
-            Part::Input if norm.statistics == Statistics::Running => weighted() * scale,
-            Part::Input => {
-                let weighted = weighted();
-                let slope = mean(&(&weighted * &normalized));
-                (center(weighted) - normalized * slope) * scale
+    /// Writes the gradient of `x`: the weighted gradient of the result, less what flows through the
+    /// mean (the offset) and through the variance (the slope), times the scale.
+    fn write_input_gradient(&self, call: &Call<'_>, terms: Terms<'_>, out: &Tensor) {
+        let Norm { kind, grouping, .. } = &self.norm;
+        let mut offset = None;
+        let mut slope = None;
+        if kind.measures_input() {
+            let sums = |formula| terms.sums(call, formula, &grouping.mean_dims);
+            if kind.subtracts_mean() {
+                offset = Some(sums(Formula::Weighted(grouping.count())));
             }
-            Part::Weight => (&grad * normalized).sum_dim(Axes::of(&norm.sharing_a_weight()), false),
-            Part::Bias => grad.sum_dim(Axes::of(&norm.sharing_a_weight()), false),
+            slope = Some(sums(Formula::Projected(grouping.count())));
+        }
+        let terms = Terms { offset: offset.as_ref(), slope: slope.as_ref(), ..terms };
+        terms.write_elements(call, Formula::InputGrad, out);
+    }
+
+    /// The same gradient in plain operations, which can be differentiated.
+    fn written_out(&self, inputs: &GradInputs<'_>) -> Tensor {
+        let norm = &self.norm;
+        let grad = norm.grouped(inputs.grad).to_dtype(inputs.scale.dtype());
+        let x = norm.grouped(inputs.x).to_dtype(inputs.scale.dtype());
+        let (deviations, scale) = self.deviations_and_scale(x, inputs);
+        let normalized = deviations * &scale;
+
+        let weighted_grad = || match inputs.weight {
+            Some(weight) => &grad * norm.per_channel(weight),
+            None => grad.clone(),
+        };
+        let shared_dims = Axes::of(&norm.grouping.shared_dims());
+        let result = match self.part {
+            Part::Input if !norm.kind.measures_input() => weighted_grad() * scale,
+            Part::Input => {
+                let weighted = weighted_grad();
+                let slope = self.mean(&(&weighted * &normalized));
+                (self.centered(weighted) - normalized * slope) * scale
+            }
+            Part::Weight => (&grad * normalized).sum_dim(shared_dims, DROP_DIMS),
+            Part::Bias => grad.sum_dim(shared_dims, DROP_DIMS),
         };
         result.reshape(&self.shape).to_dtype(self.dtype)
+    }
+
+    /// `x - mean` and the scale. The saved statistics have no graph, so those that depend on `x` are
+    /// computed again.
+    fn deviations_and_scale(&self, x: Tensor, inputs: &GradInputs<'_>) -> (Tensor, Tensor) {
+        if !self.norm.kind.measures_input() {
+            let mean = inputs.mean.expect("a batch norm has a mean");
+            return (x - mean, inputs.scale.clone());
+        }
+        let deviations = self.centered(x);
+        let scale = (self.mean(&deviations.square()) + self.norm.eps).rsqrt();
+        (deviations, scale)
+    }
+
+    fn mean(&self, values: &Tensor) -> Tensor {
+        values.mean_dim(Axes::of(&self.norm.grouping.mean_dims), KEEP_DIMS)
+    }
+
+    /// The values less their mean, if the norm subtracts one.
+    fn centered(&self, values: Tensor) -> Tensor {
+        if self.norm.kind.subtracts_mean() { &values - self.mean(&values) } else { values }
     }
 }
 
@@ -217,36 +403,34 @@ impl Op for NormGrad {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let (norm, out) = (&self.norm, call.empty(&self.shape, self.dtype));
-        let [grad, x] = [0, 1].map(|at| norm.in_form(call.input(at)));
-        let (scale, mean) = (Some(call.input(2)), norm.is_centered().then(|| call.input(3)));
-        let terms = Terms { mean, scale, other: Some(&grad), ..Terms::of(&x) };
+        let norm = &self.norm;
+        let inputs = self.name_inputs(call.inputs().iter().copied());
+        let out = call.empty(&self.shape, self.dtype);
+
+        let grad = norm.grouped(inputs.grad);
+        let x = norm.grouped(inputs.x);
+        let terms = Terms {
+            mean: inputs.mean,
+            scale: Some(inputs.scale),
+            other: Some(&grad),
+            ..Terms::of(&x)
+        };
+        let shared_dims = norm.grouping.shared_dims();
         match self.part {
             Part::Input => {
-                let weight = self.weight(call.inputs().last().copied());
-                let (terms, count) =
-                    (Terms { weight: weight.as_ref(), ..terms }, count(&norm.form, &norm.dims));
-                let moves = norm.statistics != Statistics::Running;
-                let offset = (moves && norm.is_centered())
-                    .then(|| terms.sums(call, Formula::Weighted(count), &norm.dims));
-                let slope = moves.then(|| terms.sums(call, Formula::Projected(count), &norm.dims));
-                Terms { offset: offset.as_ref(), slope: slope.as_ref(), ..terms }.write(
-                    call,
-                    Formula::InputGrad,
-                    &[],
-                    &out,
-                );
+                let weight = inputs.weight.map(|weight| norm.per_channel(weight));
+                self.write_input_gradient(call, Terms { weight: weight.as_ref(), ..terms }, &out);
             }
-            Part::Weight => {
-                terms.write(call, Formula::Projected(1), &norm.sharing_a_weight(), &out)
-            }
-            Part::Bias => terms.write(call, Formula::Weighted(1), &norm.sharing_a_weight(), &out),
+            // The sum of the result's gradient times the normalised values.
+            Part::Weight => terms.write_sums(call, Formula::Projected(1), &shared_dims, &out),
+            // The sum of the result's gradient.
+            Part::Bias => terms.write_sums(call, Formula::Weighted(1), &shared_dims, &out),
         }
         call.save_inputs();
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        back.through(grad, |inputs| self.written_out(inputs))
+        back.through(grad, |inputs| self.written_out(&self.name_inputs(inputs)))
     }
 }

@@ -1,36 +1,81 @@
-//! The normalisations. Each saves its input, its weight and two small tensors of statistics.
+//! The methods of the normalisations. Each checks its arguments, and tells the one operation in
+//! `normalize.rs` which elements share a mean and which share a weight.
 
-use std::ops::Range;
-
-use oomph_kernels::Dims;
-
-use super::normalize::{Norm, Statistics};
-use crate::Tensor;
-use crate::dispatch::dispatch;
+use super::normalize::{Affine, Grouping, Kind, Norm, Running};
+use crate::context;
 use crate::error::fail;
+use crate::tensor::Tensor;
 
-/// A weight and a bias, either of which may be absent.
-type Affine<'a> = [Option<&'a Tensor>; 2];
+/// The sizes of an input of `[batch, channels, ..]`.
+struct Sizes {
+    batch: usize,
+    channels: usize,
+    /// The number of values in one channel of one sample.
+    positions: usize,
+}
 
-/// The `form`, `dims` and `channels` of a [`Norm`].
-type Form = (Dims, Dims, Range<usize>);
+impl Sizes {
+    /// Fails unless the input has channels, and the parameters have an entry for each.
+    #[track_caller]
+    fn of(kind: Kind, input: &Tensor, affine: Affine<&Tensor>) -> Self {
+        let &[batch, channels, ref positions @ ..] = input.shape() else {
+            fail!(
+                InvalidShape,
+                kind.name(),
+                "needs an input of [batch, channels, ..], not {:?}",
+                input.shape()
+            )
+        };
+        check_shapes(kind, input, &[channels], affine.tensors());
+        Self { batch, channels, positions: positions.iter().product() }
+    }
+}
 
+/// Fails unless each of `tensors` has the shape `wanted`.
 #[track_caller]
 fn check_shapes<'a>(
-    name: &str,
+    kind: Kind,
     input: &Tensor,
     wanted: &[usize],
     tensors: impl IntoIterator<Item = &'a Tensor>,
 ) {
-    if let Some(other) = tensors.into_iter().find(|tensor| tensor.shape() != wanted) {
+    if let Some(misfit) = tensors.into_iter().find(|tensor| tensor.shape() != wanted) {
         fail!(
             InvalidShape,
-            name,
+            kind.name(),
             "of {:?} needs weights and statistics of {wanted:?}, not {:?}",
             input.shape(),
-            other.shape()
+            misfit.shape()
         );
     }
+}
+
+/// Normalises over the last dimensions, which have the shape `row`, as do the parameters.
+#[track_caller]
+fn normalize_rows(
+    kind: Kind,
+    input: &Tensor,
+    row: &[usize],
+    affine: Affine<&Tensor>,
+    eps: f64,
+) -> Tensor {
+    let Some(leading) = input.shape().strip_suffix(row) else {
+        fail!(
+            InvalidShape,
+            kind.name(),
+            "needs an input that ends in {row:?}, not {:?}",
+            input.shape()
+        )
+    };
+    check_shapes(kind, input, row, affine.tensors());
+
+    let row_dims = leading.len()..input.dim();
+    let grouping = Grouping {
+        shape: input.shape().into(),
+        mean_dims: row_dims.clone().collect(),
+        weight_dims: row_dims,
+    };
+    Norm::run(kind, grouping, eps, input, affine, None)
 }
 
 impl Tensor {
@@ -47,46 +92,66 @@ impl Tensor {
         momentum: f64,
         eps: f64,
     ) -> Self {
-        let (name, affine) = ("batch_norm", [weight, bias]);
-        let [batch, channels, positions] = self.channels(name, affine);
-        let running = Vec::from_iter(running.into_iter().flat_map(<[&Self; 2]>::from));
-        check_shapes(name, self, &[channels], running.iter().copied());
-        if training && batch * positions == 1 {
+        let kind = if training { Kind::BatchTraining { momentum } } else { Kind::BatchEvaluating };
+        let affine = Affine { weight, bias };
+        let running = running.map(|(mean, variance)| Running { mean, variance });
+
+        let sizes = Sizes::of(kind, self, affine);
+        if let Some(Running { mean, variance }) = running {
+            check_shapes(kind, self, &[sizes.channels], [mean, variance]);
+        }
+        if training && sizes.batch * sizes.positions == 1 {
             fail!(
                 InvalidShape,
-                name,
-                "needs more than one value in each channel to train, not {:?}. Call `eval()`, or drop the last batch",
+                kind.name(),
+                "needs more than one value in each channel to train, not {:?}. \
+                 Call `eval()`, or drop the last batch",
                 self.shape()
             );
         }
-        if !training && running.is_empty() {
-            fail!(InvalidInput, name, "needs running statistics unless it is training");
+        if !training && running.is_none() {
+            fail!(InvalidInput, kind.name(), "needs running statistics unless it is training");
         }
-        let statistics = if training { Statistics::OfBatch(momentum) } else { Statistics::Running };
-        let form = (self.shape().into(), (0..self.dim()).filter(|&dim| dim != 1).collect(), 1..2);
-        self.normalize(name, form, statistics, affine, &running, eps)
+
+        // A channel has one mean, over all samples and positions, and one weight.
+        let grouping = Grouping {
+            shape: self.shape().into(),
+            mean_dims: (0..self.dim()).filter(|&dim| dim != 1).collect(),
+            weight_dims: 1..2,
+        };
+        Norm::run(kind, grouping, eps, self, affine, running)
     }
 
     /// Normalises each channel of each sample of `[batch, channels, ..]`. Saves its input, a copy of
     /// the weight for each sample, and the statistics.
     #[track_caller]
     pub fn instance_norm(&self, weight: Option<&Self>, bias: Option<&Self>, eps: f64) -> Self {
-        let name = "instance_norm";
-        let [batch, _, positions] = self.channels(name, [weight, bias]);
-        if positions == 1 {
+        context::note_caller();
+        let kind = Kind::Instance;
+        let affine = Affine { weight, bias };
+        let sizes = Sizes::of(kind, self, affine);
+        if sizes.positions == 1 {
             fail!(
                 InvalidShape,
-                name,
+                kind.name(),
                 "needs more than one value in each channel, not {:?}",
                 self.shape()
             );
         }
-        crate::context::note_caller();
-        let repeated = [weight, bias].map(|tensor| tensor.map(|tensor| tensor.repeat([batch])));
-        let form = (self.shape().into(), (2..self.dim()).collect(), 0..2);
-        let (input, affine) = (self.contiguous_for(name), repeated.each_ref().map(Option::as_ref));
+
+        // PyTorch runs a batch norm in which each channel of each sample is a channel. For that it
+        // repeats the parameters and makes the input contiguous.
+        let repeated = affine.map(|parameter| parameter.repeat([sizes.batch]));
+        let input = self.contiguous_for(kind.name());
+        let grouping = Grouping {
+            shape: self.shape().into(),
+            mean_dims: (2..self.dim()).collect(),
+            weight_dims: 0..2,
+        };
+        let out = Norm::run(kind, grouping, eps, &input, repeated.as_ref(), None);
+
         // PyTorch's result is a view, which matters to a later change in place.
-        input.normalize(name, form, Statistics::OfBatch(0.0), affine, &[], eps).view(self.shape())
+        out.view(self.shape())
     }
 
     /// Normalises each group of channels of each sample of `[batch, channels, ..]`. Saves its input,
@@ -99,14 +164,23 @@ impl Tensor {
         bias: Option<&Self>,
         eps: f64,
     ) -> Self {
-        let (name, affine) = ("group_norm", [weight, bias]);
-        let [batch, channels, _] = self.channels(name, affine);
+        let kind = Kind::Group;
+        let affine = Affine { weight, bias };
+        let Sizes { batch, channels, .. } = Sizes::of(kind, self, affine);
         if channels.checked_rem(groups) != Some(0) {
-            fail!(InvalidShape, name, "cannot split {channels} channels into {groups} groups");
+            fail!(
+                InvalidShape,
+                kind.name(),
+                "cannot split {channels} channels into {groups} groups"
+            );
         }
+
+        // In `[batch, groups, channels of a group, ..]`, a mean covers all that follows the group.
         let shape = [&[batch, groups, channels / groups], &self.shape()[2..]].concat();
-        let form = (shape.into(), (2..=self.dim()).collect(), 1..3);
-        self.contiguous_for(name).normalize(name, form, Statistics::OfSample, affine, &[], eps)
+        let mean_dims = (2..shape.len()).collect();
+        let grouping = Grouping { shape: shape.into(), mean_dims, weight_dims: 1..3 };
+        let input = self.contiguous_for(kind.name());
+        Norm::run(kind, grouping, eps, &input, affine, None)
     }
 
     /// Normalises over the last dimensions, which have this shape. Saves its input, its parameters
@@ -119,58 +193,14 @@ impl Tensor {
         bias: Option<&Self>,
         eps: f64,
     ) -> Self {
-        let form = self.rows("layer_norm", shape.as_ref(), [weight, bias]);
-        self.normalize("layer_norm", form, Statistics::OfSample, [weight, bias], &[], eps)
+        normalize_rows(Kind::Layer, self, shape.as_ref(), Affine { weight, bias }, eps)
     }
 
     /// Divides by the root mean square over the last dimensions, which have this shape. Saves its
     /// input, its weight and the divisors.
     #[track_caller]
     pub fn rms_norm(&self, shape: impl AsRef<[usize]>, weight: Option<&Self>, eps: f64) -> Self {
-        let form = self.rows("rms_norm", shape.as_ref(), [weight, None]);
-        self.normalize("rms_norm", form, Statistics::RootMeanSquare, [weight, None], &[], eps)
-    }
-
-    /// Its samples, channels and positions.
-    #[track_caller]
-    fn channels(&self, name: &str, affine: Affine<'_>) -> [usize; 3] {
-        let &[batch, channels, ref positions @ ..] = self.shape() else {
-            fail!(
-                InvalidShape,
-                name,
-                "needs an input of [batch, channels, ..], not {:?}",
-                self.shape()
-            )
-        };
-        check_shapes(name, self, &[channels], affine.into_iter().flatten());
-        [batch, channels, positions.iter().product()]
-    }
-
-    #[track_caller]
-    fn rows(&self, name: &str, row: &[usize], affine: Affine<'_>) -> Form {
-        let Some(leading) = self.shape().strip_suffix(row) else {
-            fail!(InvalidShape, name, "needs an input that ends in {row:?}, not {:?}", self.shape())
-        };
-        check_shapes(name, self, row, affine.into_iter().flatten());
-        (self.shape().into(), (leading.len()..self.dim()).collect(), leading.len()..self.dim())
-    }
-
-    #[track_caller]
-    fn normalize(
-        &self,
-        name: &'static str,
-        (form, dims, channels): Form,
-        statistics: Statistics,
-        affine: Affine<'_>,
-        running: &[&Self],
-        eps: f64,
-    ) -> Self {
-        let [has_weight, has_bias] = affine.map(|tensor| tensor.is_some());
-        let inputs =
-            [self].into_iter().chain(affine.into_iter().flatten()).chain(running.iter().copied());
-        dispatch(
-            Norm { name, form, dims, channels, statistics, eps, has_weight, has_bias },
-            &Vec::from_iter(inputs),
-        )
+        let affine = Affine { weight, bias: None };
+        normalize_rows(Kind::RootMeanSquare, self, shape.as_ref(), affine, eps)
     }
 }

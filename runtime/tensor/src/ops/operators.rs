@@ -4,52 +4,50 @@ use std::ops;
 
 use oomph_kernels::Function;
 
-use super::pointwise::{Operand, apply, apply_};
-use crate::Tensor;
+use super::operand::Operand;
+use super::pointwise::{apply, apply_in_place};
+use crate::tensor::Tensor;
 
-macro_rules! operators {
-    ($($trait:ident $method:ident $assign:ident $assign_method:ident $in_place:literal;)*) => {$(
-        operators!(@ $trait $method, <T: Into<Operand>> Tensor, T);
-        operators!(@ $trait $method, <T: Into<Operand>> &Tensor, T);
-        operators!(@ $trait $method, f64, Tensor);
-        operators!(@ $trait $method, f64, &Tensor);
-        operators!(@ $trait $method, i64, Tensor);
-        operators!(@ $trait $method, i64, &Tensor);
+/// Implements one operator for one pair of types, with the generics in the brackets. The operator's
+/// trait has the name of its [`Function`].
+macro_rules! implement {
+    ($operator:ident::$method:ident, [$($generics:tt)*] $left:ty, $right:ty) => {
+        impl<$($generics)*> ops::$operator<$right> for $left {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $method(self, other: $right) -> Tensor {
+                apply(stringify!($method), Function::$operator, &[self.into(), other.into()])
+            }
+        }
+    };
+}
+
+/// Implements an operator between tensors and numbers in either order, and its assigning form.
+macro_rules! operator {
+    ($operator:ident::$method:ident, $assign:ident::$assign_method:ident) => {
+        implement!($operator::$method, [T: Into<Operand>] Tensor, T);
+        implement!($operator::$method, [T: Into<Operand>] &Tensor, T);
+        implement!($operator::$method, [] f64, Tensor);
+        implement!($operator::$method, [] f64, &Tensor);
+        implement!($operator::$method, [] i64, Tensor);
+        implement!($operator::$method, [] i64, &Tensor);
 
         /// In place, as in PyTorch.
         impl<T: Into<Operand>> ops::$assign<T> for Tensor {
             #[track_caller]
             fn $assign_method(&mut self, other: T) {
-                apply_($in_place, Function::$trait, &[(&*self).into(), other.into()]);
+                let name = concat!(stringify!($method), "_");
+                apply_in_place(name, Function::$operator, &[self.clone().into(), other.into()]);
             }
         }
-    )*};
-    (@ $trait:ident $method:ident, <$generic:ident: $bound:path> $left:ty, $right:ty) => {
-        impl<$generic: $bound> ops::$trait<$right> for $left {
-            operators!(@body $trait $method $right);
-        }
-    };
-    (@ $trait:ident $method:ident, $left:ty, $right:ty) => {
-        impl ops::$trait<$right> for $left {
-            operators!(@body $trait $method $right);
-        }
-    };
-    (@body $trait:ident $method:ident $right:ty) => {
-        type Output = Tensor;
-
-        #[track_caller]
-        fn $method(self, other: $right) -> Tensor {
-            apply(stringify!($method), Function::$trait, &[self.into(), other.into()])
-        }
     };
 }
 
-operators! {
-    Add add AddAssign add_assign "add_";
-    Sub sub SubAssign sub_assign "sub_";
-    Mul mul MulAssign mul_assign "mul_";
-    Div div DivAssign div_assign "div_";
-}
+operator!(Add::add, AddAssign::add_assign);
+operator!(Sub::sub, SubAssign::sub_assign);
+operator!(Mul::mul, MulAssign::mul_assign);
+operator!(Div::div, DivAssign::div_assign);
 
 impl ops::Neg for Tensor {
     type Output = Tensor;

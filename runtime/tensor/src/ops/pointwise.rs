@@ -1,60 +1,24 @@
-//! The machinery of element-wise operations: broadcasting, type promotion and saving.
+//! The one operation behind every element-wise method. It broadcasts the operands, chooses the type
+//! to compute in, and saves what the gradients will read.
+//!
+//! To add an element-wise function, once the back ends compute its [`Function`]:
+//!
+//! 1. Give it a method in `arithmetic.rs`, or in `activation.rs` if it is an [`Activation`].
+//! 2. In `derivatives.rs`, list what its gradient reads in `reads`, and write it in `gradient`.
+//! 3. Name it in `domain`, `gives_bool` or `precision` below, unless their last case is right for it.
 
-use oomph_kernels::{self as kernels, Activation, DType, Dims, Function, Kernel, Layout, Scalar};
+use oomph_kernels::{Activation, DType, Dims, Function, Scalar};
 use smallvec::{SmallVec, smallvec};
 
-use crate::Tensor;
+use super::checks::check_fits_into;
+use super::launch::{MAX_OPERANDS, apart_from};
+use super::operand::{Operand, Value};
+use super::promotion::{Category, Promotion};
+use super::shapes::{broadcast, layout_like};
 use crate::autograd::{Backward, Grads, Slot};
-use crate::dispatch::Precision;
-use crate::dispatch::{Call, Effect, Op, dispatch};
+use crate::dispatch::{Call, Effect, Op, Precision, dispatch};
 use crate::error::fail;
-
-/// A tensor or a number, as the other side of an element-wise operation.
-#[derive(Debug, Clone)]
-pub struct Operand(pub(super) Value);
-
-#[derive(Debug, Clone)]
-pub(super) enum Value {
-    Tensor(Tensor),
-    Scalar(Scalar),
-}
-
-impl From<Tensor> for Operand {
-    fn from(tensor: Tensor) -> Self {
-        Self(Value::Tensor(tensor))
-    }
-}
-
-impl From<&Tensor> for Operand {
-    fn from(tensor: &Tensor) -> Self {
-        tensor.clone().into()
-    }
-}
-
-impl From<&&Tensor> for Operand {
-    fn from(tensor: &&Tensor) -> Self {
-        (*tensor).into()
-    }
-}
-
-impl<T: Into<Scalar>> From<T> for Operand {
-    fn from(value: T) -> Self {
-        Self(Value::Scalar(value.into()))
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Argument {
-    Input(usize),
-    Scalar(Scalar),
-}
-
-pub(super) struct Pointwise {
-    pub(super) name: &'static str,
-    pub(super) function: Function,
-    pub(super) arguments: SmallVec<[Argument; 3]>,
-    pub(super) effect: Effect,
-}
+use crate::tensor::Tensor;
 
 /// Applies a function to operands, of which at least one is a tensor.
 #[track_caller]
@@ -64,151 +28,76 @@ pub(super) fn apply(name: &'static str, function: Function, operands: &[Operand]
 
 /// Like [`apply`], with the result written into the first operand.
 #[track_caller]
-pub(super) fn apply_(name: &'static str, function: Function, operands: &[Operand]) -> Tensor {
+pub(super) fn apply_in_place(
+    name: &'static str,
+    function: Function,
+    operands: &[Operand],
+) -> Tensor {
     run(name, function, operands, Effect::InPlace)
 }
 
 #[track_caller]
 fn run(name: &'static str, function: Function, operands: &[Operand], effect: Effect) -> Tensor {
-    let mut inputs = SmallVec::<[&Tensor; 3]>::new();
-    let arguments = operands.iter().map(|operand| match &operand.0 {
-        Value::Scalar(value) => Argument::Scalar(*value),
-        Value::Tensor(tensor) => {
-            inputs.push(tensor);
-            Argument::Input(inputs.len() - 1)
+    let mut inputs = SmallVec::<[&Tensor; MAX_OPERANDS]>::new();
+    let mut arguments = SmallVec::new();
+    for operand in operands {
+        match &operand.0 {
+            Value::Scalar(value) => arguments.push(Argument::Scalar(*value)),
+            Value::Tensor(tensor) => {
+                arguments.push(Argument::Input(inputs.len()));
+                inputs.push(tensor);
+            }
         }
-    });
-    let arguments = arguments.collect();
+    }
     dispatch(Pointwise { name, function, arguments, effect }, &inputs)
 }
 
-/// The shape that all of these broadcast to.
-pub(super) fn broadcast(shapes: &[&[usize]]) -> Option<Dims> {
-    let mut common = Dims::from_elem(1, shapes.iter().map(|shape| shape.len()).max().unwrap_or(0));
-    for shape in shapes {
-        for (common, &size) in common.iter_mut().rev().zip(shape.iter().rev()) {
-            *common = if *common == 1 {
-                size
-            } else {
-                (size == 1 || size == *common).then_some(*common)?
-            };
-        }
-    }
-    Some(common)
+/// An element-wise function with its arguments.
+///
+/// Only tensors are inputs of an operation, so an argument's *position* among the function's
+/// arguments can differ from its *index* among the inputs. In `1 - x`, `x` has position 1 and index 0.
+pub(super) struct Pointwise {
+    pub(super) name: &'static str,
+    pub(super) function: Function,
+    pub(super) arguments: SmallVec<[Argument; MAX_OPERANDS]>,
+    pub(super) effect: Effect,
 }
 
-/// A result keeps the order in memory of the first input that has its whole shape.
-pub(super) fn layout_like(shape: &[usize], inputs: &[&Tensor]) -> Layout {
-    let mut layouts = inputs.iter().map(|input| input.layout());
-    match layouts.find(|layout| *layout.shape == *shape && !layout.is_broadcast()) {
-        Some(layout) if !layout.is_contiguous() => {
-            Layout::in_order(shape, layout.memory_order().into_iter())
-        }
-        _ => Layout::contiguous(shape),
-    }
+/// Where the value of one argument comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Argument {
+    /// The input tensor with this index.
+    Input(usize),
+    Scalar(Scalar),
 }
 
-/// Fails unless values of this shape can be written into `target`.
-pub(super) fn check_target(operation: &str, target: &Tensor, shape: &[usize]) {
-    if Layout::contiguous(shape).broadcast_to(target.shape()).is_none() {
-        fail!(InvalidShape, operation, "cannot write {shape:?} into {:?}", target.shape());
-    }
-    if target.layout().is_broadcast() {
-        fail!(
-            InvalidInput,
-            operation,
-            "cannot write into an expanded tensor, whose elements share memory. Call `contiguous()` first"
-        );
-    }
+/// What a function does with operands that are not floating-point.
+enum Domain {
+    /// Computes in their own type.
+    Any,
+    /// Computes in `f32`, since its results are fractions.
+    WidensToFloat,
+    /// Refuses them.
+    OnlyFloat,
+    /// Takes integers, and refuses `bool`.
+    OnlyNumbers,
 }
 
-/// The source, or a copy of it if writing `target` could change elements before they are read.
-pub(super) fn apart_from(target: &Tensor, source: &Tensor) -> Tensor {
-    let (written, read) = (target.layout(), source.layout());
-    let overlaps =
-        written.offset < read.offset + read.span() && read.offset < written.offset + written.span();
-    if source.shares_storage(target) && written != read && overlaps {
-        source.copy()
-    } else {
-        source.clone()
+fn domain(function: Function) -> Domain {
+    use Function::*;
+    match function {
+        Exp | Log | Log1p | Sqrt | Rsqrt | Reciprocal | Tanh | Sigmoid | Sin | Cos | Erf | Div
+        | Lerp | AddCDiv(_) => Domain::WidensToFloat,
+        Activate(_) | Floor | Round => Domain::OnlyFloat,
+        Neg | Sub => Domain::OnlyNumbers,
+        _ => Domain::Any,
     }
 }
 
-/// Truth values, then whole numbers, then floating point.
-fn category(dtype: DType) -> u8 {
-    u8::from(dtype != DType::Bool) + u8::from(dtype.is_floating_point())
-}
-
-impl Pointwise {
-    /// PyTorch's rule: numbers, and tensors without dimensions, count only if of a higher category.
-    fn compute_type(&self, inputs: &[&Tensor]) -> DType {
-        let mut tiers = [None::<DType>; 3];
-        for argument in &self.arguments[usize::from(self.function == Function::Where)..] {
-            let (tier, dtype) = match *argument {
-                Argument::Input(index) => {
-                    (usize::from(inputs[index].dim() == 0), inputs[index].dtype())
-                }
-                Argument::Scalar(value) => (2, value.dtype()),
-            };
-            tiers[tier] = Some(tiers[tier].map_or(dtype, |earlier| earlier.promote(dtype)));
-        }
-        let stronger = |upper, lower| if category(lower) > category(upper) { lower } else { upper };
-        let dtype = tiers.into_iter().flatten().reduce(stronger).unwrap_or(DType::F32);
-        use Function::*;
-        match self.function {
-            Exp | Log | Sqrt | Tanh | Sigmoid | Div | Lerp | AddCDiv(_) | Reciprocal | Rsqrt
-            | Log1p | Sin | Cos | Erf
-                if category(dtype) < 2 =>
-            {
-                DType::F32
-            }
-            Activate(_) | Floor | Round if category(dtype) < 2 => {
-                fail!(
-                    InvalidDType,
-                    self.name,
-                    "needs floating-point values, not {dtype}. Convert them with `float()`"
-                )
-            }
-            Neg | Sub if dtype == DType::Bool => {
-                fail!(
-                    InvalidDType,
-                    self.name,
-                    "does not take bool values. To invert a mask, use `logical_not()`"
-                )
-            }
-            Pow if category(dtype) < 2
-                && matches!(self.arguments[1], Argument::Scalar(Scalar::Int(..0))) =>
-            {
-                fail!(
-                    InvalidDType,
-                    self.name,
-                    "cannot raise {dtype} values to a negative power. Convert them with `float()`"
-                )
-            }
-            _ => dtype,
-        }
-    }
-
-    fn save(&self, call: &mut Call<'_>) {
-        let mut needed = [false; 3];
-        for (position, argument) in self.arguments.iter().enumerate() {
-            if matches!(*argument, Argument::Input(index) if call.needs(index)) {
-                let (arguments, output) = self.needed_for(position);
-                arguments.iter().for_each(|&argument| needed[argument] = true);
-                if output {
-                    call.save_output();
-                }
-            }
-        }
-        for (argument, needed) in self.arguments.iter().zip(needed) {
-            let (Argument::Input(index), true) = (*argument, needed) else { continue };
-            if self.effect == Effect::InPlace && call.input(index).shares_storage(call.input(0)) {
-                call.save_as(Slot::Input(index), &call.input(index).copy());
-            } else {
-                call.save(index);
-            }
-        }
-    }
+/// Whether the result is a mask, whatever the type of the operands.
+fn gives_bool(function: Function) -> bool {
+    use Function::*;
+    matches!(function, Eq | Ne | Lt | Le | Gt | Ge | And | Or | IsFinite)
 }
 
 impl Op for Pointwise {
@@ -232,43 +121,25 @@ impl Op for Pointwise {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let inputs = call.inputs();
-        let shapes: SmallVec<[_; 3]> = inputs.iter().map(|input| input.shape()).collect();
-        let Some(shape) = broadcast(&shapes) else {
-            let shapes: Vec<_> = shapes.iter().map(|shape| format!("{shape:?}")).collect();
-            fail!(
-                InvalidShape,
-                self.name,
-                "cannot broadcast {}: counted from the end, sizes must be equal or 1",
-                shapes.join(" with ")
-            )
-        };
+        let shape = self.result_shape(inputs);
         let compute = self.compute_type(inputs);
-        use Function::*;
-        let dtype = if matches!(self.function, Eq | Ne | Lt | Le | Gt | Ge | And | Or | IsFinite) {
-            DType::Bool
-        } else {
-            compute
-        };
+        let dtype = if gives_bool(self.function) { DType::Bool } else { compute };
+
         let out = if self.effect == Effect::InPlace {
-            check_target(self.name, inputs[0], &shape);
-            if category(dtype) > category(inputs[0].dtype()) {
-                fail!(
-                    InvalidDType,
-                    self.name,
-                    "cannot store {dtype} results in a tensor of {}",
-                    inputs[0].dtype()
-                );
-            }
+            self.check_in_place(inputs[0], &shape, dtype);
             inputs[0].clone()
         } else {
             call.empty_broadcast(layout_like(&shape, inputs), dtype)
         };
-        self.save(call);
+
+        // Saving comes first, because a change in place overwrites what the gradients read.
+        self.save_for_backward(call);
+
         let operand = |argument: &Argument| match *argument {
             Argument::Scalar(value) => Operand::from(value),
-            Argument::Input(index) => apart_from(&out, inputs[index]).into(),
+            Argument::Input(index) => Operand::from(apart_from(&out, inputs[index])),
         };
-        let operands: SmallVec<[_; 3]> = self.arguments.iter().map(operand).collect();
+        let operands: SmallVec<[_; MAX_OPERANDS]> = self.arguments.iter().map(operand).collect();
         call.map(self.function, &operands, compute, &out);
         out
     }
@@ -285,33 +156,119 @@ impl Op for Pointwise {
     }
 }
 
-impl Call<'_> {
-    /// Computes into memory that the operation owns. The operands broadcast to it.
-    pub(super) fn map(
-        &self,
-        function: Function,
-        operands: &[Operand],
-        compute: DType,
-        out: &Tensor,
-    ) {
-        let operands: SmallVec<[_; 3]> =
-            operands.iter().map(|operand| operand.broadcast(out.shape())).collect();
-        self.launch(Kernel::Map { function, operands: &operands, compute, out: out.elements() });
+impl Pointwise {
+    fn result_shape(&self, inputs: &[&Tensor]) -> Dims {
+        let shapes: SmallVec<[_; MAX_OPERANDS]> =
+            inputs.iter().map(|input| input.shape()).collect();
+        let Some(shape) = broadcast(&shapes) else {
+            let shapes: Vec<_> = shapes.iter().map(|shape| format!("{shape:?}")).collect();
+            fail!(
+                InvalidShape,
+                self.name,
+                "cannot broadcast {}: counted from the end, sizes must be equal or 1",
+                shapes.join(" with ")
+            )
+        };
+        shape
     }
-}
 
-impl Operand {
-    pub(super) fn broadcast(&self, shape: &[usize]) -> kernels::Operand<'_> {
-        match &self.0 {
-            Value::Tensor(tensor) => kernels::Operand::View(tensor.broadcast_elements(shape)),
-            Value::Scalar(value) => kernels::Operand::Scalar(*value),
+    /// The type that the arguments are promoted to.
+    fn common_type(&self, inputs: &[&Tensor]) -> DType {
+        // The condition of a `Where` only chooses between the other two.
+        let values =
+            if self.function == Function::Where { &self.arguments[1..] } else { &self.arguments };
+        let mut promotion = Promotion::default();
+        for argument in values {
+            match *argument {
+                Argument::Input(index) => promotion.add_tensor(inputs[index]),
+                Argument::Scalar(value) => promotion.add_number(value),
+            }
+        }
+        promotion.common_type()
+    }
+
+    /// The type that the function computes in. Fails where it does not take the arguments' type.
+    fn compute_type(&self, inputs: &[&Tensor]) -> DType {
+        let dtype = self.common_type(inputs);
+        if dtype.is_floating_point() {
+            return dtype;
+        }
+        if self.is_negative_power() {
+            fail!(
+                InvalidDType,
+                self.name,
+                "cannot raise {dtype} values to a negative power. Convert them with `float()`"
+            );
+        }
+        match domain(self.function) {
+            Domain::WidensToFloat => DType::F32,
+            Domain::OnlyFloat => fail!(
+                InvalidDType,
+                self.name,
+                "needs floating-point values, not {dtype}. Convert them with `float()`"
+            ),
+            Domain::OnlyNumbers if dtype == DType::Bool => fail!(
+                InvalidDType,
+                self.name,
+                "does not take bool values. To invert a mask, use `logical_not()`"
+            ),
+            Domain::OnlyNumbers | Domain::Any => dtype,
         }
     }
-}
 
-impl Tensor {
-    /// Its elements repeated to a shape that they are known to broadcast to.
-    pub(super) fn broadcast_elements(&self, shape: &[usize]) -> kernels::View<'_> {
-        self.elements_as(self.layout().broadcast_to(shape).expect("the shapes were checked"))
+    fn is_negative_power(&self) -> bool {
+        self.function == Function::Pow
+            && matches!(self.arguments[1], Argument::Scalar(Scalar::Int(exponent)) if exponent < 0)
+    }
+
+    /// Fails unless `target` can take a result of this shape and type.
+    fn check_in_place(&self, target: &Tensor, shape: &[usize], dtype: DType) {
+        check_fits_into(self.name, shape, target);
+        if Category::of(dtype) > Category::of(target.dtype()) {
+            fail!(
+                InvalidDType,
+                self.name,
+                "cannot store {dtype} results in a tensor of {}",
+                target.dtype()
+            );
+        }
+    }
+
+    /// Saves what the gradients read, but only for the inputs that need a gradient. So a product
+    /// with a constant keeps the constant, and not the other factor.
+    fn save_for_backward(&self, call: &mut Call<'_>) {
+        let mut is_read = [false; MAX_OPERANDS];
+        for (position, argument) in self.arguments.iter().enumerate() {
+            if let Argument::Input(index) = *argument
+                && call.needs(index)
+            {
+                let reads = self.reads(position);
+                for &read_position in reads.arguments {
+                    is_read[read_position] = true;
+                }
+                if reads.result {
+                    call.save_output();
+                }
+            }
+        }
+
+        for (position, argument) in self.arguments.iter().enumerate() {
+            if let Argument::Input(index) = *argument
+                && is_read[position]
+            {
+                self.save_input(call, index);
+            }
+        }
+    }
+
+    fn save_input(&self, call: &mut Call<'_>, index: usize) {
+        let input = call.input(index);
+        let will_be_overwritten =
+            self.effect == Effect::InPlace && input.shares_storage(call.input(0));
+        if will_be_overwritten {
+            call.save_as(Slot::Input(index), &input.copy());
+        } else {
+            call.save(index);
+        }
     }
 }

@@ -1,19 +1,22 @@
-//! Cutting a tensor into views. They share one node, whose gradient joins theirs, so that backward
-//! does not make a whole tensor for each.
+//! Cutting a tensor into views.
+//!
+//! The views are the results of one node, whose backward joins their gradients. Separate calls of
+//! `narrow` would instead make a gradient of the whole size for each part.
 
 use std::sync::Arc;
 
 use oomph_kernels::{Dims, Layout};
 use smallvec::smallvec;
 
-use crate::autograd::{Backward, Edge, Grads, Node};
+use crate::autograd::{Backward, Edge, Grads};
+use crate::context;
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
-use crate::{Tensor, context};
+use crate::tensor::Tensor;
 
-#[derive(Clone)]
 struct Split {
     dim: usize,
+    /// The length of each part along `dim`.
     sizes: Arc<[usize]>,
 }
 
@@ -26,24 +29,28 @@ impl Op for Split {
         Effect::View
     }
 
-    /// The whole, of which the results are parts.
+    /// An operation returns one tensor, so this is the whole. [`Tensor::split_with_sizes`] cuts it.
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         call.input(0).detach()
     }
 
     fn backward_of_all(&self, grads: &[Option<Tensor>], back: &Backward<'_>) -> Grads {
-        let any = grads.iter().flatten().next().expect("a node runs only with a gradient");
-        let part = |(at, &size): (usize, &usize)| {
-            grads.get(at).cloned().flatten().unwrap_or_else(|| {
-                let mut shape = Dims::from(back.shape(0));
-                shape[self.dim] = size;
-                any.new_zeros_as(Layout::contiguous(&shape))
-            })
+        let any_grad = grads.iter().flatten().next().expect("a node runs only with a gradient");
+        let zeros = |size| {
+            let mut shape = Dims::from(back.shape(0));
+            shape[self.dim] = size;
+            any_grad.new_zeros_as(Layout::contiguous(&shape))
         };
-        smallvec![Some(Tensor::cat(
-            &Vec::from_iter(self.sizes.iter().enumerate().map(part)),
-            self.dim as isize
-        ))]
+
+        let mut parts = Vec::with_capacity(self.sizes.len());
+        for (number, &size) in self.sizes.iter().enumerate() {
+            match grads.get(number) {
+                Some(Some(grad)) => parts.push(grad.clone()),
+                // Nothing used this part.
+                _ => parts.push(zeros(size)),
+            }
+        }
+        smallvec![Some(Tensor::cat(&parts, self.dim as isize))]
     }
 }
 
@@ -51,11 +58,10 @@ impl Tensor {
     /// Views of these sizes along a dimension. Each keeps all the storage alive.
     #[track_caller]
     pub fn split_with_sizes(&self, sizes: impl AsRef<[usize]>, dim: isize) -> Vec<Self> {
-        let split = Split { dim: self.axis("split", dim), sizes: sizes.as_ref().into() };
-        let Split { dim, sizes } = split.clone();
-        if sizes.iter().try_fold(0, |sum: usize, &size| sum.checked_add(size))
-            != Some(self.shape()[dim])
-        {
+        let dim = self.axis("split", dim);
+        let sizes = sizes.as_ref();
+        let total = sizes.iter().try_fold(0, |sum: usize, &size| sum.checked_add(size));
+        if total != Some(self.shape()[dim]) {
             fail!(
                 InvalidShape,
                 "split",
@@ -63,32 +69,40 @@ impl Tensor {
                 self.shape()
             );
         }
-        let (whole, mut start) = (dispatch(split, &[self]), 0);
-        let node: Option<Arc<Node>> = match whole.edge() {
-            Some(Edge::Node(node, _)) => Some(node),
-            _ => None,
-        };
-        let part = |(result, &size): (usize, &usize)| {
+
+        let whole = dispatch(Split { dim, sizes: sizes.into() }, &[self]);
+        let recorded = whole.edge();
+
+        let mut parts = Vec::with_capacity(sizes.len());
+        let mut start = 0;
+        for (number, &size) in sizes.iter().enumerate() {
             let part = whole.alias(whole.layout().narrowed(dim, start, size));
-            start += size;
             if context::is_grad_enabled() {
                 part.become_view_of(self);
             }
-            node.iter().for_each(|node| part.set_history(Edge::Node(node.clone(), result)));
-            part
-        };
-        sizes.iter().enumerate().map(part).collect()
+            if let Some(Edge::Node(node, _)) = &recorded {
+                part.set_history(Edge::Node(node.clone(), number));
+            }
+            parts.push(part);
+            start += size;
+        }
+        parts
     }
 
     /// Views of `size` entries along a dimension, of which the last may be shorter.
     #[track_caller]
     pub fn split(&self, size: usize, dim: isize) -> Vec<Self> {
         let length = self.shape()[self.axis("split", dim)];
-        if size == 0 && length > 0 {
+        // As in PyTorch, an empty dimension gives one empty part.
+        if length == 0 {
+            return self.split_with_sizes([0], dim);
+        }
+        if size == 0 {
             fail!(InvalidInput, "split", "needs a size of at least 1");
         }
-        let sizes = (0..length.max(1)).step_by(size.max(1)).map(|start| size.min(length - start));
-        self.split_with_sizes(Vec::from_iter(sizes), dim)
+        let starts = (0..length).step_by(size);
+        let sizes: Vec<_> = starts.map(|start| size.min(length - start)).collect();
+        self.split_with_sizes(sizes, dim)
     }
 
     /// At most `count` views of equal size along a dimension, of which the last may be shorter.
@@ -97,13 +111,15 @@ impl Tensor {
         if count == 0 {
             fail!(InvalidInput, "chunk", "needs a count of at least 1");
         }
-        self.split(self.shape()[self.axis("chunk", dim)].div_ceil(count), dim)
+        let length = self.shape()[self.axis("chunk", dim)];
+        self.split(length.div_ceil(count), dim)
     }
 
     /// Each entry of a dimension, without that dimension.
     #[track_caller]
     pub fn unbind(&self, dim: isize) -> Vec<Self> {
-        let sizes = vec![1; self.shape()[self.axis("unbind", dim)]];
-        self.split_with_sizes(sizes, dim).iter().map(|part| part.squeeze(dim)).collect()
+        let length = self.shape()[self.axis("unbind", dim)];
+        let entries = self.split_with_sizes(vec![1; length], dim);
+        entries.iter().map(|entry| entry.squeeze(dim)).collect()
     }
 }

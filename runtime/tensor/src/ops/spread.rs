@@ -1,66 +1,101 @@
 //! Variances and Euclidean norms. Like PyTorch's, they need no temporary of the input's size.
 
-use oomph_kernels::{DType, Dims, Formula, Function};
+use oomph_kernels::{Dims, Formula, Function};
 use smallvec::smallvec;
 
-use super::formula::{Terms, count, means};
-use super::reduce::{Axes, reduced};
+use super::formula::{Terms, means, statistics_type};
+use super::reduce::{Axes, DROP_DIMS, KEEP_DIMS};
+use super::shapes::{count_over, reduced, with_ones_at};
 use crate::autograd::{Backward, Grads};
+use crate::context;
 use crate::dispatch::{Call, Op, dispatch};
-use crate::{Tensor, context};
+use crate::tensor::Tensor;
 
-struct Spread {
+/// Bessel's correction, which makes the variance of a sample unbiased. It is PyTorch's default.
+const UNBIASED: usize = 1;
+
+/// The sum of `(x - mean)²` over `dims`, divided by the count less `correction`.
+struct Variance {
     dims: Dims,
     keepdim: bool,
-    /// For a variance, what is taken off the count. A norm has none.
-    correction: Option<usize>,
-    /// Whether autocast makes the result `f32`.
-    widens: bool,
+    correction: usize,
 }
 
-impl Op for Spread {
+impl Variance {
+    fn divisor(&self, x: &Tensor) -> usize {
+        count_over(x.shape(), &self.dims).saturating_sub(self.correction)
+    }
+}
+
+impl Op for Variance {
     fn name(&self) -> &'static str {
-        if self.correction.is_some() { "var" } else { "norm" }
+        "var"
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let (x, dims, dtype) = (call.input(0), &self.dims[..], call.float_type([0]));
-        let wide = dtype.promote(DType::F32);
-        let out = call
-            .empty(&reduced(x.shape(), dims, self.keepdim), if self.widens { wide } else { dtype });
-        if let Some(correction) = self.correction {
-            let (mean, divisor) =
-                (means(call, x, dims), count(x.shape(), dims).saturating_sub(correction));
-            Terms { mean: Some(&mean), ..Terms::of(x) }.write(
-                call,
-                Formula::Squares(divisor),
-                dims,
-                &out,
-            );
-        } else {
-            // The squares could overflow half precision where their root does not.
-            let squares = Terms::of(x).sums(call, Formula::Squares(1), dims);
-            call.map(Function::Sqrt, &[squares.view(out.shape()).into()], wide, &out);
-            call.save_output();
-        }
+        let x = call.input(0);
+        let out = call.empty(&reduced(x.shape(), &self.dims, self.keepdim), call.float_type([0]));
+
+        let mean = means(call, x, &self.dims);
+        let deviations = Terms { mean: Some(&mean), ..Terms::of(x) };
+        deviations.write_sums(call, Formula::Squares(self.divisor(x)), &self.dims, &out);
+
+        // As in PyTorch, the mean is not saved. Backward computes it again.
         call.save(0);
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let (x, kept) = (back.input(0), reduced(back.shape(0), &self.dims, true));
-        let grad = grad.reshape(&kept);
-        smallvec![Some(match self.correction {
-            Some(correction) => {
-                let divisor = count(x.shape(), &self.dims).saturating_sub(correction);
-                let mean = x.mean_dim(Axes::of(&self.dims), true);
-                grad * (2.0 / divisor as f64) * (&x - &mean)
-            }
-            None => {
-                let norm = back.output().view(&kept);
-                grad * (x / norm.masked_fill(&norm.eq(0), 1))
-            }
-        })]
+        let x = back.input(0);
+        let grad = grad.reshape(with_ones_at(x.shape(), &self.dims));
+        let mean = x.mean_dim(Axes::of(&self.dims), KEEP_DIMS);
+        smallvec![Some(grad * (2.0 / self.divisor(&x) as f64) * (&x - &mean))]
+    }
+}
+
+/// The root of the sum of `x²` over `dims`.
+struct EuclideanNorm {
+    dims: Dims,
+    keepdim: bool,
+    /// Whether the result is at least `f32`, as under autocast. The input is not cast for that.
+    widens: bool,
+}
+
+impl EuclideanNorm {
+    fn new(dims: Dims, keepdim: bool) -> Self {
+        Self { dims, keepdim, widens: context::is_mixed_precision() }
+    }
+}
+
+impl Op for EuclideanNorm {
+    fn name(&self) -> &'static str {
+        "norm"
+    }
+
+    fn forward(&self, call: &mut Call<'_>) -> Tensor {
+        let x = call.input(0);
+        let own_type = call.float_type([0]);
+        let wide_type = statistics_type(x);
+        let dtype = if self.widens { wide_type } else { own_type };
+        let out = call.empty(&reduced(x.shape(), &self.dims, self.keepdim), dtype);
+
+        // The squares get a wider tensor, since they can overflow where their root does not.
+        let squares = Terms::of(x).sums(call, Formula::Squares(1), &self.dims);
+        call.map(Function::Sqrt, &[squares.view(out.shape()).into()], wide_type, &out);
+
+        call.save(0);
+        call.save_output();
+        out
+    }
+
+    fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
+        let x = back.input(0);
+        let kept_shape = with_ones_at(x.shape(), &self.dims);
+        let grad = grad.reshape(&kept_shape);
+        let norm = back.output().view(&kept_shape);
+        // Where the norm is 0, so is `x`. Dividing by 1 there gives a gradient of 0 and not NaN.
+        let of_input = grad * (x / norm.masked_fill(&norm.eq(0), 1));
+        smallvec![Some(of_input)]
     }
 }
 
@@ -68,7 +103,8 @@ impl Tensor {
     /// The variance of all elements, divided by one less than their count. Saves its input.
     #[track_caller]
     pub fn var(&self) -> Self {
-        self.spread((0..self.dim()).collect(), Some(1), false)
+        let variance = Variance { dims: self.all_dims(), keepdim: DROP_DIMS, correction: UNBIASED };
+        dispatch(variance, &[self])
     }
 
     /// The square root of [`Tensor::var`].
@@ -80,7 +116,8 @@ impl Tensor {
     /// The variances over some dimensions, divided by their count less `correction`. Saves its input.
     #[track_caller]
     pub fn var_dim(&self, dims: impl Into<Axes>, correction: usize, keepdim: bool) -> Self {
-        self.spread(self.axes("var", dims.into()), Some(correction), keepdim)
+        let dims = dims.into().resolve("var", self);
+        dispatch(Variance { dims, keepdim, correction }, &[self])
     }
 
     /// The square root of [`Tensor::var_dim`].
@@ -92,25 +129,13 @@ impl Tensor {
     /// The Euclidean norm of all elements. Saves its input and its result.
     #[track_caller]
     pub fn norm(&self) -> Self {
-        self.spread((0..self.dim()).collect(), None, false)
+        dispatch(EuclideanNorm::new(self.all_dims(), DROP_DIMS), &[self])
     }
 
     /// The Euclidean norms over some dimensions. Saves its input and its result.
     #[track_caller]
     pub fn norm_dim(&self, dims: impl Into<Axes>, keepdim: bool) -> Self {
-        self.spread(self.axes("norm", dims.into()), None, keepdim)
-    }
-
-    #[track_caller]
-    fn spread(&self, dims: Dims, correction: Option<usize>, keepdim: bool) -> Self {
-        dispatch(
-            Spread {
-                dims,
-                keepdim,
-                correction,
-                widens: correction.is_none() && context::is_mixed_precision(),
-            },
-            &[self],
-        )
+        let dims = dims.into().resolve("norm", self);
+        dispatch(EuclideanNorm::new(dims, keepdim), &[self])
     }
 }

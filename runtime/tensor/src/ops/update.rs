@@ -2,16 +2,27 @@
 
 use oomph_kernels::{Kernel, Update, UpdateRule};
 
-use super::pointwise::check_target;
-use crate::Tensor;
+use super::checks::check_writable;
 use crate::dispatch::{Call, Effect, Op, dispatch};
+use crate::tensor::Tensor;
 
-/// Its inputs are a parameter, its gradient and its state.
+/// `parameter -= step_size * direction`. The inputs are the parameter, its gradient and its state.
 pub(crate) struct FusedStep {
+    /// How the gradient and the state give the direction.
     pub(crate) rule: UpdateRule,
+    /// The learning rate, with any correction.
     pub(crate) step_size: f64,
+    /// This multiple of the parameter is first added to the gradient.
     pub(crate) weight_decay: f64,
+    /// The parameter is first multiplied by this, as AdamW does.
     pub(crate) shrink: f64,
+}
+
+impl FusedStep {
+    /// Changes the parameter and its state in place.
+    pub(crate) fn run(self, parameter: &Tensor, grad: &Tensor, state: &[&Tensor]) {
+        dispatch(self, &[&[parameter, grad], state].concat());
+    }
 }
 
 impl Op for FusedStep {
@@ -24,25 +35,20 @@ impl Op for FusedStep {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let Self { rule, step_size, weight_decay, shrink } = *self;
-        check_target(self.name(), call.input(0), &[]);
-        let [parameter, grad] = [0, 1].map(|index| call.input(index).elements());
+        let parameter = call.input(0);
+        let grad = call.input(1);
         let state: Vec<_> = call.inputs()[2..].iter().map(|state| state.elements()).collect();
+        check_writable(self.name(), parameter);
+
         call.launch(Kernel::Update(Update {
-            rule,
-            step_size,
-            weight_decay,
-            shrink,
-            parameter,
-            grad,
+            rule: self.rule,
+            step_size: self.step_size,
+            weight_decay: self.weight_decay,
+            shrink: self.shrink,
+            parameter: parameter.elements(),
+            grad: grad.elements(),
             state: &state,
         }));
-        call.input(0).clone()
-    }
-}
-
-impl FusedStep {
-    pub(crate) fn run(self, parameter: &Tensor, grad: &Tensor, state: &[&Tensor]) {
-        dispatch(self, &[&[parameter, grad], state].concat());
+        parameter.clone()
     }
 }

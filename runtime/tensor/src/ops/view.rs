@@ -1,60 +1,97 @@
 //! Operations that share their input's storage. None of them saves anything for backward.
 
 use std::fmt::Debug;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 use oomph_kernels::{Dims, Layout};
 use smallvec::smallvec;
 
-use crate::Tensor;
 use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
-use crate::tensor::{check_shape, position};
+use crate::tensor::{Tensor, check_shape, position};
 
 /// An entry of a new shape: any integer. In a signed type, -1 stands for a size to be worked out.
 pub trait Size: Copy + Debug + TryInto<i128> {}
 
 impl<T: Copy + Debug + TryInto<i128>> Size for T {}
 
-fn wide(size: impl Size) -> i128 {
+/// The [`Size`] that is to be worked out.
+const INFERRED: i128 = -1;
+
+/// A size in a type that holds both `usize` and `isize`.
+fn widen(size: impl Size) -> i128 {
     size.try_into().unwrap_or(i128::MAX)
 }
 
+/// Another layout for the same storage. Dimensions and indices are already resolved.
 #[derive(Clone)]
 enum Rearrange {
+    /// The same elements in the same order, under this shape.
     View(Dims),
+    /// The elements repeated to this shape, by strides of 0.
     Expand(Dims),
+    /// The dimensions in this order.
     Permute(Dims),
+    /// `length` entries of a dimension, which lie `step` apart.
     Narrow { dim: usize, start: usize, length: usize, step: usize },
+    /// One entry of a dimension, without that dimension.
     Select { dim: usize, index: usize },
+    /// With a new dimension of size 1 here.
     Unsqueeze(usize),
+    /// Without this dimension, which has size 1.
     Squeeze(usize),
 }
 
 impl Rearrange {
-    fn layout(&self, input: &Layout) -> Layout {
-        let without = |layout: &Layout, dim: usize| {
-            layout.permuted(&(0..layout.rank()).filter(|&kept| kept != dim).collect::<Dims>())
-        };
+    fn result_layout(&self, input: &Layout) -> Layout {
         match *self {
-            Self::View(ref shape) => input.viewed_as(shape).unwrap_or_else(|| {
-                fail!(InvalidShape, "view", "cannot show {:?} as {shape:?} without a copy, since its elements are not in order. Use `reshape`", input.shape)
-            }),
-            Self::Expand(ref shape) => input.broadcast_to(shape).unwrap_or_else(|| {
-                fail!(InvalidShape, "expand", "cannot repeat {:?} to {shape:?}: only sizes of 1 can grow", input.shape)
-            }),
+            Self::View(ref shape) => viewed(input, shape),
+            Self::Expand(ref shape) => expanded(input, shape),
             Self::Permute(ref order) => input.permuted(order),
             Self::Narrow { dim, start, length, step } => {
                 let mut layout = input.narrowed(dim, start, length);
-                layout.strides[dim] *= if length > 1 { step } else { 1 };
+                // A single entry uses no stride, and its step may be large enough to overflow one.
+                if length > 1 {
+                    layout.strides[dim] *= step;
+                }
                 layout
             }
-            Self::Select { dim, index } => without(&input.narrowed(dim, index, 1), dim),
+            Self::Select { dim, index } => squeezed(&input.narrowed(dim, index, 1), dim),
             Self::Unsqueeze(dim) => input.unsqueezed(dim),
-            Self::Squeeze(dim) => without(input, dim),
+            Self::Squeeze(dim) => squeezed(input, dim),
         }
     }
+}
+
+fn viewed(input: &Layout, shape: &[usize]) -> Layout {
+    let Some(layout) = input.viewed_as(shape) else {
+        fail!(
+            InvalidShape,
+            "view",
+            "cannot show {:?} as {shape:?} without a copy, since its elements are not in order. \
+             Use `reshape`",
+            input.shape
+        )
+    };
+    layout
+}
+
+fn expanded(input: &Layout, shape: &[usize]) -> Layout {
+    let Some(layout) = input.broadcast_to(shape) else {
+        fail!(
+            InvalidShape,
+            "expand",
+            "cannot repeat {:?} to {shape:?}: only sizes of 1 can grow",
+            input.shape
+        )
+    };
+    layout
+}
+
+fn squeezed(input: &Layout, dim: usize) -> Layout {
+    let others: Dims = (0..input.rank()).filter(|&other| other != dim).collect();
+    input.permuted(&others)
 }
 
 impl Op for Rearrange {
@@ -76,42 +113,107 @@ impl Op for Rearrange {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let input = call.input(0);
-        let layout = self.layout(input.layout());
+        let layout = self.result_layout(input.layout());
         check_shape(self.name(), &layout.shape, input.dtype());
         input.alias(layout)
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        smallvec![Some(match self {
+        let of_input = match self {
             Self::View(_) => grad.reshape(back.shape(0)),
+            // Autograd sums every gradient down to its input's shape.
             Self::Expand(_) => grad.clone(),
             Self::Permute(order) => {
                 let mut inverse: Dims = (0..order.len()).collect();
                 inverse.sort_by_key(|&dim| order[dim]);
                 dispatch(Self::Permute(inverse), &[grad])
             }
+            // As in PyTorch, the gradient of a part costs a tensor of the whole size.
             Self::Narrow { .. } | Self::Select { .. } => {
                 let whole = grad.new_zeros_as(Layout::contiguous(back.shape(0)));
-                dispatch(self.clone(), &[&whole]).copy_(grad);
+                let part = dispatch(self.clone(), &[&whole]);
+                part.copy_(grad);
                 whole
             }
             Self::Unsqueeze(dim) => dispatch(Self::Squeeze(*dim), &[grad]),
             Self::Squeeze(dim) => dispatch(Self::Unsqueeze(*dim), &[grad]),
-        })]
+        };
+        smallvec![Some(of_input)]
     }
+}
+
+/// The shape of `numel` elements that `requested` stands for, in which one size may be -1.
+fn infer_shape(requested: &[impl Size], numel: usize) -> Option<Dims> {
+    let mut shape = Dims::new();
+    let mut known_elements: usize = 1;
+    let mut inferred_dim = None;
+    for (dim, &size) in requested.iter().enumerate() {
+        if widen(size) == INFERRED && inferred_dim.is_none() {
+            inferred_dim = Some(dim);
+            shape.push(1);
+        } else {
+            let size = usize::try_from(widen(size)).ok()?;
+            known_elements = known_elements.checked_mul(size)?;
+            shape.push(size);
+        }
+    }
+
+    match inferred_dim {
+        None if known_elements == numel => Some(shape),
+        Some(dim) if numel.checked_rem(known_elements) == Some(0) => {
+            shape[dim] = numel / known_elements;
+            Some(shape)
+        }
+        _ => None,
+    }
+}
+
+/// The shape that `expand` is asked for. A size of -1 keeps the one that `current` has there,
+/// counted from the end.
+fn expansion_shape(requested: &[impl Size], current: &[usize]) -> Option<Dims> {
+    let mut shape = Dims::new();
+    for (dim, &size) in requested.iter().enumerate() {
+        if widen(size) == INFERRED {
+            let current_dim = (dim + current.len()).checked_sub(requested.len())?;
+            shape.push(current[current_dim]);
+        } else {
+            shape.push(usize::try_from(widen(size)).ok()?);
+        }
+    }
+    Some(shape)
+}
+
+/// The entries of a dimension that Python's slice covers. A negative bound counts from the end,
+/// and a bound outside of the dimension is moved to its edge.
+fn slice_range(range: impl RangeBounds<isize>, size: usize) -> Range<usize> {
+    let size = size as isize;
+    let from_start = |bound: isize| if bound < 0 { bound + size } else { bound };
+    let start = match range.start_bound() {
+        Bound::Included(&bound) => from_start(bound),
+        Bound::Excluded(&bound) => from_start(bound).saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&bound) => from_start(bound).saturating_add(1),
+        Bound::Excluded(&bound) => from_start(bound),
+        Bound::Unbounded => size,
+    };
+    start.clamp(0, size) as usize..end.clamp(0, size) as usize
 }
 
 impl Tensor {
     /// The same memory under another shape. It fails where that would need a copy.
     #[track_caller]
     pub fn view<S: Size>(&self, shape: impl AsRef<[S]>) -> Self {
-        dispatch(Rearrange::View(self.resolve("view", shape.as_ref())), &[self])
+        let shape = self.resolve_shape("view", shape.as_ref());
+        dispatch(Rearrange::View(shape), &[self])
     }
 
     /// A view where one is possible, and else a copy.
     #[track_caller]
     pub fn reshape<S: Size>(&self, shape: impl AsRef<[S]>) -> Self {
-        self.reshape_for("reshape", &self.resolve("reshape", shape.as_ref()))
+        let shape = self.resolve_shape("reshape", shape.as_ref());
+        self.reshape_for("reshape", &shape)
     }
 
     /// Merges the dimensions from `start` on, as [`Tensor::reshape`] would.
@@ -119,30 +221,28 @@ impl Tensor {
     pub fn flatten(&self, start: isize) -> Self {
         let start = if self.dim() == 0 { 0 } else { self.axis("flatten", start) };
         let (kept, merged) = self.shape().split_at(start);
-        self.reshape_for("flatten", &[kept, &[merged.iter().product()]].concat())
+        let mut shape = Dims::from(kept);
+        shape.push(merged.iter().product());
+        self.reshape_for("flatten", &shape)
     }
 
     /// Splits one dimension into several.
     #[track_caller]
     pub fn unflatten<S: Size>(&self, dim: isize, sizes: impl AsRef<[S]>) -> Self {
         let dim = self.axis("unflatten", dim);
-        let mut shape = Vec::from_iter(self.shape().iter().map(|&size| wide(size)));
-        shape.splice(dim..=dim, sizes.as_ref().iter().map(|&size| wide(size)));
-        dispatch(Rearrange::View(self.resolve("unflatten", &shape)), &[self])
+        let mut shape: Vec<_> = self.shape().iter().copied().map(widen).collect();
+        shape.splice(dim..=dim, sizes.as_ref().iter().copied().map(widen));
+        dispatch(Rearrange::View(self.resolve_shape("unflatten", &shape)), &[self])
     }
 
     /// Repeats dimensions of size 1, and adds new ones in front, with no copy. -1 keeps a size.
     #[track_caller]
     pub fn expand<S: Size>(&self, shape: impl AsRef<[S]>) -> Self {
-        let shape = shape.as_ref();
-        let size = |(at, &size): (usize, &S)| match wide(size) {
-            -1 => (at + self.dim()).checked_sub(shape.len()).map(|dim| self.shape()[dim]),
-            size => usize::try_from(size).ok(),
+        let requested = shape.as_ref();
+        let Some(shape) = expansion_shape(requested, self.shape()) else {
+            fail!(InvalidShape, "expand", "cannot repeat {:?} to {requested:?}", self.shape())
         };
-        match shape.iter().enumerate().map(size).collect() {
-            Some(shape) => dispatch(Rearrange::Expand(shape), &[self]),
-            None => fail!(InvalidShape, "expand", "cannot repeat {:?} to {shape:?}", self.shape()),
-        }
+        dispatch(Rearrange::Expand(shape), &[self])
     }
 
     /// Its dimensions in another order.
@@ -150,7 +250,8 @@ impl Tensor {
     pub fn permute(&self, order: impl AsRef<[isize]>) -> Self {
         let order = order.as_ref();
         let dims: Dims = order.iter().filter_map(|&dim| position(dim, self.dim())).collect();
-        if order.len() != self.dim() || !(0..self.dim()).all(|dim| dims.contains(&dim)) {
+        let names_every_dim = (0..self.dim()).all(|dim| dims.contains(&dim));
+        if order.len() != self.dim() || !names_every_dim {
             fail!(
                 InvalidIndex,
                 "permute",
@@ -206,56 +307,34 @@ impl Tensor {
         if step == 0 {
             fail!(InvalidInput, "slice", "needs a step of at least 1");
         }
-        let size = self.shape()[dim] as isize;
-        let place = |at: isize, past: isize| {
-            if at < 0 { at + size } else { at }.saturating_add(past).clamp(0, size) as usize
-        };
-        let start = match range.start_bound() {
-            Bound::Included(&at) => place(at, 0),
-            Bound::Excluded(&at) => place(at, 1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&at) => place(at, 1),
-            Bound::Excluded(&at) => place(at, 0),
-            Bound::Unbounded => size as usize,
-        };
-        dispatch(
-            Rearrange::Narrow {
-                dim,
-                start,
-                length: end.saturating_sub(start).div_ceil(step),
-                step,
-            },
-            &[self],
-        )
+        let covered = slice_range(range, self.shape()[dim]);
+        let length = covered.len().div_ceil(step);
+        dispatch(Rearrange::Narrow { dim, start: covered.start, length, step }, &[self])
     }
 
     /// One entry of a dimension, without that dimension. A negative index counts from the end.
     #[track_caller]
     pub fn select(&self, dim: isize, index: impl Size) -> Self {
         let dim = self.axis("select", dim);
-        match isize::try_from(wide(index)).ok().and_then(|index| position(index, self.shape()[dim]))
-        {
-            Some(index) => dispatch(Rearrange::Select { dim, index }, &[self]),
-            None => fail!(
+        let signed = isize::try_from(widen(index)).ok();
+        let Some(index) = signed.and_then(|index| position(index, self.shape()[dim])) else {
+            fail!(
                 InvalidIndex,
                 "select",
                 "found no entry {index:?} in dimension {dim} of {:?}",
                 self.shape()
-            ),
-        }
+            )
+        };
+        dispatch(Rearrange::Select { dim, index }, &[self])
     }
 
     /// With a new dimension of size 1.
     #[track_caller]
     pub fn unsqueeze(&self, dim: isize) -> Self {
-        match position(dim, self.dim() + 1) {
-            Some(dim) => dispatch(Rearrange::Unsqueeze(dim), &[self]),
-            None => {
-                fail!(InvalidIndex, "unsqueeze", "cannot add dimension {dim} to {:?}", self.shape())
-            }
-        }
+        let Some(dim) = position(dim, self.dim() + 1) else {
+            fail!(InvalidIndex, "unsqueeze", "cannot add dimension {dim} to {:?}", self.shape())
+        };
+        dispatch(Rearrange::Unsqueeze(dim), &[self])
     }
 
     /// Without this dimension, if its size is 1.
@@ -269,35 +348,29 @@ impl Tensor {
         }
     }
 
-    /// Like [`Tensor::reshape`], with any copy booked to another operation.
+    /// Like [`Tensor::reshape`], with any copy booked to the operation `name`.
     #[track_caller]
     pub(super) fn reshape_for(&self, name: &'static str, shape: &[usize]) -> Self {
-        let viewable = self.layout().viewed_as(shape).is_some();
-        let source = if viewable { self.clone() } else { self.contiguous_for(name) };
-        let view = dispatch(Rearrange::View(shape.into()), &[&source]);
-        if viewable { view } else { view.without_base() }
+        let view = Rearrange::View(shape.into());
+        if self.layout().viewed_as(shape).is_some() {
+            return dispatch(view, &[self]);
+        }
+        let copy = self.contiguous_for(name);
+        dispatch(view, &[&copy]).without_base()
     }
 
-    /// Works out a size of -1, and checks that the number of elements stays the same.
+    /// Works out a size of -1, and fails unless the number of elements stays the same.
     #[track_caller]
-    fn resolve(&self, operation: &str, shape: &[impl Size]) -> Dims {
-        let sizes = || shape.iter().map(|&size| wide(size));
-        let times = |product: usize, size: i128| product.checked_mul(usize::try_from(size).ok()?);
-        let known = sizes().filter(|&size| size != -1).try_fold(1, times);
-        let rest = known.and_then(|known| match sizes().filter(|&size| size == -1).count() {
-            0 => (known == self.numel()).then_some(1),
-            1 => (self.numel().checked_rem(known)? == 0).then(|| self.numel() / known),
-            _ => None,
-        });
-        let Some(rest) = rest else {
+    fn resolve_shape(&self, operation: &str, requested: &[impl Size]) -> Dims {
+        let Some(shape) = infer_shape(requested, self.numel()) else {
             fail!(
                 InvalidShape,
                 operation,
-                "cannot turn {:?}, which has {} elements, into {shape:?}",
+                "cannot turn {:?}, which has {} elements, into {requested:?}",
                 self.shape(),
                 self.numel()
             )
         };
-        sizes().map(|size| usize::try_from(size).unwrap_or(rest)).collect()
+        shape
     }
 }

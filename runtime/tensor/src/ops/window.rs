@@ -1,10 +1,19 @@
 //! What convolutions, pooling and resampling share: sizes, windows and the shape of images.
+//!
+//! The kernels know only images of `[batch, channels, height, width]`. An operation over one
+//! dimension runs on images that are one row high.
 
 use oomph_kernels::{Dims, Window};
 use smallvec::smallvec;
 
-use crate::Tensor;
+use crate::context;
 use crate::error::fail;
+use crate::tensor::Tensor;
+
+/// The place of the height in a pair of sizes, such as a window's stride.
+pub(super) const HEIGHT: usize = 0;
+/// The place of the width in such a pair.
+pub(super) const WIDTH: usize = 1;
 
 /// A height and a width: `[3, 5]`, or `3` for both. One dimension takes the width.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,7 +37,68 @@ impl From<(usize, usize)> for Size2 {
     }
 }
 
-/// The setters of a type that has a `window`.
+/// The dimensions that a window slides over.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Spatial {
+    /// A length, as in `conv1d`.
+    OneD,
+    /// A height and a width, as in `conv2d`.
+    TwoD,
+}
+
+impl Spatial {
+    /// The number of dimensions of a batch or of a weight: these, and two before them.
+    pub(super) fn rank(self) -> usize {
+        match self {
+            Self::OneD => 3,
+            Self::TwoD => 4,
+        }
+    }
+
+    /// Those of a height and a width that the user sees.
+    pub(crate) fn sizes(self, pair: &[usize; 2]) -> &[usize] {
+        match self {
+            Self::OneD => &pair[WIDTH..],
+            Self::TwoD => pair,
+        }
+    }
+
+    /// The window that the kernels get. Over one dimension, it ignores every setting for the height.
+    pub(super) fn window(self, mut window: Window) -> Window {
+        if self == Self::OneD {
+            window.size[HEIGHT] = 1;
+            window.stride[HEIGHT] = 1;
+            window.padding[HEIGHT] = 0;
+            window.dilation[HEIGHT] = 1;
+        }
+        window
+    }
+}
+
+/// The shape of a batch of images.
+#[derive(Clone, Copy)]
+pub(super) struct ImageShape {
+    pub(super) batch: usize,
+    pub(super) channels: usize,
+    /// The height and the width.
+    pub(super) size: [usize; 2],
+}
+
+impl ImageShape {
+    /// The shape of a tensor that [`as_images`] gave.
+    pub(super) fn of(images: &Tensor) -> Self {
+        let &[batch, channels, height, width] = images.shape() else {
+            unreachable!("images have four dimensions")
+        };
+        Self { batch, channels, size: [height, width] }
+    }
+
+    pub(super) fn dims(self) -> Dims {
+        smallvec![self.batch, self.channels, self.size[HEIGHT], self.size[WIDTH]]
+    }
+}
+
+/// The setters of a type that has a field `window`.
 macro_rules! window_setters {
     () => {
         /// Sets the distance between windows.
@@ -52,53 +122,74 @@ macro_rules! window_setters {
 }
 pub(super) use window_setters;
 
-/// The same window over an image that is one row high.
-pub(super) fn one_row(mut window: Window) -> Window {
-    (window.size[0], window.stride[0], window.padding[0], window.dilation[0]) = (1, 1, 0, 1);
-    window
-}
-
 pub(super) fn check_window(operation: &str, window: &Window) {
-    if [window.size, window.stride, window.dilation].as_flattened().contains(&0) {
+    if window.size.contains(&0) || window.stride.contains(&0) || window.dilation.contains(&0) {
         fail!(InvalidInput, operation, "needs a size, a stride and a dilation of at least 1");
     }
 }
 
-/// The shape of the result of sliding a window over `[n, c, h, w]`.
-pub(super) fn slide(operation: &str, window: &Window, input: &[usize], channels: usize) -> Dims {
+/// How many windows fit down and across an image of this size. Fails if none does.
+pub(super) fn count_windows(
+    operation: &str,
+    spatial: Spatial,
+    window: &Window,
+    size: [usize; 2],
+) -> [usize; 2] {
     check_window(operation, window);
-    let [Some(height), Some(width)] = [0, 1].map(|axis| window.count(axis, input[2 + axis])) else {
-        let shown = usize::from(operation.ends_with("1d"));
-        let [size, padding] = [&window.size, &window.padding].map(|pair| &pair[shown..]);
-        fail!(
+    let down = window.count(HEIGHT, size[HEIGHT]);
+    let across = window.count(WIDTH, size[WIDTH]);
+    match down.zip(across) {
+        Some((down, across)) => [down, across],
+        None => fail!(
             InvalidShape,
             operation,
-            "cannot fit a window of {size:?} into {:?} with a padding of {padding:?}",
-            &input[2 + shown..]
-        )
-    };
-    smallvec![input[0], channels, height, width]
+            "cannot fit a window of {:?} into {:?} with a padding of {:?}",
+            spatial.sizes(&window.size),
+            spatial.sizes(&size),
+            spatial.sizes(&window.padding)
+        ),
+    }
 }
 
-/// Gives `[n, c, h, w]` to `body`, adding a batch and a height where they are missing.
+/// Runs `body` on the input as `[batch, channels, height, width]`. A missing batch or height is
+/// added with size 1, and taken off the result again.
 #[track_caller]
 pub(super) fn as_images(
     operation: &str,
     input: &Tensor,
-    dims: usize,
+    spatial: Spatial,
     body: impl FnOnce(&Tensor) -> Tensor,
 ) -> Tensor {
-    crate::context::note_caller();
-    if ![dims + 1, dims + 2].contains(&input.dim()) {
-        let wanted = if dims == 1 { "length" } else { "height, width" };
+    const BATCH_DIM: isize = 0;
+    const HEIGHT_DIM: isize = 2;
+
+    context::note_caller();
+    let lacks_batch = input.dim() == spatial.rank() - 1;
+    let lacks_height = spatial == Spatial::OneD;
+    if input.dim() != spatial.rank() && !lacks_batch {
+        let sizes = if lacks_height { "length" } else { "height, width" };
         fail!(
             InvalidShape,
             operation,
-            "needs an input of [batch, channels, {wanted}], not {:?}",
+            "needs an input of [batch, channels, {sizes}], not {:?}",
             input.shape()
         );
     }
-    let added = [(input.dim() == dims + 1).then_some(0), (dims == 1).then_some(2)];
-    let images = added.iter().flatten().fold(input.clone(), |images, &dim| images.unsqueeze(dim));
-    added.iter().flatten().rev().fold(body(&images), |out, &dim| out.squeeze(dim))
+
+    let mut images = input.clone();
+    if lacks_batch {
+        images = images.unsqueeze(BATCH_DIM);
+    }
+    if lacks_height {
+        images = images.unsqueeze(HEIGHT_DIM);
+    }
+
+    let mut out = body(&images);
+    if lacks_height {
+        out = out.squeeze(HEIGHT_DIM);
+    }
+    if lacks_batch {
+        out = out.squeeze(BATCH_DIM);
+    }
+    out
 }
