@@ -34,7 +34,7 @@ const SIGNIFICANT_GROWTH: f64 = 0.10;
 const GROWTH_OVER_CACHE: u64 = 3;
 /// Every run has a little cache and a few tensors. Below this share of the card they are no cause.
 const SIGNIFICANT_PART: f64 = 0.03;
-/// Tensors that need this share of the room fill the card, since blocks never pack perfectly.
+/// From this share on a card is full, since blocks never pack perfectly.
 const FULL: f64 = 0.90;
 /// CUDA's context and libraries take at most a quarter of a card, within these bounds.
 const CONTEXT_BYTES: std::ops::RangeInclusive<u64> = 512 * MIB..=1536 * MIB;
@@ -87,8 +87,11 @@ fn causes_within_rounding(printed: &Figures, tensors: TensorClues) -> Vec<Verdic
             }
         }
     }
-    // A request that is within rounding of the whole card is the cause, whatever else is there.
-    all.sort_by_key(|&cause| cause != Verdict::RequestExceedsCard);
+    // A few small tensors are not to blame for a request that is within rounding of the whole card.
+    let card = FullCard::of(printed, limit_is_used_up(printed));
+    if card.is_some_and(|card| !card.is_significant(card.allocated)) {
+        all.sort_by_key(|&cause| cause != Verdict::RequestExceedsCard);
+    }
     all
 }
 
@@ -173,7 +176,7 @@ fn request_exceeds_card(figures: &Figures) -> bool {
     figures.tried.zip(room(figures)).is_some_and(|(tried, room)| tried > room)
 }
 
-/// The card would have served the request, but a memory fraction forbids it.
+/// A memory fraction forbids a request that the card would have served, or any request of that size.
 fn limit_is_used_up(figures: &Figures) -> bool {
     let (Some(tried), Some(allocated), Some(allowed)) =
         (figures.tried, figures.allocated, figures.allowed)
@@ -181,7 +184,8 @@ fn limit_is_used_up(figures: &Figures) -> bool {
         return false;
     };
     let reserved = allocated + figures.cached.unwrap_or(0);
-    reserved + tried > allowed && figures.free.is_none_or(|free| free >= tried)
+    let card_had_room = figures.free.is_none_or(|free| free >= tried);
+    tried > allowed || (card_had_room && reserved + tried > allowed)
 }
 
 /// A card that had no room for a request, divided into its parts.
@@ -190,11 +194,11 @@ struct FullCard {
     capacity: u64,
     /// The capacity, or the limit of a memory fraction where that was in the way.
     ceiling: u64,
-    /// What tensors could have had with no other process on the card.
-    room: u64,
+    /// As much of what is outside the allocator as CUDA's own context can explain.
+    context: u64,
     allocated: u64,
     cached: u64,
-    /// What is outside the allocator, less what CUDA's own context can explain.
+    /// The rest of what is outside.
     others: u64,
     free: u64,
 }
@@ -214,7 +218,7 @@ impl FullCard {
             tried,
             capacity,
             ceiling: figures.allowed.filter(|_| is_limited).unwrap_or(capacity),
-            room: capacity - context,
+            context,
             allocated: figures.allocated?,
             cached: figures.cached.unwrap_or(0),
             others: outside - context,
@@ -241,10 +245,10 @@ impl FullCard {
         self.is_significant(self.others) && self.others + self.free >= self.tried
     }
 
-    /// The tensors and the request need nearly all the room.
+    /// The tensors, the request and CUDA's context need nearly all of the card.
     fn is_filled_by_tensors(&self) -> bool {
-        let needed = self.allocated + self.tried;
-        self.is_significant(self.allocated) && needed as f64 > FULL * self.room as f64
+        let needed = self.allocated + self.tried + self.context;
+        self.is_significant(self.allocated) && needed as f64 > FULL * self.capacity as f64
     }
 
     /// Where no part alone is to blame, they are together, and the largest is named.

@@ -111,7 +111,12 @@ impl ExplainedMessage {
     }
 
     fn further_cause(&self, verdict: Verdict) -> String {
-        if verdict == Verdict::LiveTensors {
+        if self.verdict == Verdict::RequestExceedsCard {
+            format!(
+                "The figures are rounded, so it may also only just fit. {}",
+                self.cause(verdict)
+            )
+        } else if verdict == Verdict::LiveTensors {
             "Even without that, the tensors and CUDA's context would nearly fill the card.".into()
         } else {
             format!("A second cause holds too. {}", self.cause(verdict))

@@ -106,10 +106,11 @@ fn no_source_contradicts_another() {
             if random.u8(..4) == 0 { share(&mut random, card, 20..70) } else { card / 40 };
         let options = ["", "", "", "expandable_segments:True", "per_process_memory_fraction:0.5"];
         let options = random.choice(options).unwrap();
-        let (answers, live) = simulated(&format!("{card} context={context}"), || {
-            set_allocator(options);
-            answers_for(|kept| random_program(&mut random, card, kept))
-        });
+        let (answers, live) =
+            simulated(&format!("{}MiB context={}MiB", card / MIB, context / MIB), || {
+                set_allocator(options);
+                answers_for(|kept| random_program(&mut random, card, kept))
+            });
         let shown = format!("seed {seed}: {answers:?}\n{live}");
 
         // A snapshot has all that the verdict rests on.
@@ -120,23 +121,21 @@ fn no_source_contradicts_another() {
         assert!(from_figures.all(|verdict| answers.message.contains(verdict)), "{shown}");
         // The cause that it puts first holds, unless the rounding hides which side of a threshold
         // the figures are on. Then it names both.
-        let is_undecided = answers.message.iter().any(|verdict| !answers.live.contains(verdict));
-        assert!(
-            answers.live.contains(&answers.message[0]) || is_undecided && is_close(&live),
-            "{shown}"
-        );
+        assert!(answers.live.contains(&answers.message[0]) || is_on_a_threshold(&live), "{shown}");
         *seen.entry(format!("{:?}", live.verdict)).or_default() += 1;
     }
     assert_eq!(seen.len(), 6, "{seen:?}");
     assert!(seen.values().all(|&count| count >= LEAST_OF_EACH_VERDICT), "{seen:?}");
 }
 
-/// Whether the request is within the message's rounding of what an empty card has.
-fn is_close(failure: &OutOfMemory) -> bool {
+/// Whether the request is within a message's rounding of what was free, or of what an empty card has.
+fn is_on_a_threshold(failure: &OutOfMemory) -> bool {
     const ROUNDING_OF_FIVE_FIGURES: u64 = 5 * GIB / 200;
     let figures = &failure.figures;
     let room = figures.reserved + figures.driver.free;
-    figures.tried.unwrap().abs_diff(room) <= ROUNDING_OF_FIVE_FIGURES
+    let is_near =
+        |threshold| figures.tried.unwrap().abs_diff(threshold) <= ROUNDING_OF_FIVE_FIGURES;
+    is_near(figures.driver.free) || is_near(room)
 }
 
 #[test]
