@@ -1,5 +1,6 @@
 """`oomph fit` on archives from torch.export."""
 
+import copy
 import json
 import random
 import struct
@@ -7,13 +8,34 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import ROOT, oomph
+from harness import oomph
 
 MIB = 1 << 20
 EXPORTS = Path(__file__).parent / "pytorch/exports"
 PEAKS = json.loads((EXPORTS / "peaks.json").read_text())
-REFERENCE = ROOT.parent / "shared/reference/reference.json"
+REFERENCE_PEAKS = json.loads((EXPORTS / "reference/peaks.json").read_text())
 GRAPH = "model/models/model.json"
+
+# PyTorch's peaks for these were counted on meta tensors. The other archives are single operations,
+# which really ran on the CPU.
+MODELS = [
+    *["mlp", "mlp_static", "mlp_frozen", "mlp_half", "mlp_decomposed"],
+    *["cnn", "cnn_eval", "cnn_channels_last", "cnn_decomposed", "unet", "volumes"],
+    *["lstm", "gru", "rnn", "translator", "tied_decoder"],
+]
+OPERATIONS = [name for name in PEAKS if name not in MODELS]
+# A run on the CPU also counts what a GPU leaves on the host: Adam's step counter, and the seed and
+# the offset of each of three calls of attention.
+STEP_COUNTER_BYTES = 4
+RANDOM_STATE_BYTES = {"biased_attention": 3 * 16, "masked_attention": 3 * 16}
+# Tiny tensors that PyTorch has at the peak, and that `oomph fit` does not simulate.
+UNSIMULATED_BYTES = {
+    "clamp": 4,  # a zero in backward
+    "cross_entropy_each": 2 * 4,  # the total weight of two calls
+    "cross_entropy_smooth": 2 * (4 + 8),  # the same, and their counts of labels
+    "nll_loss": 3 * 4,  # the total weight of three calls
+    "prelu": 8 * 4,  # the gradient of the slopes, which exists before its terms are freed
+}
 
 
 def fit(model, *options):
@@ -63,38 +85,52 @@ def pack(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("name", PEAKS)
-def test_the_peak_is_pytorchs(name):
-    # PyTorch's figure can include a few scalars on the host.
-    assert abs(tensors(name) - PEAKS[name]) <= 64
+@pytest.mark.parametrize("name", MODELS)
+def test_a_models_peak_is_pytorchs_to_the_byte(name):
+    assert tensors(name) == PEAKS[name]
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50", "transformer_encoder", "gpt2"])
-def test_the_reference_models(name):
-    if not REFERENCE.exists():
-        pytest.skip("../shared is absent")
-    rows = json.loads(REFERENCE.read_text())["rows"]
-    row = next(row for row in rows if row.get("archive") == f"{name}.pt2")
-    found = answer(f"reference/{name}", "--card", "v100-32", "--batch", row["input_shape"][0])
-    assert found["peak_tensor_bytes"] == pytest.approx(row["graph_peak_step2"], rel=0.01)
-    assert found["parameters"] == row["parameters"]
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("resnet18", 11_689_512),
+        ("resnet50", 25_557_032),
+        ("transformer_encoder", 3_159_040),
+        ("gpt2", 124_439_808),
+    ],
+)
+def test_a_full_size_models_peak_is_pytorchs_to_the_byte(name, parameters):
+    found = answer(f"reference/{name}", "--card", "v100-32")
+    assert found["peak_tensor_bytes"] == REFERENCE_PEAKS[name]
+    assert found["parameters"] == parameters
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_an_operations_peak_is_pytorchs_but_for_the_listed_bytes(name):
+    on_the_host = STEP_COUNTER_BYTES + RANDOM_STATE_BYTES.get(name, 0)
+    assert tensors(name) == PEAKS[name] - on_the_host - UNSIMULATED_BYTES.get(name, 0)
 
 
 def test_the_largest_batch_fits_and_the_next_does_not():
     largest = answer("cnn", "--card", "1GiB")["max_batch"]
-    at, beyond = (answer("cnn", "--card", "1GiB", "--batch", largest + more) for more in (0, 1))
-    assert (at["fits"], beyond["fits"]) == (True, False)
-    assert beyond["peak_tensor_bytes"] > at["peak_tensor_bytes"] > 400 * MIB
-    assert at["peak_tensor_bytes"] < at["peak_allocated"] <= at["peak_reserved"] <= at["available"]
+    full = answer("cnn", "--card", "1GiB", "--batch", largest)
+    beyond = answer("cnn", "--card", "1GiB", "--batch", largest + 1)
+    assert full["fits"] and not beyond["fits"]
+    assert beyond["peak_tensor_bytes"] > full["peak_tensor_bytes"] > 400 * MIB
+    assert full["peak_tensor_bytes"] < full["peak_allocated"]
+    assert full["peak_allocated"] <= full["peak_reserved"] <= full["available"]
 
 
 def test_a_model_that_does_not_fit_gets_its_need_and_remedies_in_python():
     options = ["--card", "1GiB", "--batch", 1200]
-    found, text = answer("translator", *options), fit("translator", *options).stdout
+    text = fit("translator", *options).stdout
     assert text.startswith("Training Translator with a batch of 1,200 does not fit on 1GiB.")
     assert "torch.autocast(" in text and "use_reentrant=False" in text and "::" not in text
+
+    found = answer("translator", *options)
     assert sum(found["roles"].values()) == found["peak_allocated"] > found["available"]
     assert found["modules"][0]["module"].startswith("Translator.core")
+
     fixes = {fix["name"]: fix for fix in found["fixes"]}
     assert fixes["checkpointing"]["peak_allocated"] < 0.8 * found["peak_allocated"]
     assert fixes["smaller batch"]["argument"] == found["max_batch"]
@@ -102,15 +138,27 @@ def test_a_model_that_does_not_fit_gets_its_need_and_remedies_in_python():
     assert fixes["autocast"]["peak_allocated"] == pytest.approx(mixed["peak_allocated"], rel=0.01)
 
 
-def test_each_optimizer_keeps_its_state():
-    states = {"sgd": 0, "momentum": 1, "nesterov": 1, "adagrad": 1, "rmsprop": 1}
-    for optimizer, count in (states | {"adam": 2, "adamw": 2}).items():
-        roles = answer("mlp", "--optimizer", optimizer)["roles"]
-        assert roles["optimizer_state"] == pytest.approx(count * roles["parameter"], rel=0.1)
+@pytest.mark.parametrize(
+    ("optimizer", "tensors_per_parameter"),
+    [
+        ("sgd", 0),
+        ("momentum", 1),
+        ("nesterov", 1),
+        ("adagrad", 1),
+        ("rmsprop", 1),
+        ("adam", 2),
+        ("adamw", 2),
+    ],
+)
+def test_each_optimizer_keeps_its_state(optimizer, tensors_per_parameter):
+    roles = answer("mlp", "--optimizer", optimizer)["roles"]
+    expected = tensors_per_parameter * roles["parameter"]
+    assert roles["optimizer_state"] == pytest.approx(expected, rel=0.1)
 
 
 def test_inference_keeps_only_the_weights_and_two_layers_results():
-    weights, batch = 4 * (785 * 2048 + 2049 * 10), 1000
+    weights = 4 * (785 * 2048 + 2049 * 10)
+    batch = 1000
     # The input, and dropout's input, mask and result.
     expected = weights + batch * (4 * 784 + (4 + 1 + 4) * 2048)
     assert tensors("mlp", "--inference", "--batch", batch) == expected
@@ -125,10 +173,9 @@ def test_each_loss_runs_and_the_models_own_goes_first():
 
 
 def test_all_cards_give_a_table_that_agrees_with_each():
-    cards = {
-        card["card"]: card for card in answer("cnn", "--card", "all", "--batch", 9000)["cards"]
-    }
-    assert (cards["gtx1080"]["fits"], cards["h100"]["fits"]) == (False, True)
+    table = answer("cnn", "--card", "all", "--batch", 9000)["cards"]
+    cards = {row["card"]: row for row in table}
+    assert cards["h100"]["fits"] and not cards["gtx1080"]["fits"]
     assert cards["t4"].items() <= answer("cnn", "--card", "t4", "--batch", 9000).items()
     assert "largest batch" in fit("cnn", "--card", "all").stdout
 
@@ -173,9 +220,8 @@ def test_wrong_options_are_misuse(options, words):
 def test_the_mode_of_export_is_pointed_out():
     assert "eval mode" in fit("cnn_eval").stdout
     assert "training mode" in fit("cnn", "--inference").stdout
-    assert " mode" not in " ".join(
-        answer("cnn")["notes"] + answer("cnn_eval", "--inference")["notes"]
-    )
+    notes = answer("cnn")["notes"] + answer("cnn_eval", "--inference")["notes"]
+    assert " mode" not in " ".join(notes)
 
 
 def test_stored_weights_say_which_are_tied(pack):
@@ -203,10 +249,13 @@ def test_an_archive_of_pytorch_2_4(pack):
 
 def test_zip64_records_as_long_as_the_first_entry_do_not_mislead(pack):
     path = pack(entries={"resnet18/data/weights/weight_0": b"", GRAPH: text_of("mlp")})
-    body, end = path.read_bytes()[:-22], path.read_bytes()[-22:]
+    end_record_bytes = 22
+    body = path.read_bytes()[:-end_record_bytes]
+    end = path.read_bytes()[-end_record_bytes:]
     count, size, start = struct.unpack("<HII", end[10:20])
     record = struct.pack("<4sQHHII4Q", b"PK\6\6", 44, 45, 45, 0, 0, count, count, size, start)
-    path.write_bytes(body + record + struct.pack("<4sIQI", b"PK\6\7", 0, len(body), 1) + end)
+    locator = struct.pack("<4sIQI", b"PK\6\7", 0, len(body), 1)
+    path.write_bytes(body + record + locator + end)
     assert tensors(path) == tensors("mlp")
 
 
@@ -274,17 +323,20 @@ def places(value):
 
 
 def mutate(program, chance, targets):
+    """Gives one operation another name, or one value an extreme or another value of its type."""
     if chance.random() < 0.3:
         chance.choice(nodes(program))["target"] = chance.choice(targets)
         return
-    found = list(places(chance.choice([program, nodes(program)])))
+
+    anywhere = list(places(chance.choice([program, nodes(program)])))
     kind = chance.choice([int, int, str, list, bool])
-    found = [(owner, key) for owner, key in found if type(owner[key]) is kind] or found
-    (owner, key), (other, other_key) = chance.choice(found), chance.choice(found)
-    extremes = [0, 1, -1, -7, 3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
-    owner[key] = (
-        chance.choice(extremes) if kind is int else json.loads(json.dumps(other[other_key]))
-    )
+    candidates = [(owner, key) for owner, key in anywhere if type(owner[key]) is kind] or anywhere
+    owner, key = chance.choice(candidates)
+    donor, donor_key = chance.choice(candidates)
+    if kind is int:
+        owner[key] = chance.choice([0, 1, -1, -7, 3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)])
+    else:
+        owner[key] = copy.deepcopy(donor[donor_key])
 
 
 def assert_ends_cleanly(path, seed):
@@ -306,9 +358,11 @@ def test_mutated_graphs_never_panic(pack):
 
 
 def test_mutated_bytes_never_panic(tmp_path):
-    path, original = tmp_path / "model.pt2", (EXPORTS / "mlp.pt2").read_bytes()
+    path = tmp_path / "model.pt2"
+    original = (EXPORTS / "mlp.pt2").read_bytes()
     for seed in range(200):
-        chance, data = random.Random(seed), bytearray(original)
+        chance = random.Random(seed)
+        data = bytearray(original)
         for _ in range(chance.randint(1, 4)):
             data[chance.randrange(len(data))] = chance.choice([0, 255, chance.randrange(256)])
         path.write_bytes(data)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +14,10 @@ class Thrice(nn.Module):
 
     def __init__(self, operation: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.operation, self.gain = operation, nn.Parameter(torch.ones(()))
+        self.operation = operation
+        self.gain = nn.Parameter(torch.ones(()))
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         return sum((self.operation(x + self.gain) * self.gain).sum() for _ in range(3))
 
 
@@ -45,7 +45,7 @@ def autocast_product(x: Tensor) -> Tensor:
         return x @ x
 
 
-# Each takes f32 [batch, 8, 32, 32].
+# Each expression takes f32 [batch, 8, 32, 32].
 EXPRESSIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "adaptive_avg_pool1d": lambda x: F.adaptive_avg_pool1d(x.flatten(2), 300),
     "adaptive_avg_pool3d": lambda x: F.adaptive_avg_pool3d(x[:, None], (4, 20, 20)),

@@ -27,7 +27,14 @@ def drawn(shape: Iterable[int]) -> Tensor:
 
 
 def numbered(name: str, tensors: Iterable[Tensor | None]) -> Entries:
-    return ((f"{name}{at}", tensor) for at, tensor in enumerate(tensors) if tensor is not None)
+    for position, tensor in enumerate(tensors):
+        if tensor is not None:
+            yield f"{name}{position}", tensor
+
+
+def under(prefix: str, entries: Iterable[tuple[str, Tensor]]) -> Entries:
+    for name, tensor in entries:
+        yield f"{prefix}/{name}", tensor
 
 
 def operation(shapes: list[tuple[int, ...]], function: Callable[..., Tensor]) -> Entries:
@@ -39,15 +46,18 @@ def operation(shapes: list[tuple[int, ...]], function: Callable[..., Tensor]) ->
     yield "result", result
     if not result.requires_grad:
         return
+
     weights = drawn(result.shape)
     yield "weights", weights
-    inputs.append(weights.double().requires_grad_())
-    loss = (result * inputs[-1]).sum()
-    grads = torch.autograd.grad(loss, inputs[:-1], create_graph=True, allow_unused=True)
+    weights = weights.double().requires_grad_()
+    loss = (result * weights).sum()
+    grads = torch.autograd.grad(loss, inputs, create_graph=True, allow_unused=True)
     yield from numbered("grad", grads)
+
     penalty = sum(grad.square().sum() for grad in grads if grad is not None)
     try:
-        yield from numbered("second", torch.autograd.grad(penalty, inputs, allow_unused=True))
+        second = torch.autograd.grad(penalty, [*inputs, weights], allow_unused=True)
+        yield from numbered("second", second)
     except RuntimeError as error:
         print(f"  no second gradients: {error}")
 
@@ -59,6 +69,7 @@ def layer(module: nn.Module, inputs: Tensor, result_of: Callable[[Any], Tensor])
         parameter.data = drawn(parameter.shape).double() / 2
     yield from ((f"before/{name}", value.clone()) for name, value in module.state_dict().items())
     yield "input", inputs
+
     inputs = inputs.double() if inputs.is_floating_point() else inputs
     result = result_of(module(inputs))
     yield "result", result
@@ -69,7 +80,8 @@ def layer(module: nn.Module, inputs: Tensor, result_of: Callable[[Any], Tensor])
 
 def layers() -> Iterator[tuple[str, Entries]]:
     def joined(output: Any) -> Tensor:
-        return torch.cat([part.flatten() for part in (output[0], *output[1])])
+        outputs, (hidden, cell) = output
+        return torch.cat([outputs.flatten(), hidden.flatten(), cell.flatten()])
 
     convolutional = nn.Sequential(
         nn.Conv2d(2, 4, 3, padding=1, groups=2),
@@ -87,10 +99,12 @@ def layers() -> Iterator[tuple[str, Entries]]:
         nn.RMSNorm(5, eps=1e-6),
     )
     yield "convolutional", layer(convolutional, drawn((4, 2, 3, 4)), lambda output: output)
+
     yield "lstm", layer(nn.LSTM(3, 2, 2), drawn((4, 2, 3)), joined)
     both_ways = nn.LSTM(3, 2, 2, batch_first=True, bidirectional=True)
     yield "lstm_bidirectional", layer(both_ways, drawn((2, 4, 3)), joined)
     yield "lstm_cell", layer(nn.LSTMCell(3, 2), drawn((2, 3)), torch.cat)
+
     sizes = {"vocab_size": 11, "n_positions": 6, "n_embd": 4, "n_head": 2, "n_layer": 2}
     config = transformers.GPT2Config(
         **sizes, bos_token_id=0, eos_token_id=0, attn_pdrop=0, embd_pdrop=0, resid_pdrop=0
@@ -117,7 +131,7 @@ OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
 
 
 def trained(name: str) -> Tensor:
-    """Two parameters after six steps. Under the scaler, the third overflows."""
+    """Two parameters after six steps. Under the scaler, the third step overflows."""
     parameters = [torch.arange(size).double().cos().requires_grad_() for size in (5, 3)]
     kind, options = OPTIMIZERS[name]
     optimizer = kind(parameters, lr=0.05, **options)
@@ -125,7 +139,9 @@ def trained(name: str) -> Tensor:
     for step in range(6):
         optimizer.zero_grad()
         loss = (torch.cat(parameters) * (step + 1)).sin().sum()
-        scaler.scale(loss * (torch.inf if (name, step) == ("scaler", 2) else 1)).backward()
+        if name == "scaler" and step == 2:
+            loss = loss * torch.inf
+        scaler.scale(loss).backward()
         if name == "clip_norm":
             nn.utils.clip_grad_norm_(parameters, 4)
         if name == "clip_value":
@@ -136,21 +152,23 @@ def trained(name: str) -> Tensor:
 
 
 def resnet18_logits() -> Tensor:
-    """Of two images of waves, which the test makes again."""
+    """The logits of two images of waves, which the test makes again."""
     waves = (torch.arange(2 * 3 * 224 * 224).double() / 100).pow(1.2).sin()
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     return model(waves.float().view(2, 3, 224, 224))
 
 
 def entries() -> Entries:
-    for name, case in CASES.items():
+    for name, (shapes, function) in CASES.items():
         print(name)
         torch.manual_seed(0)
-        yield from ((f"operation/{name}/{key}", value) for key, value in operation(*case))
+        yield from under(f"operation/{name}", operation(shapes, function))
+
     torch.manual_seed(0)
     for name, results in layers():
-        yield from ((f"layer/{name}/{key}", value) for key, value in results)
-    yield from ((f"optimizer/{name}", trained(name)) for name in OPTIMIZERS)
+        yield from under(f"layer/{name}", results)
+    for name in OPTIMIZERS:
+        yield f"optimizer/{name}", trained(name)
     yield "resnet18", resnet18_logits()
 
 

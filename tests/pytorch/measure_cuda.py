@@ -20,7 +20,7 @@ NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
 
 def requested() -> int:
-    return torch.cuda.memory_stats()["requested_bytes.all.current"]
+    return int(torch.cuda.memory_stats()["requested_bytes.all.current"])
 
 
 def kept(
@@ -40,14 +40,18 @@ def kept(
     return f"{NAMES[result.dtype]}:{requested() - before}" if result.requires_grad else "-"
 
 
-if __name__ == "__main__":
+def main() -> None:
     torch.set_default_device("cuda")
     card = torch.cuda.get_device_name()
     print(f"# Measured by measure_cuda.py: PyTorch {torch.__version__}, {card}.")
     print("# A result's type and the bytes that it keeps alive, or - where there is no graph, for:")
     print("# f32 inputs; f32 inputs under f16 autocast; f16 under f16; bf16 under bf16.")
-    for name, case in CASES.items():
+    for name, (shapes, function) in CASES.items():
         # The first round allocates the libraries' workspaces.
         for _ in range(2):
-            figures = [kept(*case, *mode) for mode in MODES]
+            figures = [kept(shapes, function, dtype, autocast) for dtype, autocast in MODES]
         print(name, *figures)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
 """Small cases of every operation. `operations.rs` in the runtime's tests has their twins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -38,6 +38,16 @@ def attend_written_out(
     if attn_mask is not None:
         scores = scores.where(attn_mask, -torch.inf)
     return scores.softmax(-1) @ value
+
+
+def product_of(parts: Sequence[Tensor], first: int, second: int) -> Tensor:
+    return parts[first] * parts[second]
+
+
+def change_through_view(x: Tensor, column: Tensor) -> Tensor:
+    whole = x.clone()
+    whole[:, 1].mul_(column).tanh_()
+    return whole * whole
 
 
 # The shapes of each case's inputs, and what it computes from them.
@@ -137,9 +147,9 @@ CASES: dict[str, tuple[list[tuple[int, ...]], Callable[..., Tensor]]] = {
     "unflatten": ([(2, 6)], lambda x: x.unflatten(1, (2, -1)).transpose(1, 2).flatten(1)),
     "cat": ([(2, 3), (2, 1)], lambda x, y: torch.cat([x, y, x], -1).tanh()),
     "stack": ([(3, 5), (3, 5)], lambda x, y: torch.stack([x, y], 1).tanh()),
-    "split": ([(2, 7)], lambda x: (lambda p: p[0] * p[2])(x.split(3, 1))),
+    "split": ([(2, 7)], lambda x: product_of(x.split(3, 1), 0, 2)),
     "chunk": ([(5, 2)], lambda x: torch.cat(x.chunk(2)[::-1]).tanh()),
-    "unbind": ([(3, 5)], lambda x: (lambda p: p[0] * p[1])(x.unbind(1))),
+    "unbind": ([(3, 5)], lambda x: product_of(x.unbind(1), 0, 1)),
     "pad": ([(2, 3, 4)], lambda x: F.pad(x, (1, 2, 0, 1), value=0.5).tanh()),
     "repeat": ([(2, 3)], lambda x: x.repeat(2, 1, 3).tanh()),
     "flip": ([(3, 5)], lambda x: x.flip(1).tanh()),
@@ -257,10 +267,7 @@ CASES: dict[str, tuple[list[tuple[int, ...]], Callable[..., Tensor]]] = {
         lambda x, y: F.binary_cross_entropy_with_logits(x, y, reduction="none"),
     ),
     "elu_": ([(3, 5)], lambda x: F.elu_(x.clone(), 0.7)),
-    "change_through_view": (
-        [(3, 5), (3,)],
-        lambda x, y: (lambda w: (w[:, 1].mul_(y).tanh_(), w * w)[1])(x.clone()),
-    ),
+    "change_through_view": ([(3, 5), (3,)], change_through_view),
     "layer_norm_transposed": ([(2, 4, 3), (4,)], lambda x, y: F.layer_norm(x.mT, (4,), y).mT),
     "cross_entropy_soft": (
         [(3, 5), (3, 5)],

@@ -6,18 +6,38 @@ fn ids<const N: usize>(values: [i64; N]) -> Tensor {
     Tensor::from_slice(&values)
 }
 
-pub type Case = (&'static str, fn(&[Tensor]) -> Tensor);
+fn values_of((values, _indices): (Tensor, Tensor)) -> Tensor {
+    values
+}
 
+/// A mask that hides two of five keys.
+fn seen_keys() -> Tensor {
+    ids([1, 0, 1, 1, 0]).gt(0)
+}
+
+/// An operation on the inputs that PyTorch's case of the same name had.
+pub struct Case {
+    pub name: &'static str,
+    pub operation: fn(&[Tensor]) -> Tensor,
+}
+
+/// Makes [`CASES`] of lines such as `add: |x, y| x + y;`.
 macro_rules! cases {
     ($($name:ident: |$($input:ident),*| $result:expr;)*) => {
-        pub const CASES: &[Case] = &[$((stringify!($name), |inputs| {
-            let [$($input),*] = inputs else { panic!("{} has other inputs in Python", stringify!($name)) };
-            $result
-        })),*];
+        pub const CASES: &[Case] = &[$(Case {
+            name: stringify!($name),
+            operation: |inputs| {
+                let [$($input),*] = inputs else {
+                    panic!("{} has other inputs in Python", stringify!($name))
+                };
+                $result
+            },
+        }),*];
     };
 }
 
 cases! {
+    // Functions of one tensor.
     neg: |x| x.neg();
     abs: |x| x.abs();
     sign: |x| x.sign();
@@ -57,6 +77,8 @@ cases! {
     clamp: |x| x.clamp(-0.5, 0.75);
     clamp_one_side: |x| x.clamp_min(0) - x.clamp_max(0.5);
     pow_scalar: |x| x.pow(3);
+
+    // Functions of two tensors, and masks.
     add: |x, y| x + y;
     sub: |x, y| x - y;
     mul: |x, y| x * y;
@@ -69,13 +91,20 @@ cases! {
     addcdiv_: |x, y| x.copy().addcdiv_(x, &(y * y + 1), 2.0);
     lerp_: |x, y| x.copy().lerp_(y, 0.25);
     comparisons: |x, y| Tensor::stack(&[x.gt(y), x.ge(0), x.lt(y), x.le(x), x.eq(y), x.ne(y)], 0);
-    logic: |x, y| Tensor::stack(&[x.gt(0).logical_and(y.gt(0)), x.gt(0).logical_or(y.gt(0)), x.gt(0).logical_not()], 0);
+    logic: |x, y| {
+        Tensor::stack(
+            &[x.gt(0).logical_and(y.gt(0)), x.gt(0).logical_or(y.gt(0)), x.gt(0).logical_not()],
+            0,
+        )
+    };
     finite: |x| Tensor::stack(&[x.log().isnan(), (x.relu() / 0).isfinite(), x.isfinite()], 0);
     any_all: |x| Tensor::stack(&[x.gt(0).any(), x.gt(0).all(), x.gt(9).any(), x.all()], 0);
     where_: |x, y| Tensor::where_(&x.gt(y), x, y);
     masked_fill: |x| x.masked_fill(&x.select(0, 0).gt(0), 2);
     masked_fill_: |x| x.copy().masked_fill_(&x.gt(0), 2);
     triangles: |x| x.tril(-1) + 2 * x.triu(1);
+
+    // Reductions.
     sum: |x| x.sum();
     mean: |x| x.mean();
     max: |x| x.max();
@@ -85,22 +114,33 @@ cases! {
     norm: |x| x.norm();
     sum_dim: |x| x.sum_dim([0, 2], true);
     mean_dim: |x| x.mean_dim(1, false);
-    max_dim: |x| x.max_dim(1, false).0;
-    min_dim: |x| x.min_dim(-1, true).0;
+    max_dim: |x| values_of(x.max_dim(1, false));
+    min_dim: |x| values_of(x.min_dim(-1, true));
     arg_extremes: |x| x.argmax(1) * 10 + x.argmin(1);
     var_dim: |x| x.var_dim([0, 2], 0, false);
     std_dim: |x| x.std_dim(1, 1, true);
     norm_dim: |x| x.norm_dim(1, false);
     softmax: |x| x.softmax(1);
     log_softmax: |x| x.log_softmax(-1);
+
+    // Views, joins and indexing.
     views: |x| x.permute([2, 0, 1]).reshape([4, -1]).t().unsqueeze(0).expand([2, -1, -1]).tanh();
     slices: |x| x.slice(0, 1.., 1).slice(1, -7..-1, 2).tanh() * x.select(0, 0).narrow(0, 0, 3);
     unflatten: |x| x.unflatten(1, [2, -1]).transpose(1, 2).flatten(1);
     cat: |x, y| Tensor::cat(&[x, y, x], -1).tanh();
     stack: |x, y| Tensor::stack(&[x, y], 1).tanh();
-    split: |x| { let parts = x.split(3, 1); &parts[0] * &parts[2] };
-    chunk: |x| { let parts = x.chunk(2, 0); Tensor::cat(&[&parts[1], &parts[0]], 0).tanh() };
-    unbind: |x| { let parts = x.unbind(1); &parts[0] * &parts[1] };
+    split: |x| {
+        let parts = x.split(3, 1);
+        &parts[0] * &parts[2]
+    };
+    chunk: |x| {
+        let parts = x.chunk(2, 0);
+        Tensor::cat(&[&parts[1], &parts[0]], 0).tanh()
+    };
+    unbind: |x| {
+        let parts = x.unbind(1);
+        &parts[0] * &parts[1]
+    };
     pad: |x| x.pad([1, 2, 0, 1], 0.5).tanh();
     repeat: |x| x.repeat([2, 1, 3]).tanh();
     flip: |x| x.flip(1).tanh();
@@ -111,6 +151,8 @@ cases! {
     gather: |x| x.gather(1, &ids([1, 1, 4, 0]).view([2, 2])).tanh();
     scatter_add: |x, y| x.scatter_add(1, &ids([1, 1, 4, 0]).view([2, 2]), y).tanh();
     index_add: |x, y| x.index_add(0, &ids([2, 2]), y).tanh();
+
+    // Products and convolutions.
     matmul: |x, y| x.matmul(y);
     matmul_vector: |x, y| x.matmul(y);
     matmul_batched: |x, y| x.matmul(y);
@@ -118,11 +160,31 @@ cases! {
     linear: |x, y, z| x.linear(y, Some(z));
     conv1d: |x, y, z| x.conv1d(y, Some(z), ConvOptions::default().stride(2).padding(1));
     conv2d: |x, y, z| x.conv2d(y, Some(z), ConvOptions::default().padding(1));
-    conv2d_general: |x, y| x.conv2d(y, None, ConvOptions::default().stride([2, 1]).padding([1, 2]).dilation([1, 2]).groups(2));
-    conv_transpose1d: |x, y, z| x.conv_transpose1d(y, Some(z), ConvOptions::default().stride(2).padding(1).output_padding(1));
-    conv_transpose2d: |x, y, z| x.conv_transpose2d(y, Some(z), ConvOptions::default().stride([2, 1]).padding([1, 0]).output_padding(1).groups(2).dilation([1, 2]));
+    conv2d_general: |x, y| {
+        let options =
+            ConvOptions::default().stride([2, 1]).padding([1, 2]).dilation([1, 2]).groups(2);
+        x.conv2d(y, None, options)
+    };
+    conv_transpose1d: |x, y, z| {
+        let options = ConvOptions::default().stride(2).padding(1).output_padding(1);
+        x.conv_transpose1d(y, Some(z), options)
+    };
+    conv_transpose2d: |x, y, z| {
+        let options = ConvOptions::default()
+            .stride([2, 1])
+            .padding([1, 0])
+            .output_padding(1)
+            .groups(2)
+            .dilation([1, 2]);
+        x.conv_transpose2d(y, Some(z), options)
+    };
+
+    // Pooling and resampling.
     max_pool2d: |x| x.max_pool2d(PoolOptions::new(3).stride(2).padding(1)).tanh();
-    max_pool2d_ceil: |x| x.max_pool2d(PoolOptions::new([2, 3]).stride(2).padding([1, 0]).ceil_mode(true));
+    max_pool2d_ceil: |x| {
+        let options = PoolOptions::new([2, 3]).stride(2).padding([1, 0]).ceil_mode(true);
+        x.max_pool2d(options)
+    };
     avg_pool2d: |x| x.avg_pool2d(PoolOptions::new(3).stride(2).padding(1)).tanh();
     pool1d: |x| x.max_pool1d(3) * x.avg_pool1d(3);
     adaptive_avg_pool2d: |x| x.adaptive_avg_pool2d([3, 7]);
@@ -131,25 +193,70 @@ cases! {
     nearest: |x| x.interpolate([7, 4], Interpolation::Nearest);
     bilinear: |x| x.interpolate([8, 4], Interpolation::Bilinear);
     bilinear_corners: |x| x.interpolate([1, 9], Interpolation::BilinearAlignCorners);
+
+    // Norms.
     batch_norm: |x, y, z| x.batch_norm(None, Some(y), Some(z), true, 0.1, 1e-5);
-    batch_norm_eval: |x, y, z| x.batch_norm(Some((&z.detach(), &(y.detach().abs() + 1))), Some(y), Some(z), false, 0.1, 1e-5);
+    batch_norm_eval: |x, y, z| {
+        x.batch_norm(
+            Some((&z.detach(), &(y.detach().abs() + 1))),
+            Some(y),
+            Some(z),
+            false,
+            0.1,
+            1e-5,
+        )
+    };
     instance_norm: |x, y, z| x.instance_norm(Some(y), Some(z), 1e-5);
     instance_norm_plain: |x| x.transpose(2, 3).instance_norm(None, None, 1e-5);
     group_norm: |x, y, z| x.group_norm(2, Some(y), Some(z), 1e-5);
     layer_norm: |x, y, z| x.layer_norm([3, 4], Some(y), Some(z), 1e-5);
     rms_norm: |x, y| x.rms_norm([4], Some(y), 1e-6);
-    attention: |x, y, z| x.scaled_dot_product_attention(y, z, AttentionOptions::default().scale(0.3));
-    attention_causal: |x, y, z| x.scaled_dot_product_attention(y, z, AttentionOptions::default().causal(true));
-    attention_masked: |x, y, z| x.scaled_dot_product_attention(y, z, AttentionOptions::default().mask(&ids([1, 0, 1, 1, 0]).gt(0)));
-    attention_written_out: |x, y, z| x.scaled_dot_product_attention(y, z, AttentionOptions::default().scale(0.3).written_out(true));
-    attention_causal_written_out: |x, y, z| x.scaled_dot_product_attention(y, z, AttentionOptions::default().causal(true).written_out(true));
-    attention_masked_written_out: |x, y, z| x.scaled_dot_product_attention(y, z, AttentionOptions::default().mask(&ids([1, 0, 1, 1, 0]).gt(0)).written_out(true));
-    attention_biased: |x, y, z, w| x.scaled_dot_product_attention(y, z, AttentionOptions::default().mask(&w.detach()));
+
+    // Attention.
+    attention: |query, key, value| {
+        let options = AttentionOptions::default().scale(0.3);
+        query.scaled_dot_product_attention(key, value, options)
+    };
+    attention_causal: |query, key, value| {
+        let options = AttentionOptions::default().causal(true);
+        query.scaled_dot_product_attention(key, value, options)
+    };
+    attention_masked: |query, key, value| {
+        let options = AttentionOptions::default().mask(&seen_keys());
+        query.scaled_dot_product_attention(key, value, options)
+    };
+    attention_written_out: |query, key, value| {
+        let options = AttentionOptions::default().scale(0.3).written_out(true);
+        query.scaled_dot_product_attention(key, value, options)
+    };
+    attention_causal_written_out: |query, key, value| {
+        let options = AttentionOptions::default().causal(true).written_out(true);
+        query.scaled_dot_product_attention(key, value, options)
+    };
+    attention_masked_written_out: |query, key, value| {
+        let options = AttentionOptions::default().mask(&seen_keys()).written_out(true);
+        query.scaled_dot_product_attention(key, value, options)
+    };
+    attention_biased: |query, key, value, bias| {
+        let options = AttentionOptions::default().mask(&bias.detach());
+        query.scaled_dot_product_attention(key, value, options)
+    };
+
+    // Losses.
     cross_entropy: |x| x.cross_entropy(&ids([2, -100, 0]));
     nll_loss: |x| x.nll_loss(&ids([2, -100, 0]));
-    cross_entropy_pixels: |x| x.cross_entropy_with(&ids([0, 2, 1, 1]).view([2, 2]), CrossEntropyOptions::default().ignore_index(2));
-    cross_entropy_options: |x, y| x.cross_entropy_with(&ids([2, -100, 0]), CrossEntropyOptions::default().weight(&y.detach().abs()).label_smoothing(0.1));
-    cross_entropy_unreduced: |x| x.cross_entropy_with(&ids([2, -100, 0]), CrossEntropyOptions::default().reduction(Reduction::None));
+    cross_entropy_pixels: |x| {
+        let options = CrossEntropyOptions::default().ignore_index(2);
+        x.cross_entropy_with(&ids([0, 2, 1, 1]).view([2, 2]), options)
+    };
+    cross_entropy_options: |x, y| {
+        let options = CrossEntropyOptions::default().weight(&y.detach().abs()).label_smoothing(0.1);
+        x.cross_entropy_with(&ids([2, -100, 0]), options)
+    };
+    cross_entropy_unreduced: |x| {
+        let options = CrossEntropyOptions::default().reduction(Reduction::None);
+        x.cross_entropy_with(&ids([2, -100, 0]), options)
+    };
     mse_loss: |x, y| x.mse_loss(y);
     mse_loss_sum: |x, y| x.mse_loss_with(y, Reduction::Sum);
     l1_loss: |x, y| x.l1_loss(y);
@@ -157,8 +264,19 @@ cases! {
     bce: |x, y| x.sigmoid().binary_cross_entropy(&y.sigmoid());
     bce_with_logits: |x, y| x.binary_cross_entropy_with_logits(y);
     bce_with_logits_unreduced: |x, y| x.binary_cross_entropy_with_logits_with(y, Reduction::None);
+
+    // Rarer forms of the above.
     elu_: |x| x.copy().elu_(0.7);
-    change_through_view: |x, y| { let whole = x.copy(); whole.select(1, 1).mul_(y).tanh_(); &whole * &whole };
-    layer_norm_transposed: |x, y| x.transpose(1, 2).layer_norm([4], Some(y), None, 1e-5).transpose(1, 2);
-    cross_entropy_soft: |x, y| x.cross_entropy_with(&y.softmax(1), CrossEntropyOptions::default().label_smoothing(0.1));
+    change_through_view: |x, y| {
+        let whole = x.copy();
+        whole.select(1, 1).mul_(y).tanh_();
+        &whole * &whole
+    };
+    layer_norm_transposed: |x, y| {
+        x.transpose(1, 2).layer_norm([4], Some(y), None, 1e-5).transpose(1, 2)
+    };
+    cross_entropy_soft: |x, y| {
+        let options = CrossEntropyOptions::default().label_smoothing(0.1);
+        x.cross_entropy_with(&y.softmax(1), options)
+    };
 }
