@@ -2,6 +2,7 @@
 //!
 //! Whole numbers keep every sum exact, so the results have to equal their definitions.
 
+use std::ops::Range;
 use std::process::Command;
 
 use fastrand::Rng;
@@ -10,30 +11,64 @@ use oomph::prelude::*;
 
 /// Small whole numbers, with the dimensions in any order in memory and perhaps with gaps.
 fn scattered(rng: &mut Rng, shape: &[usize], dtype: DType) -> Tensor {
-    let mut order = Vec::from_iter(0..shape.len());
+    let mut order: Vec<usize> = (0..shape.len()).collect();
     if rng.bool() {
         rng.shuffle(&mut order);
     }
-    let (mut stored, gap) = (Vec::from_iter(order.iter().map(|&dim| shape[dim])), rng.usize(..2));
-    stored[shape.len() - 1] += gap;
-    let whole = Tensor::randint(-2, 3, &stored[..]).to_dtype(dtype);
-    let position = |dim| order.iter().position(|&other| other == dim).unwrap() as isize;
-    let positions = Vec::from_iter((0..shape.len()).map(position));
-    whole.narrow(-1, gap, stored[shape.len() - 1] - gap).permute(&positions[..])
+
+    let mut stored_shape: Vec<usize> = order.iter().map(|&dim| shape[dim]).collect();
+    let last = shape.len() - 1;
+    let row_length = stored_shape[last];
+    let gap = rng.usize(..2);
+    stored_shape[last] += gap;
+    let stored = Tensor::randint(-2, 3, &stored_shape[..]).to_dtype(dtype);
+
+    let mut inverse_order = vec![0; shape.len()];
+    for (position, &dim) in order.iter().enumerate() {
+        inverse_order[dim] = position as isize;
+    }
+    stored.narrow(-1, gap, row_length).permute(&inverse_order[..])
 }
 
 fn values<D: ndarray::Dimension>(tensor: &Tensor) -> ndarray::Array<f64, D> {
     tensor.detach().to_ndarray::<f64>().into_dimensionality().unwrap()
 }
 
-fn each_seed(seeds: u64, check: impl Fn(&mut Rng, DType) -> Result<(), String>) {
+/// Runs a check with each seed, in `f64` for every fourth. A failure shows the seeds up to its own.
+fn each_seed(seeds: u64, check: impl Fn(&mut Rng, DType)) {
     Device::new("cpu").unwrap().scope(|| {
         for seed in 0..seeds {
+            println!("seed {seed}");
             manual_seed(seed);
             let dtype = if seed % 4 == 3 { DType::F64 } else { DType::F32 };
-            check(&mut Rng::with_seed(seed), dtype).unwrap_or_else(|case| panic!("{seed}: {case}"));
+            check(&mut Rng::with_seed(seed), dtype);
         }
     });
+}
+
+/// One number for the rows, and one for the columns.
+fn pair(rng: &mut Rng, range: Range<usize>) -> [usize; 2] {
+    [rng.usize(range.clone()), rng.usize(range)]
+}
+
+/// How a convolution or a pool moves over an image.
+#[derive(Debug)]
+struct Window {
+    size: [usize; 2],
+    stride: [usize; 2],
+    dilation: [usize; 2],
+    padding: [usize; 2],
+}
+
+impl Window {
+    /// The pixel that a tap reads for a pixel of the result. Padding lies outside any image.
+    fn source(&self, result: [usize; 2], tap: [usize; 2]) -> [usize; 2] {
+        let along = |axis: usize| {
+            let padded = result[axis] * self.stride[axis] + tap[axis] * self.dilation[axis];
+            padded.wrapping_sub(self.padding[axis])
+        };
+        [along(0), along(1)]
+    }
 }
 
 #[test]
@@ -41,45 +76,85 @@ fn exact_products() {
     each_seed(60, |rng, dtype| {
         let mut sizes = [rng.usize(..40), rng.usize(..300), rng.usize(..1100)];
         rng.shuffle(&mut sizes);
-        let [m, k, n] = sizes;
-        let [a, b] = [[m, k], [k, n]].map(|shape| scattered(rng, &shape, dtype));
-        let expected = values::<Ix2>(&a).dot(&values::<Ix2>(&b));
-        (values(&a.matmul(&b)) == expected).then_some(()).ok_or(format!("{sizes:?}"))
+        let [rows, inner, columns] = sizes;
+        let left = scattered(rng, &[rows, inner], dtype);
+        let right = scattered(rng, &[inner, columns], dtype);
+
+        let expected = values::<Ix2>(&left).dot(&values::<Ix2>(&right));
+        assert!(values(&left.matmul(&right)) == expected, "{sizes:?}");
     });
+}
+
+#[derive(PartialEq)]
+struct Convolved {
+    result: Array4<f64>,
+    input_gradient: Array4<f64>,
+    weight_gradient: Array4<f64>,
+}
+
+fn convolve_by_definition(
+    input: &Array4<f64>,
+    weight: &Array4<f64>,
+    result_gradient: &Array4<f64>,
+    window: &Window,
+    filters_per_group: usize,
+) -> Convolved {
+    let channels_per_group = weight.len_of(Axis(1));
+    let mut sums = Convolved {
+        result: Array4::zeros(result_gradient.dim()),
+        input_gradient: Array4::zeros(input.dim()),
+        weight_gradient: Array4::zeros(weight.dim()),
+    };
+    for ((image, filter, row, column), gradient) in result_gradient.indexed_iter() {
+        let first_channel = filter / filters_per_group * channels_per_group;
+        for ((channel, down, across), factor) in weight.index_axis(Axis(0), filter).indexed_iter() {
+            let [y, x] = window.source([row, column], [down, across]);
+            let source = (image, first_channel + channel, y, x);
+            if let Some(pixel) = input.get(source) {
+                sums.result[(image, filter, row, column)] += factor * pixel;
+                sums.input_gradient[source] += factor * gradient;
+                sums.weight_gradient[(filter, channel, down, across)] += pixel * gradient;
+            }
+        }
+    }
+    sums
 }
 
 #[test]
 fn exact_convolutions_and_their_gradients() {
     each_seed(32, |rng, dtype| {
-        let [size, stride, dilation, padding] =
-            [1..5, 1..4, 1..3, 0..3].map(|range| [rng.usize(range.clone()), rng.usize(range)]);
-        let (groups, channels, filters) = (rng.usize(1..3), rng.usize(1..70), rng.usize(1..70));
-        let image = [rng.usize(1..4), groups * channels, rng.usize(7..16), rng.usize(7..40)];
-        let x = scattered(rng, &image, dtype).requires_grad_(true);
-        let w = scattered(rng, &[groups * filters, channels, size[0], size[1]], dtype);
-        let options = ConvOptions::default().stride(stride).dilation(dilation).padding(padding);
-        let y = x.conv2d(&w.requires_grad_(true), None, options.groups(groups));
-        let slope = scattered(rng, y.shape(), dtype);
-        y.backward_with(Some(&slope), false);
+        let window = Window {
+            size: pair(rng, 1..5),
+            stride: pair(rng, 1..4),
+            dilation: pair(rng, 1..3),
+            padding: pair(rng, 0..3),
+        };
+        let groups = rng.usize(1..3);
+        let channels = rng.usize(1..70);
+        let filters = rng.usize(1..70);
+        let input_shape = [rng.usize(1..4), groups * channels, rng.usize(7..16), rng.usize(7..40)];
+        let weight_shape = [groups * filters, channels, window.size[0], window.size[1]];
+        let input = scattered(rng, &input_shape, dtype).requires_grad_(true);
+        let weight = scattered(rng, &weight_shape, dtype).requires_grad_(true);
 
-        let [input, weight, slope] = [&x, &w, &slope].map(values::<Ix4>);
-        let mut expected = [&slope, &input, &weight].map(|like| Array4::<f64>::zeros(like.dim()));
-        for (result @ (n, filter, row, column), slope) in slope.indexed_iter() {
-            for ((channel, down, across), w) in weight.index_axis(Axis(0), filter).indexed_iter() {
-                let along = |axis: usize, result: usize, tap: usize| {
-                    (result * stride[axis] + tap * dilation[axis]).wrapping_sub(padding[axis])
-                };
-                let plane = filter / filters * channels + channel;
-                let at = (n, plane, along(0, row, down), along(1, column, across));
-                if let Some(x) = input.get(at) {
-                    expected[0][result] += w * x;
-                    expected[1][at] += w * slope;
-                    expected[2][(filter, channel, down, across)] += x * slope;
-                }
-            }
-        }
-        let actual = [y, x.grad().unwrap(), w.grad().unwrap()].map(|it| values::<Ix4>(&it));
-        (actual == expected).then_some(()).ok_or(format!("{image:?}, {size:?}, {options:?}"))
+        let options = ConvOptions::default().stride(window.stride).dilation(window.dilation);
+        let result = input.conv2d(&weight, None, options.padding(window.padding).groups(groups));
+        let gradient = scattered(rng, result.shape(), dtype);
+        result.backward_with(Some(&gradient), false);
+
+        let actual = Convolved {
+            result: values(&result),
+            input_gradient: values(&input.grad().unwrap()),
+            weight_gradient: values(&weight.grad().unwrap()),
+        };
+        let expected = convolve_by_definition(
+            &values(&input),
+            &values(&weight),
+            &values(&gradient),
+            &window,
+            filters,
+        );
+        assert!(actual == expected, "{input_shape:?} in {groups} groups, {window:?}");
     });
 }
 
@@ -88,93 +163,125 @@ fn exact_sums_and_element_wise_results() {
     each_seed(40, |rng, dtype| {
         let mut shape = [rng.usize(1..5), rng.usize(1..20), rng.usize(1..30), rng.usize(1..700)];
         rng.shuffle(&mut shape);
-        let (x, dim) = (scattered(rng, &shape, dtype), rng.usize(..4));
-        let sums = x.sum_dim(dim as isize, true);
-        let expected = values::<Ix4>(&x).sum_axis(Axis(dim)).insert_axis(Axis(dim));
-        let is_right = values(&sums) == expected
-            && x.sum().item() == expected.sum()
-            && values(&(&x * &sums)) == values::<Ix4>(&x) * expected;
-        is_right.then_some(()).ok_or(format!("{shape:?} along {dim}"))
+        let input = scattered(rng, &shape, dtype);
+        let dim = rng.usize(..4);
+
+        let sums = input.sum_dim(dim as isize, true);
+        let expected = values::<Ix4>(&input).sum_axis(Axis(dim)).insert_axis(Axis(dim));
+        assert!(values(&sums) == expected, "{shape:?} along {dim}");
+        assert_eq!(input.sum().item(), expected.sum(), "{shape:?}");
+
+        let products = values::<Ix4>(&input) * expected;
+        assert!(values(&(&input * &sums)) == products, "{shape:?} along {dim}");
     });
+}
+
+/// Where the first of the largest elements in a result's window is.
+fn first_maximum(input: &Array4<f64>, window: &Window, result: [usize; 4]) -> [usize; 4] {
+    let [image, channel, row, column] = result;
+    let mut best = None;
+    for down in 0..window.size[0] {
+        for across in 0..window.size[1] {
+            let [y, x] = window.source([row, column], [down, across]);
+            let source = [image, channel, y, x];
+            if let Some(&value) = input.get(source)
+                && best.is_none_or(|best| value > input[best])
+            {
+                best = Some(source);
+            }
+        }
+    }
+    best.expect("no window is all padding")
 }
 
 #[test]
 fn exact_maxima_of_windows_and_which_element_gets_the_gradient() {
     each_seed(40, |rng, dtype| {
         let size = [rng.usize(1..5), rng.usize(1..7)];
-        let (stride, padding) =
-            ([rng.usize(1..4), rng.usize(1..4)], size.map(|it| rng.usize(..=it / 2)));
+        let stride = pair(rng, 1..4);
+        let padding = size.map(|length| rng.usize(..=length / 2));
+        let window = Window { size, stride, padding, dilation: [1, 1] };
         let width = if rng.bool() { rng.usize(6..12) } else { rng.usize(6..1200) };
-        let image = [rng.usize(1..3), rng.usize(1..20), rng.usize(4..9), width];
-        let x = scattered(rng, &image, dtype).requires_grad_(true);
-        let y = x.max_pool2d(PoolOptions::new(size).stride(stride).padding(padding));
-        y.sum().backward();
+        let shape = [rng.usize(1..3), rng.usize(1..20), rng.usize(4..9), width];
+        let input = scattered(rng, &shape, dtype).requires_grad_(true);
 
-        let (input, actual) = (values::<Ix4>(&x), values::<Ix4>(&y));
-        let mut wins = Array4::<f64>::zeros(input.dim());
-        let expected = Array4::from_shape_fn(actual.dim(), |(n, c, row, column)| {
-            let along = |axis: usize, result: usize| {
-                (0..size[axis])
-                    .map(move |tap| (result * stride[axis] + tap).wrapping_sub(padding[axis]))
-            };
-            let taps = along(0, row).flat_map(|y| along(1, column).map(move |x| (n, c, y, x)));
-            let inside = taps.filter(|&at| input.get(at).is_some());
-            let first = inside.reduce(|best, at| if input[at] > input[best] { at } else { best });
-            wins[first.unwrap()] += 1.0;
-            input[first.unwrap()]
-        });
-        let is_right = actual == expected && values(&x.grad().unwrap()) == wins;
-        is_right.then_some(()).ok_or(format!("{image:?}, {size:?}, {stride:?}, {padding:?}"))
+        let result = input.max_pool2d(PoolOptions::new(size).stride(stride).padding(padding));
+        result.sum().backward();
+
+        let pixels = values::<Ix4>(&input);
+        let mut wins = Array4::<f64>::zeros(pixels.dim());
+        for (position, &maximum) in values::<Ix4>(&result).indexed_iter() {
+            let winner = first_maximum(&pixels, &window, position.into());
+            assert_eq!(maximum, pixels[winner], "{shape:?}, {window:?}");
+            wins[winner] += 1.0;
+        }
+        assert!(values(&input.grad().unwrap()) == wins, "{shape:?}, {window:?}");
     });
 }
 
-/// Runs the tests whose names start so in a new process, since the settings are read once.
-fn rerun(tests: &str, threads: usize, bits: usize) -> String {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([tests, "--nocapture"]).env("OOMPH_NUM_THREADS", threads.to_string());
-    let done = command.env("OOMPH_VECTOR_BITS", bits.to_string()).output().unwrap();
-    let [printed, errors] = [done.stdout, done.stderr].map(|it| String::from_utf8(it).unwrap());
-    assert!(done.status.success() && !printed.contains(" 0 passed"), "{printed}{errors}");
+/// What the back end reads from the environment, once for each process.
+struct Settings {
+    threads: usize,
+    vector_bits: usize,
+}
+
+/// Runs the tests whose names contain `filter` in a new process, and returns what they print.
+fn rerun(filter: &str, settings: Settings) -> String {
+    let output = Command::new(std::env::current_exe().unwrap())
+        .args([filter, "--nocapture"])
+        .env("OOMPH_NUM_THREADS", settings.threads.to_string())
+        .env("OOMPH_VECTOR_BITS", settings.vector_bits.to_string())
+        .output()
+        .unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{printed}{errors}");
+    assert!(!printed.contains(" 0 passed"), "no test has `{filter}` in its name");
     printed
 }
 
 #[test]
 fn narrower_instructions_and_more_threads_are_as_exact() {
-    rerun("exact_", 3, 256);
-    rerun("exact_", 1, 128);
+    rerun("exact_", Settings { threads: 3, vector_bits: 256 });
+    rerun("exact_", Settings { threads: 1, vector_bits: 128 });
+}
+
+/// Takes three steps, and prints their losses for the test of threads.
+fn assert_learns(model: &dyn Forward, input: &Tensor, rows: usize) {
+    let mut optimizer = optim::Adam::new(model.parameters(), 1e-4);
+    let labels = Tensor::randint(0, 10, [rows]);
+    let mut losses = Vec::new();
+    for _ in 0..3 {
+        optimizer.zero_grad();
+        let loss = model.forward(input).reshape([rows as i64, -1]).cross_entropy(&labels);
+        loss.backward();
+        optimizer.step();
+        losses.push(loss.item());
+    }
+    assert!(losses[2] < losses[0], "{losses:?}");
+    println!("losses {losses:?}");
 }
 
 #[test]
 fn training_lowers_the_loss() {
     Device::new("cpu").unwrap().scope(|| {
         manual_seed(1);
+        assert_learns(&models::ResNet::resnet18(10), &Tensor::randn([4, 3, 48, 48]), 4);
+
         let config = models::Gpt2Config::default().vocabulary(300).positions(160);
         let gpt2 = models::Gpt2::new(config.width(64).heads(2).layers(1));
-        let cases: [(&dyn Forward, _, usize); 2] = [
-            (&models::ResNet::resnet18(10), Tensor::randn([4, 3, 48, 48]), 4),
-            (&gpt2, Tensor::randint(0, 300, [4, 160]), 640),
-        ];
-        for (model, input, rows) in cases {
-            let mut optimizer = optim::Adam::new(model.parameters(), 1e-4);
-            let labels = Tensor::randint(0, 10, [rows]);
-            let losses = [(); 3].map(|()| {
-                optimizer.zero_grad();
-                let loss = model.forward(&input).reshape([rows as i64, -1]).cross_entropy(&labels);
-                loss.backward();
-                optimizer.step();
-                loss.item()
-            });
-            assert!(losses[2] < losses[0], "{losses:?}");
-            println!("losses {losses:?}");
-        }
+        assert_learns(&gpt2, &Tensor::randint(0, 300, [4, 160]), 4 * 160);
     });
 }
 
 #[test]
 fn the_number_of_threads_changes_no_bit() {
-    let [one, several] = [1, 3].map(|threads| {
-        let printed = rerun("training_", threads, 512);
-        Vec::from_iter(printed.lines().filter_map(|it| Some(it.split_once("losses")?.1.to_owned())))
-    });
-    assert!(one.len() == 2 && one == several, "{one:?} and {several:?}");
+    let losses_with = |threads| -> Vec<String> {
+        let printed = rerun("training_", Settings { threads, vector_bits: 512 });
+        let found = printed.lines().filter_map(|line| line.split_once("losses"));
+        found.map(|(_, losses)| losses.to_owned()).collect()
+    };
+    let on_one_thread = losses_with(1);
+    assert_eq!(on_one_thread.len(), 2);
+    assert_eq!(on_one_thread, losses_with(3));
 }

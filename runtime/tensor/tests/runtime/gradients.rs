@@ -4,35 +4,42 @@ use oomph::prelude::*;
 
 use crate::with_values;
 
+const STEP: f64 = 1e-6;
+const TOLERANCE: f64 = 1e-6;
+
+/// The slope of `loss` along one element of its input, by a central difference.
+fn measured_slope(element: &Tensor, loss: impl Fn() -> Tensor) -> f64 {
+    let original = element.item();
+    let loss_at = |value: f64| {
+        element.fill_(value);
+        loss().item()
+    };
+    let rise = loss_at(original + STEP) - loss_at(original - STEP);
+    element.fill_(original);
+    rise / (2.0 * STEP)
+}
+
 /// Checks the gradient of a random weighting of the result, for each element of each input.
 #[track_caller]
 fn check<const N: usize>(shapes: [&[usize]; N], function: impl Fn([&Tensor; N]) -> Tensor) {
-    const STEP: f64 = 1e-6;
     let caller = std::panic::Location::caller();
     with_values(|| {
         let inputs = shapes.map(|shape| Tensor::randn(shape).double().requires_grad_(true));
-        let evaluate = || {
+        let loss = || {
+            // Each evaluation needs the same weighting and the same dropout.
             manual_seed(1);
             let result = function(inputs.each_ref());
             (result.randn_like() * result).sum()
         };
-        evaluate().backward();
+        loss().backward();
+
         for (position, input) in inputs.iter().enumerate() {
             let gradient = input.grad().unwrap();
             assert_eq!(gradient.shape(), input.shape());
             for (index, computed) in gradient.to_vec::<f64>().into_iter().enumerate() {
-                let measured = no_grad(|| {
-                    let element = input.view([-1]).select(0, index);
-                    let original = element.item();
-                    let [above, below] = [STEP, -STEP].map(|step| {
-                        element.fill_(original + step);
-                        evaluate().item()
-                    });
-                    element.fill_(original);
-                    (above - below) / (2.0 * STEP)
-                });
+                let measured = no_grad(|| measured_slope(&input.view([-1]).select(0, index), loss));
                 assert!(
-                    (computed - measured).abs() <= 1e-6 * measured.abs().max(1.0),
+                    (computed - measured).abs() <= TOLERANCE * measured.abs().max(1.0),
                     "{caller}: input {position}, element {index}: {computed} for {measured}"
                 );
             }
@@ -58,12 +65,21 @@ fn functions_of_one_tensor() {
         Tensor::square,
         Tensor::copy,
     ];
-    anywhere.iter().for_each(|function| check([&[2, 3]], |[x]| function(x)));
+    for function in anywhere {
+        check([&[2, 3]], |[x]| function(x));
+    }
+
     let in_place: [Function; 6] =
         [Tensor::neg_, Tensor::abs_, Tensor::exp_, Tensor::tanh_, Tensor::sigmoid_, Tensor::relu_];
-    in_place.iter().for_each(|function| check([&[2, 3]], |[x]| function(&x.copy())));
+    for function in in_place {
+        check([&[2, 3]], |[x]| function(&x.copy()));
+    }
+
     let above_zero: [Function; 4] = [Tensor::log, Tensor::sqrt, Tensor::log_, Tensor::sqrt_];
-    above_zero.iter().for_each(|function| check([&[2, 3]], |[x]| function(&positive(x))));
+    for function in above_zero {
+        check([&[2, 3]], |[x]| function(&positive(x)));
+    }
+
     check([&[4]], |[x]| positive(x).pow(-1.5) + x.pow(0) + x.pow(3));
     check([&[4]], |[x]| 2.0 / positive(x) - 3 * x + (1.0 - x) / 4);
     check([&[3, 4]], |[x]| x.dropout(0.4, true));
@@ -130,7 +146,11 @@ fn reductions() {
     for keepdim in [false, true] {
         check([&[2, 3, 4]], |[x]| x.sum_dim([0, -1], keepdim));
         check([&[2, 3, 4]], |[x]| x.mean_dim(1, keepdim));
-        check([&[2, 3, 4]], |[x]| x.max_dim(1, keepdim).0 * x.min_dim(1, keepdim).0);
+        check([&[2, 3, 4]], |[x]| {
+            let (largest, _) = x.max_dim(1, keepdim);
+            let (smallest, _) = x.min_dim(1, keepdim);
+            largest * smallest
+        });
     }
 }
 
@@ -145,7 +165,10 @@ fn products() {
         [&[2, 3], &[2, 3, 2]],
         [&[2, 1, 2, 3], &[3, 3, 2]],
     ];
-    pairs.into_iter().for_each(|shapes| check(shapes, |[a, b]| a.matmul(b)));
+    for shapes in pairs {
+        check(shapes, |[a, b]| a.matmul(b));
+    }
+
     check([&[3, 2], &[4, 3]], |[a, b]| a.t().matmul(&b.t()).sum());
     for input in [&[3][..], &[2, 3], &[2, 2, 3]] {
         check([input, &[4, 3], &[4]], |[x, w, b]| x.linear(w, Some(b)));
@@ -161,6 +184,7 @@ fn convolutions_and_pooling() {
     check([&[2, 2, 7], &[3, 2, 3], &[3]], |[x, w, b]| {
         x.conv1d(w, Some(b), options.stride(2).padding(1))
     });
+
     let overlapping = PoolOptions::new(3).stride(2).padding(1);
     check([&[2, 2, 5, 6]], |[x]| x.max_pool2d(overlapping) + x.avg_pool2d(overlapping));
     check([&[1, 5, 6]], |[x]| x.max_pool2d(PoolOptions::new(2).dilation(2)));

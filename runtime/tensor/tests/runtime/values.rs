@@ -1,10 +1,11 @@
 //! What the operations compute, against known answers and plain loops.
 
-use oomph::ndarray::{Array2, Array4, Ix2, Ix4, array};
+use oomph::ndarray::{Array, Array4, Axis, Dimension, Ix2, Ix4, array};
 use oomph::prelude::*;
 
 use crate::{assert_close, floats, simulated, with_values};
 
+/// Each floating-point type, with its tolerance.
 const FLOATS: [(DType, f64); 4] =
     [(DType::F64, 1e-12), (DType::F32, 1e-5), (DType::F16, 1e-3), (DType::BF16, 8e-3)];
 
@@ -31,23 +32,24 @@ fn arrays_of_every_type_come_back_unchanged() {
 fn types_promote_as_in_pytorch() {
     use DType::*;
     with_values(|| {
-        let of = |dtype| Tensor::ones([2]).to_dtype(dtype);
+        let ones_of = |dtype| Tensor::ones([2]).to_dtype(dtype);
         for (a, b, sum) in [(F16, BF16, F32), (I64, F16, F16), (Bool, U8, U8), (F32, F64, F64)] {
-            assert_eq!((of(a) + of(b)).dtype(), sum);
+            assert_eq!((ones_of(a) + ones_of(b)).dtype(), sum);
         }
-        assert_eq!((of(F16) * 2.5).dtype(), F16);
-        assert_eq!((of(F16) * of(F64).sum()).dtype(), F16);
-        assert_eq!((of(I64) * 2.5).dtype(), F32);
-        assert_eq!((of(I64) / 2).to_vec::<f32>(), [0.5, 0.5]);
-        assert_eq!((of(U8) - 2).to_vec::<u8>(), [255, 255]);
+        assert_eq!((ones_of(F16) * 2.5).dtype(), F16);
+        assert_eq!((ones_of(F16) * ones_of(F64).sum()).dtype(), F16);
+        assert_eq!((ones_of(I64) * 2.5).dtype(), F32);
+        assert_eq!((ones_of(I64) / 2).to_vec::<f32>(), [0.5, 0.5]);
+        assert_eq!((ones_of(U8) - 2).to_vec::<u8>(), [255, 255]);
         assert_eq!(Tensor::full([1], f64::NAN).long().to_vec::<i64>(), [0]);
-        assert_eq!(of(Bool).sum().to_vec::<i64>(), [2]);
+        assert_eq!(ones_of(Bool).sum().to_vec::<i64>(), [2]);
         assert_eq!((Tensor::full([1], i64::MAX - 1) + 1).to_vec::<i64>(), [i64::MAX]);
     });
 }
 
 #[test]
 fn element_wise_functions_agree_with_the_standard_library() {
+    /// A function of tensors, and its definition for one number.
     type Case = (fn(&Tensor) -> Tensor, fn(f64) -> f64);
     let cases: [Case; 12] = [
         (Tensor::neg, |x| -x),
@@ -70,8 +72,8 @@ fn element_wise_functions_agree_with_the_standard_library() {
         for (dtype, tolerance) in FLOATS {
             // Longer than one run of the cpu back end, and not in row-major order.
             let x = Tensor::randn([3, 401]).to_dtype(dtype).t();
-            for (function, expected) in cases {
-                let expected: Vec<_> = x.to_vec().into_iter().map(expected).collect();
+            for (function, definition) in cases {
+                let expected: Vec<f64> = x.to_vec().into_iter().map(definition).collect();
                 assert_close(&function(&x), &expected, tolerance);
             }
         }
@@ -104,22 +106,23 @@ fn reductions_find_the_first_extreme_and_keep_nan() {
     });
 }
 
+fn as_array<D: Dimension>(tensor: &Tensor) -> Array<f64, D> {
+    tensor.to_ndarray().into_dimensionality().unwrap()
+}
+
 #[test]
 fn products_agree_with_ndarray() {
     with_values(|| {
         for (dtype, tolerance) in FLOATS {
-            let a = (Tensor::randn([261, 5]) / 16).to_dtype(dtype).t();
-            let b = Tensor::randn([261, 270]).to_dtype(dtype).narrow(1, 2, 259);
-            let [left, right]: [Array2<f64>; 2] =
-                [&a, &b].map(|t| t.to_ndarray().into_dimensionality::<Ix2>().unwrap());
-            let expected: Vec<_> = left.dot(&right).iter().copied().collect();
-            assert_close(&a.matmul(&b), &expected, tolerance);
-            let with_bias: Vec<_> = expected.iter().map(|value| value + 1.0).collect();
-            assert_close(
-                &a.linear(&b.t(), Some(&Tensor::ones([259]).to_dtype(dtype))),
-                &with_bias,
-                tolerance,
-            );
+            let left = (Tensor::randn([261, 5]) / 16).to_dtype(dtype).t();
+            let right = Tensor::randn([261, 270]).to_dtype(dtype).narrow(1, 2, 259);
+            let product = as_array::<Ix2>(&left).dot(&as_array::<Ix2>(&right));
+            let expected: Vec<f64> = product.iter().copied().collect();
+            assert_close(&left.matmul(&right), &expected, tolerance);
+
+            let bias = Tensor::ones([259]).to_dtype(dtype);
+            let with_bias: Vec<f64> = expected.iter().map(|value| value + 1.0).collect();
+            assert_close(&left.linear(&right.t(), Some(&bias)), &with_bias, tolerance);
         }
     });
 }
@@ -128,26 +131,27 @@ fn products_agree_with_ndarray() {
 fn convolution_agrees_with_its_definition() {
     with_values(|| {
         for (dtype, tolerance) in FLOATS {
-            let x = Tensor::randn([2, 90, 13, 21]).to_dtype(dtype);
-            let w = (Tensor::randn([4, 45, 3, 2]) / 16).to_dtype(dtype);
+            let input = Tensor::randn([2, 90, 13, 21]).to_dtype(dtype);
+            let weight = (Tensor::randn([4, 45, 3, 2]) / 16).to_dtype(dtype);
             let options =
                 ConvOptions::default().stride([2, 1]).padding([1, 2]).dilation([1, 3]).groups(2);
-            let [input, weight] =
-                [&x, &w].map(|t| t.to_ndarray::<f64>().into_dimensionality::<Ix4>().unwrap());
-            let expected = Array4::from_shape_fn((2, 4, 7, 22), |(n, filter, y, x)| {
-                let taps = weight.indexed_iter().filter(|(tap, _)| tap.0 == filter);
-                taps.map(|((_, c, i, j), w)| {
-                    let at = (
-                        n,
-                        filter / 2 * 45 + c,
-                        (2 * y + i).wrapping_sub(1),
-                        (x + 3 * j).wrapping_sub(2),
-                    );
-                    w * input.get(at).unwrap_or(&0.0)
-                })
-                .sum::<f64>()
+            let actual = input.conv2d(&weight, None, options);
+
+            let pixels = as_array::<Ix4>(&input);
+            let filters = as_array::<Ix4>(&weight);
+            let expected = Array4::from_shape_fn((2, 4, 7, 22), |(image, filter, row, column)| {
+                let group = filter / 2;
+                let mut sum = 0.0;
+                for ((channel, down, across), factor) in
+                    filters.index_axis(Axis(0), filter).indexed_iter()
+                {
+                    // Padding wraps around to an index that is out of range.
+                    let y = (2 * row + down).wrapping_sub(1);
+                    let x = (column + 3 * across).wrapping_sub(2);
+                    sum += factor * pixels.get((image, 45 * group + channel, y, x)).unwrap_or(&0.0);
+                }
+                sum
             });
-            let actual = x.conv2d(&w, None, options);
             assert_eq!(actual.shape(), expected.shape());
             assert_close(&actual, expected.as_slice().unwrap(), tolerance);
         }
@@ -161,10 +165,13 @@ fn pooling_indexing_and_losses_give_known_answers() {
         let padded = PoolOptions::new(2).padding(1);
         assert_close(&image.neg().max_pool2d(padded), &[-1.0, -2.0, -4.0, -5.0], 0.0);
         assert_close(&image.avg_pool2d(padded), &[0.25, 1.25, 2.75, 7.0], 0.0);
-        let (table, ids) = (image.squeeze(0), Tensor::from_slice(&[2i64, 0]));
+
+        let table = image.squeeze(0);
+        let ids = Tensor::from_slice(&[2i64, 0]);
         assert_close(&ids.embedding(&table), &[7.0, 8.0, 9.0, 1.0, 2.0, 3.0], 0.0);
         assert_close(&table.index_select(1, &ids), &[3.0, 1.0, 6.0, 4.0, 9.0, 7.0], 0.0);
         assert_close(&table.gather(1, &ids.view([2, 1])), &[3.0, 4.0], 0.0);
+
         let scores = floats(&[1000.0, 1000.0, 0.0, 3f32.ln(), 7.0, 9.0], &[3, 2]);
         assert_close(&scores.softmax(1).narrow(0, 0, 2), &[0.5, 0.5, 0.25, 0.75], 1e-6);
         let loss = scores.cross_entropy(&Tensor::from_slice(&[1i64, 0, -100]));
@@ -184,29 +191,32 @@ fn a_frequent_words_gradient_is_summed_in_full_precision() {
 #[test]
 fn random_numbers_repeat_under_a_seed_and_have_their_moments() {
     with_values(|| {
-        let draw = |seed| {
+        let draw_twice = |seed| {
             manual_seed(seed);
             [Tensor::randn([5]).to_vec::<f32>(), Tensor::randn([5]).to_vec()]
         };
-        assert_eq!(draw(3), draw(3));
-        assert!(draw(3) != draw(4) && draw(3)[0] != draw(3)[1]);
-        let n = [40_000];
+        assert_eq!(draw_twice(3), draw_twice(3));
+        assert_ne!(draw_twice(3), draw_twice(4));
+        let [first, second] = draw_twice(3);
+        assert_ne!(first, second);
+
+        let many = [40_000];
         let moments = |x: Tensor| Tensor::stack(&[x.float().mean(), x.float().square().mean()], 0);
-        assert_close(&moments(Tensor::randn(n)), &[0.0, 1.0], 0.03);
-        assert_close(&moments(Tensor::rand(n)), &[0.5, 1.0 / 3.0], 0.01);
-        assert_close(&moments(Tensor::randint(-1, 2, n)), &[0.0, 2.0 / 3.0], 0.02);
-        assert_close(&moments(Tensor::ones(n).dropout(0.2, true)), &[1.0, 1.25], 0.02);
+        assert_close(&moments(Tensor::randn(many)), &[0.0, 1.0], 0.03);
+        assert_close(&moments(Tensor::rand(many)), &[0.5, 1.0 / 3.0], 0.01);
+        assert_close(&moments(Tensor::randint(-1, 2, many)), &[0.0, 2.0 / 3.0], 0.02);
+        assert_close(&moments(Tensor::ones(many).dropout(0.2, true)), &[1.0, 1.25], 0.02);
     });
 }
 
 #[test]
 fn empty_tensors_pass_through() {
     with_values(|| {
-        let w = Tensor::ones([3, 2]).requires_grad_(true);
-        let loss = Tensor::zeros([0, 3]).matmul(&w).relu().softmax(1).sum();
+        let weight = Tensor::ones([3, 2]).requires_grad_(true);
+        let loss = Tensor::zeros([0, 3]).matmul(&weight).relu().softmax(1).sum();
         loss.backward();
         assert_eq!(loss.item(), 0.0);
-        assert_close(&w.grad().unwrap(), &[0.0; 6], 0.0);
+        assert_close(&weight.grad().unwrap(), &[0.0; 6], 0.0);
     });
 }
 

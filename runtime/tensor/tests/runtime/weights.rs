@@ -4,6 +4,7 @@ use std::fs;
 
 use oomph::nn::StateDict;
 use oomph::prelude::*;
+use tempfile::NamedTempFile;
 
 use crate::{failure, simulated, with_values};
 
@@ -16,38 +17,51 @@ fn values(module: &impl Module) -> Vec<Vec<f64>> {
 }
 
 #[test]
-fn every_type_and_layout_comes_back_and_a_model_takes_its_values() {
+fn every_type_and_layout_comes_back() {
+    let file = NamedTempFile::new().unwrap();
+    with_values(|| {
+        let mut state = StateDict::new();
+        for dtype in
+            [DType::Bool, DType::U8, DType::I64, DType::F16, DType::BF16, DType::F32, DType::F64]
+        {
+            let transposed = Tensor::arange(0, 6).to_dtype(dtype).view([2, 3]).t();
+            state.insert(dtype.to_string(), transposed);
+        }
+        state.insert("empty".into(), Tensor::zeros([0, 2]));
+        state.insert("single".into(), Tensor::full([], 7));
+
+        nn::save(&state, &file);
+        assert_eq!(format!("{:?}", nn::load(&file)), format!("{state:?}"));
+    });
+}
+
+#[test]
+fn a_model_takes_its_values_and_a_simulated_one_cannot_overwrite_them() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("é weights.safetensors");
     with_values(|| {
-        let types =
-            [DType::Bool, DType::U8, DType::I64, DType::F16, DType::BF16, DType::F32, DType::F64];
-        let mut state = StateDict::from_iter(types.map(|dtype| {
-            (dtype.to_string(), Tensor::arange(0, 6).to_dtype(dtype).view([2, 3]).t())
-        }));
-        state.extend([
-            ("empty".into(), Tensor::zeros([0, 2])),
-            ("single".into(), Tensor::full([], 7)),
-        ]);
-        nn::save(&state, &path);
-        assert_eq!(format!("{:?}", nn::load(&path)), format!("{state:?}"));
-        let (trained, fresh) = (model(2), model(2));
+        let trained = model(2);
         trained.forward(&Tensor::randn([4, 3]));
         trained.save_weights(&path);
+
+        let fresh = model(2);
         fresh.load_weights(&path);
         assert_eq!(values(&fresh), values(&trained));
         assert_eq!(fresh.state_dict()["1.num_batches_tracked"].item(), 1.0);
     });
+
     let saved = fs::read(&path).unwrap();
     simulated("t4", || {
         model(2).load_weights(&path);
         assert!(failure(ErrorKind::Device, || model(2).save_weights(&path)).contains("no values"));
     });
-    assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (saved, 1));
+    assert_eq!(fs::read(&path).unwrap(), saved);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "a temporary file is left");
 }
 
 #[test]
 fn a_mismatch_names_the_tensors_and_changes_nothing() {
+    /// A model as PyTorch's `DataParallel` saves it.
     #[derive(Module)]
     struct Wrapped {
         #[module(name = "module")]
@@ -55,50 +69,76 @@ fn a_mismatch_names_the_tensors_and_changes_nothing() {
         #[module(skip)]
         _mask: Tensor,
     }
-    let file = tempfile::NamedTempFile::new().unwrap();
+
+    let file = NamedTempFile::new().unwrap();
     with_values(|| {
         let target = model(2);
         let before = values(&target);
-        let refusal = || failure(ErrorKind::File, || target.load_weights(&file));
+
         model(4).save_weights(&file);
-        assert!(refusal().contains("`0.bias` is [4] there and [2] in the model"), "{}", refusal());
+        let message = failure(ErrorKind::File, || target.load_weights(&file));
+        assert!(message.contains("`0.bias` is [4] there and [2] in the model"), "{message}");
+
         Wrapped { inner: model(2), _mask: Tensor::ones([1]) }.save_weights(&file);
-        for part in [
-            &file.path().display().to_string(),
-            "it lacks `0.bias`",
-            "has no `module.0.bias`",
-            "`module.` in front",
-        ] {
-            assert!(refusal().contains(part) && !refusal().contains("_mask"), "{}", refusal());
+        let message = failure(ErrorKind::File, || target.load_weights(&file));
+        let path = file.path().to_str().unwrap();
+        for part in [path, "it lacks `0.bias`", "has no `module.0.bias`", "`module.` in front"] {
+            assert!(message.contains(part), "{message}");
         }
+        assert!(!message.contains("_mask"), "{message}");
         assert_eq!(values(&target), before);
+    });
+}
+
+#[test]
+fn only_the_lenient_load_takes_part_of_a_model() {
+    let file = NamedTempFile::new().unwrap();
+    with_values(|| {
+        let target = model(2);
         let mut partial = model(2).state_dict();
         partial.retain(|name, _| name.starts_with('0'));
         partial.insert("head".into(), Tensor::ones([1]));
-        assert!(
-            failure(ErrorKind::InvalidInput, || target.load_state_dict(&partial))
-                .contains("`head`")
-        );
+        let message = failure(ErrorKind::InvalidInput, || target.load_state_dict(&partial));
+        assert!(message.contains("`head`"), "{message}");
+
         nn::save(&partial, &file);
         let report = target.load_matching_weights(&file);
-        assert_eq!((report.missing.len(), &report.unexpected[..]), (4, &["head".to_owned()][..]));
+        assert_eq!(report.missing.len(), 4);
+        assert_eq!(report.unexpected, ["head"]);
         assert_eq!(target.parameters()[0].to_vec::<f32>(), partial["0.weight"].to_vec::<f32>());
-        let (tied, only_one) = (Tensor::zeros([2]), [Tensor::ones([2])]);
-        only_one.save_weights(&file);
+    });
+}
+
+#[test]
+fn a_tied_weight_needs_only_one_of_its_names() {
+    let file = NamedTempFile::new().unwrap();
+    with_values(|| {
+        [Tensor::ones([2])].save_weights(&file);
+        let tied = Tensor::zeros([2]);
         [tied.clone(), tied.clone()].load_weights(&file);
         assert_eq!(tied.sum().item(), 2.0);
     });
 }
 
+fn saved_model() -> Vec<u8> {
+    let file = NamedTempFile::new().unwrap();
+    model(2).save_weights(&file);
+    fs::read(&file).unwrap()
+}
+
+fn file_of(bytes: &[u8]) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    file
+}
+
 #[test]
 fn a_damaged_file_is_refused_with_its_cause() {
-    let file = tempfile::NamedTempFile::new().unwrap();
     with_values(|| {
-        model(2).save_weights(&file);
-        let whole = fs::read(&file).unwrap();
+        let whole = saved_model();
         let edited = |from: &str, to: &str| {
-            let at = whole.windows(from.len()).position(|part| part == from.as_bytes()).unwrap();
-            [&whole[..at], to.as_bytes(), &whole[at + from.len()..]].concat()
+            let start = whole.windows(from.len()).position(|part| part == from.as_bytes()).unwrap();
+            [&whole[..start], to.as_bytes(), &whole[start + from.len()..]].concat()
         };
         let cases: [(&[u8], &str); 10] = [
             (b"", "it is empty"),
@@ -113,28 +153,36 @@ fn a_damaged_file_is_refused_with_its_cause() {
             (b"just some text", "not a safetensors file"),
         ];
         for (bytes, cause) in cases {
-            fs::write(&file, bytes).unwrap();
+            let file = file_of(bytes);
             let message = failure(ErrorKind::File, || model(2).load_weights(&file));
-            assert!(
-                message.contains(cause) && message.contains(file.path().to_str().unwrap()),
-                "{message}"
-            );
+            assert!(message.contains(cause), "{message}");
+            assert!(message.contains(file.path().to_str().unwrap()), "{message}");
         }
-        // Anything but a typed error would pass through `catch` and fail the test.
-        for change in Tensor::randint(0, 256 * whole.len() as i64, [300]).to_vec::<i64>() {
-            let mut bytes = whole.clone();
-            bytes[change as usize / 256] = change as u8;
-            fs::write(&file, bytes).unwrap();
-            assert!(
-                catch(|| nn::load(&file)).err().is_none_or(|error| error.kind() == ErrorKind::File)
-            );
-        }
-        let header = br#"{"ids":{"dtype":"I16","shape":[2],"data_offsets":[0,4]}}"#;
-        fs::write(&file, [&header.len().to_le_bytes()[..], header, b"\xfe\xff\x01\x01"].concat())
-            .unwrap();
-        assert_eq!(nn::load(&file)["ids"].to_vec::<i64>(), [-2, 257]);
-        assert!(
-            failure(ErrorKind::File, || nn::load("absent.safetensors")).contains("No such file")
-        );
+
+        let message = failure(ErrorKind::File, || nn::load("absent.safetensors"));
+        assert!(message.contains("No such file"), "{message}");
     });
+}
+
+#[test]
+fn a_changed_byte_never_causes_a_panic() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    with_values(|| {
+        let whole = saved_model();
+        for _ in 0..300 {
+            let mut bytes = whole.clone();
+            bytes[rng.usize(..whole.len())] = rng.u8(..);
+            // A panic would pass through `catch`, and fail the test.
+            if let Err(error) = catch(|| nn::load(file_of(&bytes))) {
+                assert_eq!(error.kind(), ErrorKind::File, "{error}");
+            }
+        }
+    });
+}
+
+#[test]
+fn narrow_integers_load_as_i64() {
+    let header = br#"{"ids":{"dtype":"I16","shape":[2],"data_offsets":[0,4]}}"#;
+    let file = file_of(&[&header.len().to_le_bytes()[..], header, b"\xfe\xff\x01\x01"].concat());
+    with_values(|| assert_eq!(nn::load(&file)["ids"].to_vec::<i64>(), [-2, 257]));
 }
