@@ -1,7 +1,6 @@
 """Cells, commands and the start of a kernel, beside `evcxr_jupyter`."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -9,9 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from clients import Client, our_kernel, started
-from measuring import TARGET, Row, Skipped, in_turns, timed
+from measuring import TARGET, Row, Skipped, in_turns, medians, timed
 
 PEERS = TARGET / "peers"
 EVCXR = PEERS / "bin/evcxr_jupyter"
@@ -62,9 +62,8 @@ NOTEBOOK = [
 
 def install_peer() -> None:
     sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
-    if not Path(
-        os.environ.get("RUST_SRC_PATH", f"{sysroot}/lib/rustlib/src/rust/library")
-    ).exists():
+    rust_src = Path(os.environ.get("RUST_SRC_PATH", f"{sysroot}/lib/rustlib/src/rust/library"))
+    if not rust_src.exists():
         raise Skipped("evcxr_jupyter needs `rustup component add rust-src`")
     if not EVCXR.exists():
         install = ["cargo", "install", "--locked", "evcxr_jupyter@0.22.0", "--root", str(PEERS)]
@@ -72,12 +71,21 @@ def install_peer() -> None:
 
 
 def their_kernel() -> AbstractContextManager[Client]:
-    folders = {"XDG_CACHE_HOME": PEERS / "cache", "EVCXR_CONFIG_DIR": PEERS / "config"}
-    return started([EVCXR, "--control_file"], **{name: str(it) for name, it in folders.items()})
+    return started(
+        [EVCXR, "--control_file"],
+        XDG_CACHE_HOME=str(PEERS / "cache"),
+        EVCXR_CONFIG_DIR=str(PEERS / "config"),
+    )
 
 
-def start(kernel: Callable[[], AbstractContextManager[Client]], cells: list[str]) -> list[float]:
-    """Milliseconds from the launch to the prompt, and to the sum of a tensor."""
+class Start(NamedTuple):
+    """Milliseconds from a kernel's launch."""
+
+    to_prompt: float
+    to_tensor: float
+
+
+def start(kernel: Callable[[], AbstractContextManager[Client]], cells: list[str]) -> Start:
     launch = time.perf_counter()
     with kernel() as client:
         prompt = time.perf_counter()
@@ -85,39 +93,40 @@ def start(kernel: Callable[[], AbstractContextManager[Client]], cells: list[str]
         tensor = time.perf_counter()
     if shown[-1] != "6.0":
         raise RuntimeError(f"six ones add up to {shown[-1]}")
-    return [1000 * (moment - launch) for moment in (prompt, tensor)]
+    return Start(1000 * (prompt - launch), 1000 * (tensor - launch))
 
 
-def run_notebook(ours: Client, theirs: Client) -> list[list[float]]:
-    """For each cell our time and theirs. Both have to show the same."""
+def run_cell(client: Client, cell: str) -> tuple[float, str]:
+    """The cell's milliseconds, and what it shows."""
+    shown: list[str] = []
+    milliseconds = timed(lambda: shown.append(client.run(cell)))
+    # evcxr shows the value of a final loop.
+    return milliseconds, shown[0].removesuffix("()").strip()
+
+
+def run_notebook(ours: Client, theirs: Client) -> list[float]:
+    """Our median time for a cell, and theirs. Both kernels have to show the same."""
     times = []
     for cell in NOTEBOOK:
-        shown: list[str] = []
-
-        def run(client: Client, cell: str = cell, shown: list[str] = shown) -> None:
-            # evcxr shows the value of a final loop.
-            shown.append(client.run(cell).removesuffix("()").strip())
-
-        times.append([timed(partial(run, client)) for client in (ours, theirs)])
-        if shown[0] != shown[1]:
-            raise RuntimeError(f"the kernels disagree on `{cell}`: {shown}")
-    return times
-
-
-def medians(table: list[list[float]]) -> list[float]:
-    return [statistics.median(column) for column in zip(*table, strict=True)]
+        our_time, our_text = run_cell(ours, cell)
+        their_time, their_text = run_cell(theirs, cell)
+        if our_text != their_text:
+            raise RuntimeError(f"the kernels disagree on `{cell}`: {our_text} and {their_text}")
+        times.append([our_time, their_time])
+    return medians(times)
 
 
 def cell_rows() -> Iterator[Row]:
     with our_kernel() as ours, their_kernel() as theirs:
         for client in (ours, theirs):
             client.run("1")
-        our_cell, their_cell = medians(run_notebook(ours, theirs))
-        yield Row("An ordinary cell", "`evcxr_jupyter`", our_cell, their_cell, 0.8)
+        our_cell, their_cell = run_notebook(ours, theirs)
+        yield Row("An ordinary cell", "`evcxr_jupyter`", our_cell, their_cell, target=0.8)
+
         ours.run("let held: Vec<Tensor> = (1..200).map(|n| Tensor::ones([n, 256])).collect();")
         for command in [":memory_summary", ":empty_cache"]:
             (took,) = in_turns(partial(ours.run, command))
-            yield Row(f"`{command}`", "a cell of `evcxr_jupyter`", took, their_cell, 1 / 20)
+            yield Row(f"`{command}`", "a cell of `evcxr_jupyter`", took, their_cell, target=1 / 20)
 
 
 def rows_after_completion() -> Iterator[Row]:
@@ -126,20 +135,24 @@ def rows_after_completion() -> Iterator[Row]:
         for client in (ours, theirs):
             client.run("1")
             client.complete("Vec::wi")
-        our_cell, their_cell = medians(run_notebook(ours, theirs))
-        yield Row("A cell after a completion", "`evcxr_jupyter`", our_cell, their_cell, 0.8)
+        our_cell, their_cell = run_notebook(ours, theirs)
+        yield Row("A cell after a completion", "`evcxr_jupyter`", our_cell, their_cell, target=0.8)
 
 
 def start_rows() -> Iterator[Row]:
+    our_starts = []
+    their_starts = []
+    for _ in range(STARTS + 1):
+        our_starts.append(start(our_kernel, OUR_FIRST_TENSOR))
+        their_starts.append(start(their_kernel, THEIR_FIRST_TENSOR))
     # The first round fills both caches.
-    rounds = [
-        start(our_kernel, OUR_FIRST_TENSOR) + start(their_kernel, THEIR_FIRST_TENSOR)
-        for _ in range(STARTS + 1)
-    ]
-    prompt, tensor, _, their_tensor = medians(rounds[1:])
+    ours = Start(*medians(our_starts[1:]))
+    theirs = Start(*medians(their_starts[1:]))
+
+    work = "A warm start up to the first tensor"
     peer = "`evcxr_jupyter` with candle as a cached `:dep`"
-    yield Row("A warm start up to the first tensor", peer, tensor, their_tensor, 0.5)
-    yield Row("A warm start up to the prompt", "one second", prompt, 1000, 1)
+    yield Row(work, peer, ours.to_tensor, theirs.to_tensor, target=0.5)
+    yield Row("A warm start up to the prompt", "one second", ours.to_prompt, 1000, target=1)
 
 
 def rows() -> Iterator[Row]:

@@ -26,7 +26,7 @@ class Client:
         self.client.start_channels()
 
     def wait_for_prompt(self) -> None:
-        """Until the kernel answers its first request."""
+        """Waits until the kernel answers its first request."""
         self.client.kernel_info()
         self.client.get_shell_msg(timeout=PATIENCE)
 

@@ -6,14 +6,16 @@ import sys
 from measuring import Skipped
 
 BENCHMARKS = ["cells", "steps", "snapshots"]
-# This one has no peer and takes minutes, so it runs only when it is named.
+# This benchmark has no peer and takes minutes, so it runs only when it is named.
 SOAK = "soak"
 
 
 def main(names: list[str]) -> None:
     if not set(names) <= {*BENCHMARKS, SOAK}:
         sys.exit(f"The benchmarks are {', '.join(BENCHMARKS)} and {SOAK}.")
-    print("| Work | Beside | Ours | Theirs | Ratio | Target |\n" + "| --- " * 6 + "|")
+
+    print("| Work | Beside | Ours | Theirs | Ratio | Target |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for name in names or BENCHMARKS:
         try:
             for row in importlib.import_module(name).rows():

@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,20 +29,30 @@ class Row:
 
     def markdown(self) -> str:
         ratio = self.ours / self.theirs
+        verdict = ""
+        if self.target is not None:
+            verdict = f"{self.target:.3g}"
+            if ratio > self.target:
+                verdict += ", **missed**"
+
         figures = [f"{figure:,.1f} {self.unit}" for figure in (self.ours, self.theirs)]
-        verdict = "" if self.target is None else f"{self.target:.3g}"
-        verdict += ", **missed**" if self.target and ratio > self.target else ""
-        return f"| {' | '.join([self.work, self.peer, *figures, f'{ratio:.3g}', verdict])} |"
+        cells = [self.work, self.peer, *figures, f"{ratio:.3g}", verdict]
+        return f"| {' | '.join(cells)} |"
 
 
 def timed(work: Callable[[], object]) -> float:
-    """Milliseconds."""
+    """The milliseconds that the work takes."""
     start = time.perf_counter()
     work()
     return 1000 * (time.perf_counter() - start)
 
 
+def medians(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """The median of each figure over the rounds."""
+    return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
+
+
 def in_turns(*works: Callable[[], object], rounds: int = 15) -> list[float]:
     """The median time of each. They take turns, so that a busy moment hits all alike."""
-    times = [[timed(work) for work in works] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+    _warm_up, *times = [[timed(work) for work in works] for _ in range(rounds + 1)]
+    return medians(times)

@@ -20,7 +20,7 @@ def explain(file: Path) -> None:
 
 
 def run_peer(action: str, file: Path) -> None:
-    """As a script of its own, it is spared the seconds that importing PyTorch takes."""
+    """As a script of its own, the peer is spared the seconds that importing PyTorch takes."""
     command = [sys.executable, "-I", _memory_viz.__file__, action, str(file)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
@@ -38,19 +38,28 @@ def repeated(snapshot: dict[str, Any], times: int) -> dict[str, Any]:
     return snapshot | {"device_traces": traces}
 
 
+def peer_rows(recording: Path) -> Iterator[Row]:
+    work = "`oomph explain` on the largest recording"
+    for action in ["stats", "trace"]:
+        ours, theirs = in_turns(partial(explain, recording), partial(run_peer, action, recording))
+        yield Row(work, f"`python _memory_viz.py {action}`", ours, theirs, target=0.5)
+
+    ours, theirs = in_turns(partial(explain, recording), partial(summarise, recording))
+    yield Row(work, "`stats` in a Python that is already running", ours, theirs)
+
+
+def scaling_row(recording: Path) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        longer = Path(folder, "longer.pickle")
+        longer.write_bytes(pickle.dumps(repeated(pickle.loads(recording.read_bytes()), 10)))
+        long, short = in_turns(partial(explain, longer), partial(explain, recording))
+    work = "The same, with ten times the trace"
+    return Row(work, "the recording as it is", long, short, target=12)
+
+
 def rows() -> Iterator[Row]:
     if not RECORDINGS.exists():
         raise Skipped("../shared/recordings is absent")
     largest = max(RECORDINGS.glob("*.pickle"), key=lambda file: file.stat().st_size)
-    work, ours = "`oomph explain` on the largest recording", partial(explain, largest)
-    for action in ["stats", "trace"]:
-        peer = f"`python _memory_viz.py {action}`"
-        times = in_turns(ours, partial(run_peer, action, largest))
-        yield Row(work, peer, times[0], times[1], 0.5)
-    times = in_turns(ours, partial(summarise, largest))
-    yield Row(work, "`stats` in a Python that is already running", times[0], times[1])
-    with tempfile.TemporaryDirectory() as folder:
-        longer = Path(folder, "longer.pickle")
-        longer.write_bytes(pickle.dumps(repeated(pickle.loads(largest.read_bytes()), 10)))
-        long, short = in_turns(partial(explain, longer), partial(explain, largest))
-        yield Row("The same, with ten times the trace", "the recording as it is", long, short, 12)
+    yield from peer_rows(largest)
+    yield scaling_row(largest)

@@ -5,9 +5,10 @@ import statistics
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from clients import Client, our_kernel
-from measuring import Row, timed
+from measuring import Row, medians, timed
 
 SETUP = "let mut state = Tensor::ones([8, 8]); let mut operations: u64 = 0;"
 # Each round leaves as much alive as the one before. `N` makes each text new to the compiler.
@@ -21,6 +22,13 @@ ROUND = [
 OPERATIONS_A_ROUND = 10_000
 
 
+class Round(NamedTuple):
+    cell_milliseconds: float
+    # This includes the kernel's helpers, such as evcxr's process.
+    kernel_mib: float
+    cell_process_mib: float
+
+
 def family(process: int) -> list[int]:
     """The process and its descendants, by generation."""
     lists = Path(f"/proc/{process}/task").glob("*/children")
@@ -29,16 +37,15 @@ def family(process: int) -> list[int]:
 
 
 def resident_mib(process: int) -> float:
-    """Without mapped files, which the system can drop at any time."""
+    """The resident size without mapped files, which the system can drop at any time."""
     found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     return int(found[1]) / 1024 if found else 0
 
 
-def play_round(client: Client, number: int) -> tuple[float, float, float]:
-    """The time of a cell, the memory of the kernel with its helpers, and that of the cells."""
+def play_round(client: Client, number: int) -> Round:
     times = [timed(partial(client.run, cell.replace("N", str(number)))) for cell in ROUND]
-    *kernel, cells = map(resident_mib, family(client.process))
-    return statistics.mean(times), sum(kernel), cells
+    *kernel, cell_process = map(resident_mib, family(client.process))
+    return Round(statistics.mean(times), sum(kernel), cell_process)
 
 
 def rows(cells: int = 500) -> Iterator[Row]:
@@ -49,15 +56,17 @@ def rows(cells: int = 500) -> Iterator[Row]:
         operations = int(client.run("operations"))
     if operations != rounds * OPERATIONS_A_ROUND:
         raise RuntimeError(f"only {operations} operations ran")
+
     # The first tenth fills what is bounded, such as the ledger's history.
     tenth = max(rounds // 10, 1)
-    early, late = played[tenth : 2 * tenth], played[-tenth:]
-    figures = [
-        ("Time per cell", "ms", 1.2),
-        ("The kernel's memory", "MiB", 1.2),
-        ("The cell process's memory", "MiB", None),
-    ]
-    for column, (what, unit, target) in enumerate(figures):
-        last, first = (statistics.median(row[column] for row in part) for part in (late, early))
-        work = f"{what} in the last tenth of {cells} cells and {operations:,} operations"
-        yield Row(work, "the second tenth", last, first, target, unit)
+    early = Round(*medians(played[tenth : 2 * tenth]))
+    late = Round(*medians(played[-tenth:]))
+
+    when = f"in the last tenth of {cells} cells and {operations:,} operations"
+    peer = "the second tenth"
+    work = f"Time per cell {when}"
+    yield Row(work, peer, late.cell_milliseconds, early.cell_milliseconds, target=1.2)
+    work = f"The kernel's memory {when}"
+    yield Row(work, peer, late.kernel_mib, early.kernel_mib, target=1.2, unit="MiB")
+    work = f"The cell process's memory {when}"
+    yield Row(work, peer, late.cell_process_mib, early.cell_process_mib, unit="MiB")

@@ -1,4 +1,7 @@
-"""Training steps on the CPU and on a simulated card, beside PyTorch and candle."""
+"""Training steps on the CPU and on a simulated card, beside PyTorch and candle.
+
+Both sides of a row use the same form of Adam, and the row names it.
+"""
 
 import os
 import statistics
@@ -6,59 +9,101 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
-from measuring import ROOT, TARGET, Row, Skipped
+from measuring import ROOT, TARGET, Row
 
 MODELS = {"resnet18": "ResNet-18", "textcnn": "TextCNN", "gpt2": "GPT-2"}
+# PyTorch's default on the CPU, and the only form that candle has.
+CPU_FORM = "single-tensor"
+# PyTorch's default on a GPU, which is what a simulation stands for.
+SIMULATED_FORM = "foreach"
+
 OURS = str(TARGET / "release/examples/cpu_step")
 CANDLE = str(TARGET / "peers/candle/release/candle-step")
 TORCH = [sys.executable, str(ROOT / "benchmarks/torch_step.py")]
 THREAD_VARIABLES = ["OOMPH_NUM_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"]
+WARM_UP_STEPS = 2
+MB = 1e6
+
+
+class Step(NamedTuple):
+    """What a program prints for a step. Only ours prints its memory."""
+
+    milliseconds: float
+    reserved_bytes: float = 0
+    resident_bytes: float = 0
 
 
 def build() -> None:
     cargo = ["cargo", "build", "--release", "--quiet"]
     subprocess.run([*cargo, "-p", "oomph-runtime", "--example", "cpu_step"], cwd=ROOT, check=True)
-    # Unlike ours, its element-wise loops use wide vectors only if it is built for them.
+
+    # Unlike ours, candle's element-wise loops use wide vectors only if it is built for them.
     env = os.environ | {"RUSTFLAGS": "-Ctarget-cpu=native"}
     target = ["--target-dir", str(TARGET / "peers/candle")]
     subprocess.run([*cargo, *target], cwd=ROOT / "benchmarks/candle", env=env, check=True)
 
 
-def race(commands: Sequence[list[str]], threads: int, rounds: int = 5) -> list[list[float]]:
-    """The medians of what each program prints for a step. They take turns, after two to warm up."""
+def take_step(program: "subprocess.Popen[bytes]") -> Step:
+    assert program.stdin and program.stdout
+    program.stdin.write(b"\n")
+    return Step(*map(float, program.stdout.readline().split()))
+
+
+def median_step(steps: Sequence[Step]) -> Step:
+    return Step(*(statistics.median(figures) for figures in zip(*steps, strict=True)))
+
+
+def race(commands: Sequence[list[str]], *, threads: int, rounds: int = 5) -> list[Step]:
+    """The median step of each program. They take turns, so that a busy moment hits all alike."""
     env = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
-    pipe = subprocess.PIPE
-    figures: list[list[list[float]]] = [[] for _ in commands]
+    env["PYTHONPATH"] = str(ROOT / "tests/pytorch")
     with ExitStack() as running:
-        programs = [
-            running.enter_context(subprocess.Popen(it, stdin=pipe, stdout=pipe, bufsize=0, env=env))
-            for it in commands
-        ]
-        for _ in range(2 + rounds):
-            for program, printed in zip(programs, figures, strict=True):
-                assert program.stdin and program.stdout
-                program.stdin.write(b"\n")
-                printed.append([float(word) for word in program.stdout.readline().split()])
-    return [[statistics.median(it) for it in zip(*steps[2:], strict=True)] for steps in figures]
+        programs = []
+        for command in commands:
+            pipe = subprocess.PIPE
+            program = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, env=env)
+            programs.append(running.enter_context(program))
+        turns = [list(map(take_step, programs)) for _ in range(WARM_UP_STEPS + rounds)]
+    return [median_step(steps) for steps in zip(*turns[WARM_UP_STEPS:], strict=True)]
+
+
+def cpu_rows(model: str, title: str) -> Iterator[Row]:
+    commands = [
+        [OURS, "cpu", model, CPU_FORM],
+        [*TORCH, "cpu", model, CPU_FORM],
+        [CANDLE, model],
+        # A simulated step is all bookkeeping.
+        [OURS, "sim h100", model, CPU_FORM],
+    ]
+    cores = len(os.sched_getaffinity(0))
+    for threads in sorted({1, cores}):
+        ours, torch, candle, simulated = race(commands, threads=threads)
+        work = f"{title}, {CPU_FORM} Adam, {threads} {'thread' if threads == 1 else 'threads'}"
+        yield Row(work, "PyTorch", ours.milliseconds, torch.milliseconds, target=1.25)
+        yield Row(work, "candle", ours.milliseconds, candle.milliseconds, target=1)
+
+    work = f"{title}, all bookkeeping"
+    peer = "its step on all threads"
+    yield Row(work, peer, simulated.milliseconds, ours.milliseconds, target=0.02)
+
+    resident = ours.resident_bytes / MB
+    allowed = 1.1 * ours.reserved_bytes / MB + 100
+    peer = "reserved + 10% + 100 MB"
+    yield Row(f"{title}, resident", peer, resident, allowed, target=1, unit="MB")
+
+
+def simulated_row() -> Row:
+    job = ["resnet50", SIMULATED_FORM]
+    ours, torch = race([[OURS, "sim h100", *job], [*TORCH, "meta", *job]], threads=1, rounds=15)
+    work = f"ResNet-50, {SIMULATED_FORM} Adam, simulated"
+    peer = "PyTorch on meta tensors"
+    return Row(work, peer, ours.milliseconds, torch.milliseconds, target=1 / 30)
 
 
 def rows() -> Iterator[Row]:
     build()
-    cores = len(os.sched_getaffinity(0))
-    for model, name in MODELS.items():
-        for threads in sorted({1, cores}):
-            work = f"{name}, {threads} thread{'s' * (threads > 1)}"
-            programs = [[OURS, "cpu", model], [*TORCH, "cpu", model], [CANDLE, model]]
-            ours, torch, candle, books = race([*programs, [OURS, "sim h100", model]], threads)
-            yield Row(work, "PyTorch", ours[0], torch[0], 1.25)
-            yield Row(work, "candle", ours[0], candle[0], 1)
-        yield Row(f"{name}, all bookkeeping", "its step on all threads", books[0], ours[0], 0.02)
-        allowed = 1.1 * ours[1] + 100e6
-        yield Row(
-            f"{name}, resident", "reserved + 10% + 100 MB", ours[2] / 1e6, allowed / 1e6, 1, "MB"
-        )
-    if not (ROOT.parent / "shared/reference/tracker.py").exists():
-        raise Skipped("the simulated step needs ../shared/reference")
-    ours, torch = race([[OURS, "sim h100", "resnet50"], [*TORCH, "meta", "resnet50"]], 1, 15)
-    yield Row("ResNet-50, simulated", "PyTorch on meta tensors", ours[0], torch[0], 1 / 30)
+    for model, title in MODELS.items():
+        yield from cpu_rows(model, title)
+    yield simulated_row()

@@ -1,11 +1,23 @@
 //! Times training steps, and prints each model's name and milliseconds. `tests/gpu/step_time.py`
-//! does the same in PyTorch.
+//! does the same in PyTorch. Both use foreach Adam, which is PyTorch's default on a GPU.
 //!
 //! The arguments are a device and, for a quick trial of the program itself, `tiny`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use oomph::prelude::*;
+
+const ROUNDS: usize = 5;
+
+struct Sizes {
+    width: usize,
+    batch: usize,
+    tokens: usize,
+    steps_per_round: u32,
+}
+
+const FULL: Sizes = Sizes { width: 4096, batch: 64, tokens: 400, steps_per_round: 20 };
+const TINY: Sizes = Sizes { width: 8, batch: 1, tokens: 4, steps_per_round: 1 };
 
 #[derive(Module)]
 struct TextCnn {
@@ -25,11 +37,11 @@ impl Forward for TextCnn {
     }
 }
 
-/// The median of five rounds, after one that warms up.
+/// Prints the time of a step in the median round.
 fn time(name: &str, model: &dyn Forward, input: &Tensor, steps: u32) {
-    let mut optimizer = optim::Adam::new(model.parameters(), 1e-3);
+    let mut optimizer = optim::Adam::new(model.parameters(), 1e-3).foreach(true);
     let labels = Tensor::randint(0, 10, [input.size(0)]);
-    let mut rounds = [(); 6].map(|()| {
+    let mut run_round = || {
         let start = Instant::now();
         for _ in 0..steps {
             optimizer.zero_grad();
@@ -39,31 +51,33 @@ fn time(name: &str, model: &dyn Forward, input: &Tensor, steps: u32) {
         }
         input.device().synchronize();
         start.elapsed() / steps
-    });
-    rounds[1..].sort();
-    println!("{name} {:.3}", rounds[3].as_secs_f64() * 1e3);
+    };
+
+    let _warm_up = run_round();
+    let mut rounds: Vec<Duration> = (0..ROUNDS).map(|_| run_round()).collect();
+    rounds.sort();
+    println!("{name} {:.3}", rounds[ROUNDS / 2].as_secs_f64() * 1e3);
 }
 
 fn main() {
     let mut arguments = std::env::args().skip(1);
     set_device(&arguments.next().unwrap_or("cuda".into()));
     let is_tiny = arguments.next().is_some_and(|size| size == "tiny");
-    let (width, batch, tokens, steps) = if is_tiny { (8, 1, 4, 1) } else { (4096, 64, 400, 20) };
+    let Sizes { width, batch, tokens, steps_per_round } = if is_tiny { TINY } else { FULL };
 
-    let layer = nn::Linear::new;
     let mlp = nn::sequential![
-        layer(784, width),
+        nn::Linear::new(784, width),
         nn::ReLU,
-        layer(width, width),
+        nn::Linear::new(width, width),
         nn::ReLU,
-        layer(width, 10)
+        nn::Linear::new(width, 10)
     ];
-    time("mlp", &mlp, &Tensor::randn([batch, 784]), steps);
+    time("mlp", &mlp, &Tensor::randn([batch, 784]), steps_per_round);
 
     let text_cnn = TextCnn {
         embedding: nn::Embedding::new(302, 300),
         filters: [2, 3, 4].map(|height| nn::Conv2d::new(1, 100, [height, 300])),
-        head: nn::sequential![nn::Dropout::new(0.2), layer(300, 16)],
+        head: nn::sequential![nn::Dropout::new(0.2), nn::Linear::new(300, 16)],
     };
-    time("textcnn", &text_cnn, &Tensor::randint(0, 302, [batch, tokens]), steps);
+    time("textcnn", &text_cnn, &Tensor::randint(0, 302, [batch, tokens]), steps_per_round);
 }
