@@ -3,7 +3,10 @@
 use proc_macro::TokenStream;
 use proc_macro2::TokenStream as Code;
 use quote::{ToTokens, format_ident, quote};
-use syn::{Data, DeriveInput, ext::IdentExt, parse_macro_input};
+use syn::ext::IdentExt;
+use syn::{Data, DeriveInput, Field, Fields, Member, TypeParam, WhereClause, parse_macro_input};
+
+const CLOSURE_TRAITS: [&str; 3] = ["Fn", "FnMut", "FnOnce"];
 
 /// Implements `Module` for a struct. Its tensors and modules are named after their fields, and
 /// fields of any other type are left alone. On a field, `#[module(name = "fc")]` gives another name,
@@ -15,44 +18,55 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
         let problem = syn::Error::new_spanned(&input.ident, "only a struct can derive `Module`");
         return problem.into_compile_error().into();
     };
-    let visits = data.fields.iter().zip(data.fields.members()).map(
-        |(field, member)| match name_of(field, &member) {
-            Ok(Some(name)) => {
-                quote!((&::oomph::nn::derive::Field(&self.#member)).visit_field(#name, visitor);)
-            }
-            Ok(None) => quote!(),
-            Err(problem) => problem.into_compile_error(),
-        },
-    );
-    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
-    let holdings = show_fields(&input);
+    let name = &input.ident;
+    let (generics, arguments, bounds) = input.generics.split_for_impl();
+    let visit_fields = visit_fields(&data.fields);
+    let show_fields = show_fields(&input);
     quote! {
         impl #generics ::oomph::nn::Module for #name #arguments #bounds {
             #[allow(unused, clippy::needless_borrow)]
             fn visit(&self, visitor: &mut ::oomph::nn::Visitor<'_>) {
                 use ::oomph::nn::derive::{ModuleField as _, PlainField as _};
-                #(#visits)*
+                #visit_fields
             }
 
             #[allow(unused, clippy::needless_borrow)]
             fn show_module(&self, _oomph_tracer: &mut ::oomph::Tracer) {
-                #holdings
+                #show_fields
             }
         }
     }
     .into()
 }
 
+/// Code that hands each field of `self` to `visitor`. A macro cannot see types, so method lookup
+/// chooses between `ModuleField` and `PlainField`, which does nothing.
+fn visit_fields(fields: &Fields) -> Code {
+    let mut code = Code::new();
+    for (field, member) in fields.iter().zip(fields.members()) {
+        match part_name(field, &member) {
+            Ok(Some(name)) => code.extend(quote! {
+                (&::oomph::nn::derive::Field(&self.#member)).visit_field(#name, visitor);
+            }),
+            Ok(None) => {}
+            Err(problem) => code.extend(problem.into_compile_error()),
+        }
+    }
+    code
+}
+
 /// What a field is called among a module's parts, unless it is skipped.
-fn name_of(field: &syn::Field, member: &syn::Member) -> syn::Result<Option<String>> {
+fn part_name(field: &Field, member: &Member) -> syn::Result<Option<String>> {
     let mut name = Some(plain_name(member));
     for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
         attribute.parse_nested_meta(|option| {
-            name = match option.path.get_ident().map(ToString::to_string).as_deref() {
-                Some("skip") => None,
-                Some("name") => Some(option.value()?.parse::<syn::LitStr>()?.value()),
-                _ => return Err(option.error("expected `skip` or `name = \"…\"`")),
-            };
+            if option.path.is_ident("skip") {
+                name = None;
+            } else if option.path.is_ident("name") {
+                name = Some(option.value()?.parse::<syn::LitStr>()?.value());
+            } else {
+                return Err(option.error("expected `skip` or `name = \"…\"`"));
+            }
             Ok(())
         })?;
     }
@@ -64,67 +78,88 @@ fn name_of(field: &syn::Field, member: &syn::Member) -> syn::Result<Option<Strin
 #[proc_macro_derive(Holds)]
 pub fn derive_holds(input: TokenStream) -> TokenStream {
     let mut input = parse_macro_input!(input as DeriveInput);
-    let clauses = input.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
-    let clauses = Vec::from_iter(clauses.map(|clause| clause.to_token_stream().to_string()));
+    let where_clause = input.generics.where_clause.clone();
     for parameter in input.generics.type_params_mut() {
-        let own = parameter.to_token_stream().to_string();
-        let about_it =
-            clauses.iter().filter(|it| it.starts_with(&format!("{} :", parameter.ident)));
         // No closure is `Holds`, and that must not hide the other fields.
-        let is_closure = about_it.chain([&own]).any(|bounds| {
-            bounds
-                .split(|c: char| !c.is_alphanumeric())
-                .any(|word| ["Fn", "FnMut", "FnOnce"].contains(&word))
-        });
-        if !is_closure {
+        if !is_closure(parameter, where_clause.as_ref()) {
             parameter.bounds.push(syn::parse_quote!(::oomph::Holds));
         }
     }
-    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
-    let holdings = show_fields(&input);
+
+    let name = &input.ident;
+    let (generics, arguments, bounds) = input.generics.split_for_impl();
+    let show_fields = show_fields(&input);
     quote! {
         #[automatically_derived]
         impl #generics ::oomph::Holds for #name #arguments #bounds {
             #[allow(unused, deprecated, clippy::needless_borrow)]
             fn show_holdings(&self, _oomph_tracer: &mut ::oomph::Tracer) {
-                #holdings
+                #show_fields
             }
         }
     }
     .into()
 }
 
+/// Whether a closure's trait is among a parameter's bounds, beside it or in the `where` clause.
+fn is_closure(parameter: &TypeParam, where_clause: Option<&WhereClause>) -> bool {
+    let names_closure_trait = |bounds: &str| {
+        let mut words = bounds.split(|character: char| !character.is_alphanumeric());
+        words.any(|word| CLOSURE_TRAITS.contains(&word))
+    };
+    if names_closure_trait(&parameter.to_token_stream().to_string()) {
+        return true;
+    }
+    let Some(where_clause) = where_clause else { return false };
+    let subject = format!("{} :", parameter.ident);
+    where_clause.predicates.iter().any(|predicate| {
+        let text = predicate.to_token_stream().to_string();
+        text.starts_with(&subject) && names_closure_trait(&text)
+    })
+}
+
 /// Code that shows each field of `self` to `_oomph_tracer`.
 fn show_fields(input: &DeriveInput) -> Code {
-    let arm = |path: Code, fields: &syn::Fields| {
-        let members = Vec::from_iter(fields.members());
-        let values =
-            Vec::from_iter((0..members.len()).map(|at| format_ident!("_oomph_field_{at}")));
-        let names = members.iter().map(plain_name);
-        quote!(#path { #(#members: ref #values,)* } => {
-            #(_oomph_tracer.field(#names, #values, ::oomph::__inside!(#values));)*
-        })
-    };
-    let is_packed = input.attrs.iter().any(|attribute| {
-        attribute.path().is_ident("repr")
-            && attribute.meta.to_token_stream().to_string().contains("packed")
-    });
-    let arms = match &input.data {
-        Data::Struct(data) if !is_packed => vec![arm(quote!(Self), &data.fields)],
+    let mut arms = Vec::new();
+    match &input.data {
+        Data::Struct(data) if !is_packed(input) => arms.push(show_arm(quote!(Self), &data.fields)),
         Data::Enum(data) => {
-            let variants = data.variants.iter().map(|variant| (&variant.ident, &variant.fields));
-            variants.map(|(name, fields)| arm(quote!(Self::#name), fields)).collect()
+            for variant in &data.variants {
+                let name = &variant.ident;
+                arms.push(show_arm(quote!(Self::#name), &variant.fields));
+            }
         }
-        // Their fields cannot be borrowed.
+        // The fields of a union or a packed struct cannot be borrowed.
         _ => return quote!(_oomph_tracer.opaque::<Self>();),
-    };
+    }
     quote!(match *self { #(#arms)* })
 }
 
-fn plain_name(member: &syn::Member) -> String {
+/// The arm of a `match` that shows the fields of the struct or the variant at `path`.
+fn show_arm(path: Code, fields: &Fields) -> Code {
+    let members: Vec<_> = fields.members().collect();
+    let names = members.iter().map(plain_name);
+    let values: Vec<_> =
+        (0..members.len()).map(|index| format_ident!("_oomph_field_{index}")).collect();
+    quote! {
+        #path { #(#members: ref #values,)* } => {
+            #(_oomph_tracer.field(#names, #values, ::oomph::__inside!(#values));)*
+        }
+    }
+}
+
+fn is_packed(input: &DeriveInput) -> bool {
+    input.attrs.iter().any(|attribute| {
+        attribute.path().is_ident("repr")
+            && attribute.meta.to_token_stream().to_string().contains("packed")
+    })
+}
+
+/// A field's name without any `r#`, or its number in a tuple.
+fn plain_name(member: &Member) -> String {
     match member {
-        syn::Member::Named(name) => name.unraw().to_string(),
-        syn::Member::Unnamed(position) => position.index.to_string(),
+        Member::Named(name) => name.unraw().to_string(),
+        Member::Unnamed(position) => position.index.to_string(),
     }
 }
 
@@ -139,10 +174,12 @@ pub fn splice(_: TokenStream, module: TokenStream) -> TokenStream {
     }
 }
 
-/// This crate's manifest and source. A crate of macros can export nothing but macros.
+/// This crate's manifest and its one source file, from which the kernel builds the runtime for
+/// cells. A crate of macros can export nothing but macros, so this is no constant.
 #[proc_macro]
 #[doc(hidden)]
 pub fn sources(_: TokenStream) -> TokenStream {
-    let (manifest, source) = (include_str!("../Cargo.toml"), include_str!("lib.rs"));
+    let manifest = include_str!("../Cargo.toml");
+    let source = include_str!("lib.rs");
     quote!((#manifest, #source)).into()
 }
