@@ -1,34 +1,43 @@
 //! Finds the files that the program carries, in a checkout and in a package alike.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-fn main() -> std::io::Result<()> {
-    let folder = |name| PathBuf::from(std::env::var_os(name).expect("Cargo sets it"));
+fn main() -> io::Result<()> {
+    let folder = |variable| PathBuf::from(std::env::var_os(variable).expect("Cargo sets it"));
     let package = folder("CARGO_MANIFEST_DIR");
-
-    // With the lock file, the runtime for cells is built from the versions that were tested.
-    let lock =
-        package.ancestors().map(|folder| folder.join("Cargo.lock")).find(|lock| lock.exists());
     let out = folder("OUT_DIR");
-    let lock = lock.expect("Cargo has written one");
-    std::fs::copy(&lock, out.join("Cargo.lock"))?;
-    // Paths within the package keep this valid where two copies of it share a target folder.
-    let depth = package.ancestors().take_while(|folder| Some(*folder) != lock.parent()).count();
-    println!("cargo::rerun-if-changed={}Cargo.lock", "../".repeat(depth));
-    println!("cargo::rerun-if-changed=notebooks");
-    std::fs::write(out.join("examples.rs"), examples(&package.join("notebooks"))?)
+    copy_lock_file(&package, &out)?;
+    list_examples(&package.join("notebooks"), &out)
 }
 
-/// Rust for the list of the notebooks, each with its name and its text.
-fn examples(folder: &Path) -> std::io::Result<String> {
-    let mut examples = Vec::new();
-    for entry in folder.read_dir()? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        if name.ends_with(".ipynb") {
-            let text = std::fs::read_to_string(folder.join(&name))?;
-            examples.push((name, text));
-        }
+/// With the lock file, the runtime for cells is built from the versions that were tested.
+fn copy_lock_file(package: &Path, out: &Path) -> io::Result<()> {
+    let levels_up = package
+        .ancestors()
+        .position(|folder| folder.join("Cargo.lock").exists())
+        .expect("Cargo has written a lock file");
+    // A relative path stays valid where two copies of the package share a target folder.
+    let lock_file = "../".repeat(levels_up) + "Cargo.lock";
+    println!("cargo::rerun-if-changed={lock_file}");
+    std::fs::copy(package.join(lock_file), out.join("Cargo.lock"))?;
+    Ok(())
+}
+
+/// Writes the Rust for a slice of `Example`s, one for each notebook.
+fn list_examples(notebooks: &Path, out: &Path) -> io::Result<()> {
+    println!("cargo::rerun-if-changed=notebooks");
+    let mut names = Vec::new();
+    for entry in notebooks.read_dir()? {
+        names.push(entry?.file_name().to_string_lossy().into_owned());
     }
-    examples.sort();
-    Ok(format!("&{examples:?}"))
+    names.retain(|name| name.ends_with(".ipynb"));
+    names.sort();
+
+    let mut examples = String::new();
+    for name in names {
+        let text = std::fs::read_to_string(notebooks.join(&name))?;
+        examples += &format!("Example {{ file_name: {name:?}, text: {text:?} }},\n");
+    }
+    std::fs::write(out.join("examples.rs"), format!("&[{examples}]"))
 }

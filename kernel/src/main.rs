@@ -1,24 +1,35 @@
 //! The `oomph` program: a Jupyter kernel, a REPL and a notebook runner around one engine.
+//!
+//! Each module uses only those listed after it.
+//!
+//! - `cli` has a file for each subcommand, and `checkup` does the work of `oomph doctor`.
+//! - `repl`, `notebook` and `jupyter` are the front ends. They share `terminal` and `build_progress`.
+//! - `engine` runs cells on evcxr.
+//! - `codegen` writes the Rust around a cell, and `toolchain` builds the runtime that it links.
 
-mod cell_process;
+mod build_progress;
+mod checkup;
 mod cli;
-mod doctor;
+mod codegen;
 mod engine;
-mod files;
 mod jupyter;
 mod notebook;
 mod repl;
-mod rust;
 mod terminal;
 mod toolchain;
 
 use std::process::ExitCode;
 
+use cli::outcome as files;
+
 fn main() -> ExitCode {
     // The engine, evcxr and Cargo start this same program for other jobs.
-    if let Some(exit) = cell_process::serve_if_asked().or_else(engine::serve_if_asked) {
+    if let Some(exit) = engine::serve_if_asked() {
         return exit;
     }
     evcxr::runtime_hook();
-    toolchain::wrap_rustc_if_asked().unwrap_or_else(cli::run)
+    if let Some(exit) = toolchain::wrap_rustc_if_asked() {
+        return exit;
+    }
+    cli::run().into()
 }

@@ -1,21 +1,24 @@
-//! The command line.
+//! The command line. Each subcommand has a file that declares its options, calls a library and prints.
 
+mod completions;
+mod doctor;
 mod examples;
-pub mod explain;
-pub mod fit;
-pub mod replay;
-
-use std::path::PathBuf;
-use std::process::ExitCode;
+mod explain;
+mod files;
+mod fit;
+mod install;
+mod kernel;
+pub mod outcome;
+mod replay;
+mod run;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
-use clap_complete::Shell;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use files::FileCommand;
+use outcome::{Exit, Misuse};
 
-use crate::files::{FileCommand, Misuse};
-use crate::jupyter::InstallPlace;
-use crate::notebook::Ending;
-use crate::{doctor, jupyter, notebook, repl, terminal};
+use crate::engine::Settings;
+use crate::{repl, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,9 +28,6 @@ Examples:
 
 The exit code is 0 for success, 1 for a failure and 2 for wrong usage.";
 
-/// What shells report for a program that Ctrl-C has ended.
-const INTERRUPTED: u8 = 130;
-
 /// Reproduce, explain and fix GPU memory trouble.
 ///
 /// With no command, oomph starts a Rust REPL with tensors built in. Piped input runs as a script.
@@ -35,7 +35,7 @@ const INTERRUPTED: u8 = 130;
 #[command(version, after_long_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
-    device: DeviceChoice,
+    choice: DeviceChoice,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -53,117 +53,108 @@ struct DeviceChoice {
 #[derive(Subcommand)]
 enum Command {
     /// Register the Jupyter kernel `oomph`
-    Install(InstallPlace),
+    Install(install::Arguments),
     /// Run notebooks as tests
     ///
     /// A notebook fails on an error, or on none in a cell tagged `raises-exception`. A second tag,
     /// such as `expect:OutOfMemory`, names the error.
-    Run(notebook::Arguments),
+    Run(run::Arguments),
     /// Write the example notebooks into a folder; no file is ever replaced
-    Examples {
-        /// The folder, which is made if need be
-        #[arg(value_name = "DIR", value_hint = ValueHint::DirPath)]
-        folder: PathBuf,
-    },
+    Examples(examples::Arguments),
     #[command(flatten)]
     File(FileCommand),
     /// Check the toolchain, Jupyter and the GPU, and say how to mend each
-    Doctor {
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
+    Doctor(doctor::Arguments),
     /// Print the script with which a shell completes oomph's commands and options
-    Completions {
-        /// The shell that is to read it
-        shell: Shell,
-    },
+    Completions(completions::Arguments),
     /// Serve a Jupyter client; Jupyter starts this itself
     #[command(hide = true)]
-    Kernel {
-        connection_file: PathBuf,
-        /// Some clients add arguments that are meant for Python's kernel.
-        #[arg(allow_hyphen_values = true)]
-        ignored: Vec<String>,
-    },
+    Kernel(kernel::Arguments),
+}
+
+/// Reads the command line, does what it says, and prints any error.
+pub fn run() -> Exit {
+    let matches = with_unused_options_hidden().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    dispatch(cli).unwrap_or_else(|error| {
+        terminal::print_error(&format!("error: {error:#}\n"));
+        if error.is::<Misuse>() { Exit::Misuse } else { Exit::Failure }
+    })
+}
+
+fn dispatch(Cli { choice, command }: Cli) -> Result<Exit> {
+    let exit = match command {
+        None => Exit::success_if(repl::run(choice.engine_settings())?),
+        Some(Command::Install(arguments)) => install::run(arguments, choice.name().as_deref())?,
+        Some(Command::Run(arguments)) => run::run(&arguments, &choice.engine_settings())?,
+        Some(Command::Kernel(arguments)) => kernel::run(&arguments, choice.engine_settings())?,
+        Some(Command::Doctor(arguments)) => doctor::run(&arguments),
+        Some(Command::File(command)) => {
+            choice.refuse_device();
+            command.run(choice.card.as_deref())?
+        }
+        Some(Command::Examples(arguments)) => {
+            choice.refuse_device_and_card();
+            examples::run(&arguments)?
+        }
+        Some(Command::Completions(arguments)) => {
+            choice.refuse_device_and_card();
+            completions::run(&arguments, Cli::command())?
+        }
+    };
+    terminal::check_output()?;
+    Ok(exit)
 }
 
 impl DeviceChoice {
     /// The name for `:device`, checked before anything slow begins.
     fn name(&self) -> Option<String> {
-        let name = match (self.device.as_deref(), &self.card) {
-            (device, Some(card)) => format!("{} {card}", device.unwrap_or("sim")),
-            (device, None) => device?.to_owned(),
+        let name = match &self.card {
+            Some(card) => format!("{} {card}", self.device.as_deref().unwrap_or("sim")),
+            None => self.device.clone()?,
         };
-        oomph::cell::check_device_name(&name).unwrap_or_else(|error| misuse(error));
+        if let Err(error) = oomph::cell::check_device_name(&name) {
+            exit_with_usage(error);
+        }
         Some(name)
+    }
+
+    fn engine_settings(&self) -> Settings {
+        Settings { device: self.name(), run_file_command: files::run_in_cell }
+    }
+
+    fn refuse_device(&self) {
+        if self.device.is_some() {
+            exit_with_usage("this command uses no device, so it takes no `--device`");
+        }
+    }
+
+    fn refuse_device_and_card(&self) {
+        self.refuse_device();
+        if self.card.is_some() {
+            exit_with_usage("this command uses no card, so it takes no `--card`");
+        }
     }
 }
 
 /// The options of [`DeviceChoice`] may stand anywhere, but only the commands that use them list them.
-fn command() -> clap::Command {
+fn with_unused_options_hidden() -> clap::Command {
     let mut cli = Cli::command();
+    // This copies the global options into each subcommand.
     cli.build();
     cli.mut_subcommands(|command| {
         let unused: &[_] = match command.get_name() {
-            "explain" | "replay" | "fit" => &["device"],
+            name if FileCommand::has_subcommand(name) => &["device"],
             "examples" | "doctor" | "completions" => &["device", "card"],
             _ => &[],
         };
-        command.mut_args(|option| match unused.contains(&option.get_id().as_str()) {
-            true => option.hide(true),
-            false => option,
+        command.mut_args(|option| {
+            if unused.contains(&option.get_id().as_str()) { option.hide(true) } else { option }
         })
     })
 }
 
-fn misuse(problem: impl std::fmt::Display) -> ! {
+/// Ends the program as clap does for its own errors, with the usage and [`Exit::Misuse`].
+fn exit_with_usage(problem: impl std::fmt::Display) -> ! {
     Cli::command().error(clap::error::ErrorKind::InvalidValue, problem).exit()
-}
-
-/// Exits with 0 on success, 1 on a failure and 2 on wrong usage.
-pub fn run() -> ExitCode {
-    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    let outcome = dispatch(cli).and_then(|exit| terminal::check_output().map(|()| exit));
-    outcome.unwrap_or_else(|error| {
-        terminal::print_error(&format!("error: {error:#}\n"));
-        ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
-    })
-}
-
-fn dispatch(cli: Cli) -> Result<ExitCode> {
-    let device = || cli.device.name();
-    let is_success = match cli.command {
-        None => repl::run(device())?,
-        Some(Command::Doctor { json }) => doctor::run(json),
-        Some(Command::Run(arguments)) => match notebook::run(&arguments, device())? {
-            Ending::Interrupted => return Ok(INTERRUPTED.into()),
-            ending => ending == Ending::Passed,
-        },
-        Some(Command::Kernel { connection_file, .. }) => {
-            jupyter::serve(&connection_file, device()).map(|()| true)?
-        }
-        Some(Command::Install(place)) => jupyter::install(&place, device()).map(|()| true)?,
-        Some(_) if cli.device.device.is_some() => {
-            misuse("this command uses no device, so it takes no `--device`")
-        }
-        Some(Command::File(command)) => {
-            let answer = command.run(cli.device.card.as_deref())?;
-            let report = &answer.report;
-            terminal::print_line(if answer.wants_json { &report.json } else { &report.text });
-            answer.is_success
-        }
-        Some(_) if cli.device.card.is_some() => {
-            misuse("this command uses no card, so it takes no `--card`")
-        }
-        Some(Command::Examples { folder }) => examples::write(&folder).map(|()| true)?,
-        Some(Command::Completions { shell }) => {
-            // The generator would panic on a closed pipe.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "oomph", &mut script);
-            terminal::print_line(String::from_utf8(script)?.trim_end());
-            true
-        }
-    };
-    Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

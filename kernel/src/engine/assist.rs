@@ -2,103 +2,132 @@
 
 use oomph::Card;
 
+use super::commands::{self, ArgumentKind};
 use super::evaluator::{Answer, Question};
-use super::{Engine, Forms, Silent, forms, help, looks_like_command};
-use crate::rust::is_in_name;
+use super::output::{Forms, forms};
+use super::runner::Runner;
+use super::script::looks_like_command;
+use crate::codegen::is_in_name;
+
+const DEVICE_KINDS: [&str; 3] = ["cpu", "cuda", "sim"];
+/// How the names start that the kernel invents for impls and macros.
+const INVENTED_NAME: &str = "_OOMPH_";
+/// What evcxr answers when rust-analyzer knows nothing.
+const NO_DOCUMENTATION: &str = "No documentation found";
 
 /// What could replace the text from `start` up to the cursor.
-#[derive(Default)]
 pub struct Completions {
     pub start: usize,
     pub candidates: Vec<String>,
+}
+
+pub fn complete(runner: &mut Runner, text: &str, cursor: usize) -> Completions {
+    let line = line_before(text, cursor);
+    let is_command = is_in_command(line) || line.trim_start() == ":";
+    let word =
+        if is_command { line.rsplit(' ').next().unwrap_or_default() } else { last_name(line) };
+    let before = &line[..line.len() - word.len()];
+
+    let mut candidates = if is_command {
+        command_candidates(runner, before)
+    } else {
+        rust_candidates(runner, text, cursor)
+    };
+    if !is_command && can_be_variable(before) {
+        candidates.extend(runner.variables.names().map(String::from));
+    }
+    candidates.retain(|name| name.starts_with(word) && !name.starts_with(INVENTED_NAME));
+    candidates.sort();
+    candidates.dedup();
+    Completions { start: cursor - word.len(), candidates }
+}
+
+/// The words that can follow those `before` in a command.
+fn command_candidates(runner: &Runner, before: &str) -> Vec<String> {
+    let words: Vec<_> = before.split_whitespace().collect();
+    let Some((name, arguments)) = words.split_first() else {
+        return commands::names().map(String::from).collect();
+    };
+    let Some(command) = commands::find(name) else { return Vec::new() };
+    match (command.argument_kind, arguments) {
+        (ArgumentKind::Variables, _) => runner.variables.names().map(String::from).collect(),
+        (ArgumentKind::Device, []) => DEVICE_KINDS.map(String::from).into(),
+        (ArgumentKind::Device, [_kind]) => Card::all().map(|card| card.name).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn rust_candidates(runner: &mut Runner, text: &str, cursor: usize) -> Vec<String> {
+    let declarations = runner.variables.declarations();
+    let cursor = declarations.len() + cursor;
+    let code = declarations + &without_commands(text);
+    let Answer::Completions(found) = runner.analyse(Question::Complete { code, cursor }) else {
+        return Vec::new();
+    };
+    // A function comes with placeholders for its arguments, which would be in the way.
+    let names = found.iter().filter_map(|code| code.split(['(', '[', '{', ' ']).next());
+    names.map(String::from).collect()
+}
+
+pub fn inspect(runner: &mut Runner, text: &str, cursor: usize) -> Option<Forms> {
+    let end_of_name = text.len() - text[cursor..].trim_start_matches(is_in_name).len();
+    let line = line_before(text, end_of_name).trim_end_matches('(');
+    if is_in_command(line) {
+        let entry = commands::find(line.split_whitespace().next()?)?.entry()?;
+        return Some(forms(format!("{}\n{}.", entry.usage(), entry.purpose), None));
+    }
+
+    let name = last_name(line);
+    let before = &line[..line.len() - name.len()];
+    if can_be_variable(before)
+        && let Some(type_name) = runner.variables.type_of(name)
+    {
+        return Some(forms(format!("{name}: {type_name}"), None));
+    }
+
+    let mut code = runner.variables.declarations() + &without_commands(&text[..end_of_name]);
+    // A method is only found when it is called.
+    if before.ends_with('.') && !code.ends_with('(') {
+        code.push('(');
+    }
+    match runner.analyse(Question::Describe { code }) {
+        Answer::Description { text, html } if text != NO_DOCUMENTATION => {
+            Some(forms(text, Some(html)))
+        }
+        _ => None,
+    }
 }
 
 fn line_before(text: &str, cursor: usize) -> &str {
     text[..cursor].rsplit('\n').next().unwrap_or_default()
 }
 
-impl Engine {
-    /// Completes a command, one of its arguments, or Rust.
-    pub fn complete(&mut self, text: &str, cursor: usize) -> Completions {
-        let line = line_before(text, cursor);
-        let is_command =
-            (looks_like_command(line) || line.trim_start() == ":") && !line.contains('{');
-        let word = match is_command {
-            true => line.rsplit(' ').next().unwrap_or_default(),
-            false => &line[line.trim_end_matches(is_in_name).len()..],
-        };
-        let before = &line[..line.len() - word.len()];
-        let variables = self.variables.iter().map(|variable| variable.0.to_owned());
-        let mut candidates: Vec<String> = match Vec::from_iter(before.split_whitespace())[..] {
-            _ if !is_command => {
-                let mut found = Vec::from_iter(variables.filter(|_| !before.ends_with(['.', ':'])));
-                let (code, cursor) = self.for_analysis(text, cursor);
-                let names = match self.analyse(Question::Complete(code, cursor)) {
-                    Some(Answer::Completions(names)) => names,
-                    _ => Vec::new(),
-                };
-                // A function comes with placeholders for its arguments, which would be in the way.
-                found.extend(names.iter().map(|code| {
-                    code.split(['(', '[', '{', ' ']).next().unwrap_or_default().to_owned()
-                }));
-                found
-            }
-            [] => help::names().map(String::from).collect(),
-            [":del" | ":type" | ":t", ..] => variables.collect(),
-            [":device"] => vec!["cpu".into(), "cuda".into(), "sim".into()],
-            [":device", _] => Card::all().map(|card| card.name).collect(),
-            _ => Vec::new(),
-        };
-        candidates.retain(|name| name.starts_with(word) && !name.starts_with("_OOMPH_"));
-        candidates.sort();
-        candidates.dedup();
-        Completions { start: cursor - word.len(), candidates }
-    }
+/// The identifier with which a line ends, which may be empty.
+fn last_name(line: &str) -> &str {
+    &line[line.trim_end_matches(is_in_name).len()..]
+}
 
-    /// Describes the command, the variable or the item at the cursor.
-    pub fn inspect(&mut self, text: &str, cursor: usize) -> Option<Forms> {
-        let end = text.len() - text[cursor..].trim_start_matches(is_in_name).len();
-        let line = line_before(text, end).trim_end_matches('(');
-        if looks_like_command(line) && !line.contains('{') {
-            let entry = help::entry(line.split_whitespace().next()?)?;
-            return Some(forms(format!("{}\n{}.", entry.usage(), entry.purpose), None));
-        }
-        let (before, word) = line.split_at(line.trim_end_matches(is_in_name).len());
-        if let Some(type_name) =
-            self.variables.type_of(word).filter(|_| !before.ends_with(['.', ':']))
-        {
-            return Some(forms(format!("{word}: {type_name}"), None));
-        }
-        let (code, end) = self.for_analysis(&text[..end], end);
-        // A method is only found when it is called.
-        let code = if before.ends_with('.') && !code.ends_with('(') {
-            code[..end].to_owned() + "("
+/// Whether the end of a line lies in a command, and not in that command's block of Rust.
+fn is_in_command(line: &str) -> bool {
+    looks_like_command(line) && !line.contains('{')
+}
+
+/// A name after `.` or `::` is a member, and no variable.
+fn can_be_variable(before: &str) -> bool {
+    !before.ends_with(['.', ':'])
+}
+
+/// The text as plain Rust. Commands become spaces up to their blocks, so every byte keeps its place.
+fn without_commands(text: &str) -> String {
+    let mut code = String::new();
+    for line in text.split_inclusive('\n') {
+        if looks_like_command(line) {
+            let length = line.find(['{', '\n']).unwrap_or(line.len());
+            code += &" ".repeat(length);
+            code += &line[length..];
         } else {
-            code
-        };
-        let Answer::Description(plain, html) = self.analyse(Question::Describe(code))? else {
-            return None;
-        };
-        (plain != "No documentation found").then(|| forms(plain, Some(html)))
-    }
-
-    /// The text as plain Rust that knows the variables, and the cursor's place in it.
-    fn for_analysis(&self, text: &str, cursor: usize) -> (String, usize) {
-        let mut code = self.variables.declarations();
-        let cursor = code.len() + cursor;
-        for line in text.split_inclusive('\n') {
-            let command = if looks_like_command(line) {
-                line.find(['{', '\n']).unwrap_or(line.len())
-            } else {
-                0
-            };
-            code += &format!("{:command$}{}", "", &line[command..]);
+            code += line;
         }
-        (code, cursor)
     }
-
-    fn analyse(&mut self, question: Question) -> Option<Answer> {
-        self.interrupter.clear();
-        Some(self.session(&mut Silent).ok()?.analyse(question))
-    }
+    code
 }

@@ -8,10 +8,15 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Counts interrupts since the cell began. The first asks it to stop, and the second kills it.
 #[derive(Clone, Default)]
-pub struct Interrupter(Arc<AtomicU32>);
+pub struct Interrupter {
+    count: Arc<AtomicU32>,
+}
 
 impl Interrupter {
-    /// One that Ctrl-C, or any SIGINT, also triggers.
+    /// After this many interrupts the cell's process is killed.
+    pub const FATAL_COUNT: u32 = 2;
+
+    /// An interrupter that Ctrl-C, or any SIGINT, also triggers.
     pub fn on_signal() -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let mut signals = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
@@ -27,15 +32,29 @@ impl Interrupter {
 
     /// Interrupts the running cell, if there is one.
     pub fn interrupt(&self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
+        self.count.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Kills the running cell without asking it first.
+    pub fn kill(&self) {
+        self.count.fetch_add(Self::FATAL_COUNT, Ordering::Relaxed);
     }
 
     /// How often the current or the last cell was interrupted.
     pub fn count(&self) -> u32 {
-        self.0.load(Ordering::Relaxed)
+        self.count.load(Ordering::Relaxed)
+    }
+
+    /// Whether the current or the last cell was interrupted at all.
+    pub fn is_interrupted(&self) -> bool {
+        self.count() > 0
+    }
+
+    pub(super) fn is_fatal(&self) -> bool {
+        self.count() >= Self::FATAL_COUNT
     }
 
     pub(super) fn clear(&self) {
-        self.0.store(0, Ordering::Relaxed);
+        self.count.store(0, Ordering::Relaxed);
     }
 }

@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 
 use oomph::cell::protocol::{Command, Event, Request, State};
 
-use super::channel::Channel;
-use super::evaluator::{Answer, Evaluation, Evaluator, Question, Trouble};
-use super::{Failure, Frontend, Interrupter, Message, Output, Stream, forms};
+use super::channel::{Channel, Message};
+use super::evaluator::{Answer, EvaluationError, Evaluator, EvcxrOutput, Question};
+use super::failure::Failure;
+use super::interrupt::Interrupter;
+use super::output::{Audience, Frontend, Silent, forms};
+use crate::codegen::Diagnostics;
 
 /// How often a wait looks for an interrupt.
 const TICK: Duration = Duration::from_millis(20);
@@ -24,50 +27,70 @@ pub struct Session {
     is_ready: bool,
 }
 
-/// Where the events of one piece of work go.
-pub struct Audience<'a> {
-    pub frontend: &'a mut dyn Frontend,
-    /// Whether reports are printed as JSON.
-    pub json: bool,
-    /// Whether a final expression is the cell's result, rather than one display among others.
-    pub is_last: bool,
+/// How the wait for a session's start has ended.
+#[derive(PartialEq, Eq)]
+pub enum Startup {
+    Ready,
+    /// The user has stopped waiting. The start goes on in the background.
+    Interrupted,
+}
+
+/// What came of giving evcxr some code or a command.
+pub struct Attempt {
+    pub result: Result<EvcxrOutput, EvaluationError>,
+    pub diagnostics: Diagnostics,
+    /// The whole text that the compiler saw.
+    pub compiled: String,
+    /// `None` unless a cell ran to its end.
+    pub ending: Option<Ending>,
 }
 
 /// How a cell or a command ended, as the cell process saw it.
-pub type Ending = (Option<Failure>, State);
+pub struct Ending {
+    pub outcome: Result<(), Failure>,
+    pub state: State,
+}
 
 impl Session {
+    /// Starts the processes in the background.
     pub fn start(interrupter: Interrupter) -> Result<Self, Failure> {
+        let cannot_start = |error| Failure::toolchain(format!("evcxr could not start: {error}"));
         let (sender, messages) = mpsc::sync_channel(BACKLOG);
-        let cannot_start =
-            |error| Failure::new("Toolchain", format!("evcxr could not start: {error}"));
         let (channel, ends) = Channel::open(sender.clone()).map_err(cannot_start)?;
         let evaluator = Evaluator::start(ends, sender).map_err(cannot_start)?;
         Ok(Self { channel, messages, evaluator, interrupter, is_ready: false })
     }
 
-    /// Waits until the cell process exists. False if the user interrupts the wait.
-    pub fn wait_until_started(&mut self, frontend: &mut dyn Frontend) -> Result<bool, Failure> {
+    /// Waits until the cell process exists, and meanwhile shows how any build of the runtime goes.
+    pub fn wait_until_started(&mut self, frontend: &mut dyn Frontend) -> Result<Startup, Failure> {
+        let mut shown_status = None;
         while !self.is_ready {
-            match self.messages.recv_timeout(TICK) {
-                Ok(Message::CannotStart(problem)) => {
-                    return Err(Failure::new("Toolchain", problem));
-                }
+            let message = self.messages.recv_timeout(TICK);
+            if let Some(status) = self.evaluator.build_status()
+                && shown_status.as_ref() != Some(&status)
+            {
+                frontend.show_build(status.clone());
+                shown_status = Some(status);
+            }
+            match message {
                 Ok(Message::Evaluated) => self.is_ready = true,
-                Ok(Message::Output(output @ Output::Building(_))) => frontend.show(output),
+                Ok(Message::CannotStart(problem)) => return Err(Failure::toolchain(problem)),
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Failure::new("Toolchain", "evcxr could not start."));
+                    return Err(Failure::toolchain("evcxr could not start."));
                 }
-                _ if self.interrupter.count() > 0 => return Ok(false),
+                _ if self.interrupter.is_interrupted() => return Ok(Startup::Interrupted),
                 _ => {}
             }
         }
-        Ok(true)
+        Ok(Startup::Ready)
     }
 
-    /// The id of the cell process while it lives.
-    pub fn process_id(&self) -> Option<u32> {
-        self.evaluator.cell_process()
+    /// The id of the cell process, which is started again if it has ended.
+    pub fn revive_cell_process(&self) -> Option<u32> {
+        self.evaluator.cell_process().or_else(|| {
+            self.evaluate(":restart".into(), &mut Audience::new(&mut Silent));
+            self.evaluator.cell_process()
+        })
     }
 
     /// Whether evcxr has died since it started.
@@ -75,19 +98,24 @@ impl Session {
         self.is_ready && self.evaluator.has_ended()
     }
 
-    /// Has evcxr evaluate something. The ending is `None` unless a cell ran to its end.
-    pub fn evaluate(
-        &self,
-        code: String,
-        audience: &mut Audience<'_>,
-    ) -> (Evaluation, Option<Ending>) {
+    /// Has evcxr evaluate code, or one of its commands.
+    pub fn evaluate(&self, code: String, audience: &mut Audience<'_>) -> Attempt {
         let answer = self.evaluator.evaluate(code);
-        let ending = self.relay(audience, false);
-        if let Ok(Answer::Evaluation(evaluation)) = answer.recv() {
-            return (evaluation, ending);
+        let ending = Relay::new(self, audience, Work::Evaluation).run();
+        match answer.recv() {
+            Ok(Answer::Evaluation(evaluation)) => Attempt {
+                result: evaluation.result,
+                diagnostics: Diagnostics::parse(evaluation.diagnostics),
+                compiled: evaluation.compiled,
+                ending,
+            },
+            _ => Attempt {
+                result: Err(EvaluationError::EvaluatorEnded),
+                diagnostics: Diagnostics::default(),
+                compiled: String::new(),
+                ending: None,
+            },
         }
-        let (diagnostics, source) = Default::default();
-        (Evaluation { result: Err(Trouble::EvaluatorEnded), diagnostics, source }, None)
     }
 
     /// Asks rust-analyzer, and waits unless the user interrupts.
@@ -95,8 +123,9 @@ impl Session {
         let answer = self.evaluator.analyse(question);
         loop {
             match answer.recv_timeout(TICK) {
-                Err(RecvTimeoutError::Timeout) if self.interrupter.count() == 0 => {}
-                answer => return answer.unwrap_or(Answer::Unknown),
+                Ok(answer) => return answer,
+                Err(RecvTimeoutError::Timeout) if !self.interrupter.is_interrupted() => {}
+                Err(_) => return Answer::Unknown,
             }
         }
     }
@@ -104,87 +133,133 @@ impl Session {
     /// Has the cell process answer a command. `None` if it died instead.
     pub fn command(&self, command: Command, audience: &mut Audience<'_>) -> Option<Ending> {
         self.channel.send(&Request::Command(command));
-        self.relay(audience, true)
+        Relay::new(self, audience, Work::Command).run()
     }
 
-    fn relay(&self, audience: &mut Audience<'_>, is_command: bool) -> Option<Ending> {
-        let ending = self.relay_events(audience, is_command);
-        audience.frontend.show(Output::Gauge(None));
-        ending
-    }
-
-    fn relay_events(&self, audience: &mut Audience<'_>, is_command: bool) -> Option<Ending> {
-        let (mut ending, mut is_running, mut is_quiet) = (None, is_command, false);
-        let (mut interrupts_seen, mut advice_due) = (self.interrupter.count(), None);
-        loop {
-            let message = self.messages.recv_timeout(TICK);
-            let interrupts = self.interrupter.count();
-            if is_running && interrupts > interrupts_seen {
-                self.channel.send(&Request::Interrupt);
-                advice_due = Some(Instant::now() + PATIENCE);
-                if interrupts > 1 {
-                    self.evaluator.kill_cell_process();
-                }
-            } else if interrupts > 0 && !is_running && ending.is_none() {
-                // At every tick, since evcxr may answer one compiler's end by starting the next.
-                self.evaluator.kill_tools();
-            }
-            interrupts_seen = interrupts;
-            if advice_due.take_if(|due| *due < Instant::now()).is_some() && is_running {
-                let advice = "The cell stops at its next tensor operation. Interrupt again to kill it, which loses all variables.\n";
-                audience.frontend.show(Output::Text(Stream::Stderr, advice.into()));
-            }
-            match message {
-                Ok(Message::Output(_)) if is_quiet => {}
-                Ok(Message::Output(output)) => audience.frontend.show(output),
-                Ok(Message::Event(number, event)) => {
-                    let mut reply = Some(String::new());
-                    match event {
-                        Event::Starting if interrupts > 0 => reply = None,
-                        Event::Starting => is_running = true,
-                        Event::Finished(failure, state) => {
-                            (ending, is_running) = (Some((failure, state)), false)
-                        }
-                        Event::Input(prompt) => {
-                            reply = audience.frontend.ask(&prompt);
-                            if self.interrupter.count() > interrupts {
-                                self.channel.send(&Request::Interrupt);
-                            }
-                        }
-                        Event::Quiet(quiet) => is_quiet = quiet,
-                        Event::Gauge(text, html) => {
-                            audience.frontend.show(Output::Gauge(Some(forms(text, Some(html)))))
-                        }
-                        Event::Report(_) if is_quiet => {}
-                        Event::Report(report) => audience.report(report),
-                        Event::Value(text, html) if audience.is_last => {
-                            audience.frontend.show(Output::Result(forms(text, html)))
-                        }
-                        Event::Value(text, html) => {
-                            audience.frontend.show(Output::Display(forms(text, html)))
-                        }
-                    }
-                    self.channel.send(&Request::Reply(number, reply));
-                    if is_command && ending.is_some() {
-                        return ending;
-                    }
-                }
-                Err(RecvTimeoutError::Timeout) if is_command && self.process_id().is_none() => {
-                    return None;
-                }
-                Ok(Message::Evaluated) | Err(RecvTimeoutError::Disconnected) => return ending,
-                Ok(Message::CannotStart(_)) | Err(RecvTimeoutError::Timeout) => {}
-            }
+    /// Runs a command whose answer nobody is to see. The next piece of work notices a death.
+    pub fn command_silently(&self, command: Command) -> Result<(), Failure> {
+        match self.command(command, &mut Audience::new(&mut Silent)) {
+            Some(ending) => ending.outcome,
+            None => Ok(()),
         }
     }
 }
 
-impl Audience<'_> {
-    /// Shows a report in the form that was asked for.
-    pub fn report(&mut self, report: oomph::report::Rendered) {
-        self.frontend.show(match self.json {
-            true => Output::Text(Stream::Stdout, report.json + "\n"),
-            false => Output::Display(forms(report.text, Some(report.html))),
-        });
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Work {
+    /// evcxr compiles and perhaps runs something, and the work is over when evcxr returns.
+    Evaluation,
+    /// The cell process answers at once, and the work is over when that process says so.
+    Command,
+}
+
+/// Carries events to the front end and interrupts to the processes, for one piece of work.
+struct Relay<'a, 'frontend> {
+    session: &'a Session,
+    audience: &'a mut Audience<'frontend>,
+    work: Work,
+    /// Whether the cell process is at work, rather than a compiler or nothing.
+    is_running: bool,
+    /// Whether the cell process has asked that its output be dropped.
+    is_quiet: bool,
+    interrupts_seen: u32,
+    /// When to explain that an interrupted cell can be killed.
+    advice_due: Option<Instant>,
+    ending: Option<Ending>,
+}
+
+impl<'a, 'frontend> Relay<'a, 'frontend> {
+    fn new(session: &'a Session, audience: &'a mut Audience<'frontend>, work: Work) -> Self {
+        Self {
+            session,
+            audience,
+            work,
+            is_running: work == Work::Command,
+            is_quiet: false,
+            interrupts_seen: session.interrupter.count(),
+            advice_due: None,
+            ending: None,
+        }
+    }
+
+    fn run(mut self) -> Option<Ending> {
+        let is_command = self.work == Work::Command;
+        while !(is_command && self.ending.is_some()) {
+            let message = self.session.messages.recv_timeout(TICK);
+            self.forward_interrupts();
+            self.advise_if_due();
+            match message {
+                Ok(Message::Output(_)) if self.is_quiet => {}
+                Ok(Message::Output(output)) => self.audience.frontend.show(output),
+                Ok(Message::Event { number, event }) => {
+                    let reply = self.handle(event);
+                    self.session.channel.send(&Request::Reply(number, reply));
+                }
+                Ok(Message::CannotStart(_)) => {}
+                Ok(Message::Evaluated) | Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) => {
+                    if is_command && self.session.evaluator.cell_process().is_none() {
+                        break;
+                    }
+                }
+            }
+        }
+        self.audience.frontend.hide_gauge();
+        self.ending
+    }
+
+    fn forward_interrupts(&mut self) {
+        let interrupts = self.session.interrupter.count();
+        if self.is_running && interrupts > self.interrupts_seen {
+            self.session.channel.send(&Request::Interrupt);
+            self.advice_due = Some(Instant::now() + PATIENCE);
+            if interrupts >= Interrupter::FATAL_COUNT {
+                self.session.evaluator.kill_cell_process();
+            }
+        } else if interrupts > 0 && !self.is_running && self.ending.is_none() {
+            // This happens at every tick, since evcxr may start another compiler when one ends.
+            self.session.evaluator.kill_tools();
+        }
+        self.interrupts_seen = interrupts;
+    }
+
+    fn advise_if_due(&mut self) {
+        let is_due = self.advice_due.take_if(|due| *due < Instant::now()).is_some();
+        if is_due && self.is_running {
+            self.audience.notify(
+                "The cell stops at its next tensor operation. \
+                 Interrupt again to kill it, which loses all variables.",
+            );
+        }
+    }
+
+    /// Acts on an event, and returns the reply. `None` declines what the event asks for.
+    fn handle(&mut self, event: Event) -> Option<String> {
+        match event {
+            Event::Starting if self.interrupts_seen > 0 => return None,
+            Event::Starting => self.is_running = true,
+            Event::Finished(failure, state) => {
+                let outcome = match failure {
+                    Some(failure) => Err(failure.into()),
+                    None => Ok(()),
+                };
+                self.ending = Some(Ending { outcome, state });
+                self.is_running = false;
+            }
+            Event::Input(prompt) => {
+                let line = self.audience.frontend.ask(&prompt);
+                // The cell has to know of an interrupt before it sees that there is no line.
+                if self.session.interrupter.count() > self.interrupts_seen {
+                    self.session.channel.send(&Request::Interrupt);
+                }
+                return line;
+            }
+            Event::Quiet(is_quiet) => self.is_quiet = is_quiet,
+            Event::Gauge(text, html) => self.audience.frontend.show_gauge(forms(text, Some(html))),
+            Event::Report(_) if self.is_quiet => {}
+            Event::Report(report) => self.audience.show_report(report),
+            Event::Value(text, html) => self.audience.show_value(forms(text, html)),
+        }
+        Some(String::new())
     }
 }

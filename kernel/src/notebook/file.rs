@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::json::{self, Node};
@@ -13,54 +13,66 @@ const CELL_DEPTH: usize = 3;
 
 /// A notebook as it was read, and what its cells have put out since.
 pub struct Notebook {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     text: String,
     /// The code cells, in order.
-    pub cells: Vec<Cell>,
+    pub(super) cells: Vec<Cell>,
     /// Another language that the notebook names, where its editor names that for every notebook.
-    pub nominal_language: Option<String>,
+    pub(super) nominal_language: Option<String>,
 }
 
 /// A code cell.
-pub struct Cell {
+pub(super) struct Cell {
     /// Its place among all cells.
     index: usize,
     pub source: String,
     pub tags: Vec<String>,
-    /// Its new execution count and outputs, once it has run.
-    pub result: Option<(u32, Vec<Value>)>,
+    /// `None` until it has run.
+    pub result: Option<CellResult>,
+}
+
+pub(super) struct CellResult {
+    pub execution_count: u32,
+    pub outputs: Vec<Value>,
 }
 
 impl Notebook {
     /// Reads a notebook of format 4 whose cells may be Rust.
     pub fn read(path: &Path) -> Result<Self> {
-        let parse = || {
-            let text = String::from_utf8(std::fs::read(path)?)
-                .context("it is not UTF-8, as a notebook has to be")?;
-            let root = Node::root(&text).context("it is not a notebook's JSON")?;
-            let nodes = cell_nodes(root)?;
-            let mut cells = Vec::new();
-            for (index, &node) in nodes.iter().enumerate() {
-                let cell = Cell::read(index, node);
-                cells.extend(cell.with_context(|| format!("item {} of `cells`", index + 1))?);
+        Self::parse(path).with_context(|| format!("cannot run {}", path.display()))
+    }
+
+    fn parse(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path)?;
+        let text = String::from_utf8(bytes).context("it is not UTF-8, as a notebook has to be")?;
+        let root = Node::root(&text).context("it is not a notebook's JSON")?;
+        let nodes = cell_nodes(root)?;
+        let mut cells = Vec::new();
+        for (index, &node) in nodes.iter().enumerate() {
+            let context = || format!("item {} of `cells`", index + 1);
+            if let Some(cell) = Cell::read(index, node).with_context(context)? {
+                cells.push(cell);
             }
-            let nominal_language =
-                check_language(root, cells.iter().map(|cell| nodes[cell.index]))?;
-            anyhow::Ok(Self { path: path.into(), text, cells, nominal_language })
-        };
-        parse().with_context(|| format!("cannot run {}", path.display()))
+        }
+
+        let is_marked_rust =
+            !cells.is_empty() && cells.iter().all(|cell| is_marked_as_rust(nodes[cell.index]));
+        let nominal_language = if is_marked_rust { None } else { check_language(root)? };
+        Ok(Self { path: path.into(), text, cells, nominal_language })
     }
 
     /// Saves it with the new outputs, in one step.
     pub fn write(&self, path: &Path) -> Result<()> {
         let nodes = cell_nodes(Node::root(&self.text)?)?;
-        let edits = self.cells.iter().flat_map(|cell| {
-            let fields = cell.result.iter().flat_map(|(count, outputs)| {
-                [("execution_count", Value::from(*count)), ("outputs", outputs.clone().into())]
-            });
-            fields.map(|(key, value)| nodes[cell.index].set(key, &value, CELL_DEPTH))
-        });
-        let text = json::apply(&self.text, edits.collect());
+        let mut edits = Vec::new();
+        for cell in &self.cells {
+            let Some(result) = &cell.result else { continue };
+            let node = nodes[cell.index];
+            edits.push(node.set("execution_count", &result.execution_count.into(), CELL_DEPTH));
+            edits.push(node.set("outputs", &result.outputs.clone().into(), CELL_DEPTH));
+        }
+        let text = json::apply(&self.text, edits);
+
         let is_in_place = save::is_same_file(path, &self.path);
         if is_in_place && std::fs::read(path).is_ok_and(|now| now != self.text.as_bytes()) {
             bail!("{} changed while it ran, so the new outputs were not saved", path.display());
@@ -74,49 +86,52 @@ fn cell_nodes(root: Node<'_>) -> Result<Vec<Node<'_>>> {
     cells.context("it has no list of `cells`, as notebooks of format 4 do")
 }
 
+fn is_rust(language: &str) -> bool {
+    language.eq_ignore_ascii_case("rust")
+}
+
+/// VS Code notes the language of each cell where that is not the kernel's.
+fn is_marked_as_rust(cell: Node<'_>) -> bool {
+    cell.string(&["metadata", "vscode", "languageId"]).is_some_and(|language| is_rust(&language))
+}
+
 /// Refuses a notebook in another language, and returns one that is named for no good reason.
-fn check_language<'a>(
-    root: Node<'a>,
-    code_cells: impl Iterator<Item = Node<'a>>,
-) -> Result<Option<String>> {
-    let name = |node: Node<'_>, keys: &[&str]| node.get(keys).and_then(Node::parse::<String>);
-    let is_rust = |language: &String| language.eq_ignore_ascii_case("rust");
-    // VS Code notes the language of each cell where that is not the kernel's.
-    let mut of_cells =
-        code_cells.map(|cell| name(cell, &["metadata", "vscode", "languageId"])).peekable();
-    if of_cells.peek().is_some() && of_cells.all(|language| language.as_ref().is_some_and(is_rust))
-    {
-        return Ok(None);
-    }
-    let of_kernel = name(root, &["metadata", "kernelspec", "language"]);
+fn check_language(root: Node<'_>) -> Result<Option<String>> {
+    let kernels_language = root.string(&["metadata", "kernelspec", "language"]);
     // Colab calls every notebook Python, though never in the kernel's `language`.
-    let is_nominal = of_kernel.is_none() && root.get(&["metadata", "colab"]).is_some();
-    let language = of_kernel.or_else(|| name(root, &["metadata", "language_info", "name"]));
-    match language.filter(|language| !is_rust(language)) {
-        Some(other) if !is_nominal => bail!("its language is {other}, and oomph runs Rust"),
-        other => Ok(other),
+    let is_nominal = kernels_language.is_none() && root.get(&["metadata", "colab"]).is_some();
+    match kernels_language.or_else(|| root.string(&["metadata", "language_info", "name"])) {
+        None => Ok(None),
+        Some(language) if is_rust(&language) => Ok(None),
+        Some(language) if is_nominal => Ok(Some(language)),
+        Some(language) => bail!("its language is {language}, and oomph runs Rust"),
     }
 }
 
 impl Cell {
     /// `None` for a cell that is not code.
     fn read(index: usize, node: Node<'_>) -> Result<Option<Self>> {
-        let kind = node.get(&["cell_type"]).and_then(Node::parse::<String>);
-        if kind.context("it has no `cell_type`")? != "code" {
+        if node.string(&["cell_type"]).context("it has no `cell_type`")? != "code" {
             return Ok(None);
         }
-        let source = node.get(&["source"]).and_then(|source| {
-            source.parse::<String>().or_else(|| Some(source.parse::<Vec<String>>()?.concat()))
-        });
+        let source = node.get(&["source"]).and_then(multiline_text);
         let source = source.context("its `source` is neither text nor a list of lines")?;
-        let tags = node.get(&["metadata", "tags"]).map(Node::parse::<Option<Vec<String>>>);
-        ensure!(tags != Some(None), "its `tags` are not a list of names");
-        let tags = tags.flatten().flatten().unwrap_or_default();
-        Ok(Some(Self { index, source, tags, result: None }))
+        let tags: Option<Vec<String>> = match node.get(&["metadata", "tags"]) {
+            Some(tags) => tags.parse().context("its `tags` are not a list of names")?,
+            None => None,
+        };
+        Ok(Some(Self { index, source, tags: tags.unwrap_or_default(), result: None }))
     }
 
-    /// Whether it has this tag.
     pub fn is_tagged(&self, name: &str) -> bool {
         self.tags.iter().any(|tag| tag == name)
+    }
+}
+
+/// A notebook stores text either as one string or as a list of lines.
+fn multiline_text(node: Node<'_>) -> Option<String> {
+    match node.parse::<Vec<String>>() {
+        Some(lines) => Some(lines.concat()),
+        None => node.parse(),
     }
 }

@@ -3,85 +3,122 @@
 use std::io::Result;
 use std::time::Duration;
 
-use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
+use quick_xml::{ElementWriter, Writer};
 
-use super::testing::{Case, Problem, Verdict};
+use super::case::{Case, Problem, Suite, Verdict};
 
-/// A notebook's path, and its cases.
-pub type Suite = (String, Vec<Case>);
+const INDENT: usize = 2;
 
 type Xml = Writer<Vec<u8>>;
 
 /// The whole file.
 pub fn report(suites: &[Suite]) -> Result<Vec<u8>> {
-    let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
+    let mut xml = Writer::new_with_indent(Vec::new(), ' ', INDENT);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-    let all_cases = Vec::from_iter(suites.iter().flat_map(|suite| &suite.1));
-    element(&mut xml, "testsuites", &totals("oomph", &all_cases)).write_inner_content(|xml| {
-        for (path, cases) in suites {
-            element(xml, "testsuite", &totals(path, &Vec::from_iter(cases)))
-                .write_inner_content(|xml| cases.iter().try_for_each(|it| case(xml, path, it)))?;
-        }
-        Ok(())
-    })?;
+    let totals = Totals::of(suites.iter().flat_map(|suite| &suite.cases));
+    totals
+        .element(&mut xml, "testsuites", "oomph")
+        .write_inner_content(|xml| suites.iter().try_for_each(|suite| write_suite(xml, suite)))?;
     let mut bytes = xml.into_inner();
     bytes.push(b'\n');
     Ok(bytes)
 }
 
-fn totals(name: &str, cases: &[&Case]) -> [(&'static str, String); 6] {
-    let count =
-        |is_one: fn(&Verdict) -> bool| cases.iter().filter(|case| is_one(&case.verdict)).count();
-    [
-        ("name", name.to_owned()),
-        ("tests", cases.len().to_string()),
-        ("failures", count(|verdict| matches!(verdict, Verdict::Failed(_))).to_string()),
-        ("errors", count(|verdict| matches!(verdict, Verdict::Broken(_))).to_string()),
-        ("skipped", count(|verdict| matches!(verdict, Verdict::Skipped(_))).to_string()),
-        ("time", seconds(cases.iter().map(|case| case.took).sum())),
-    ]
+#[derive(Default)]
+struct Totals {
+    tests: usize,
+    failures: usize,
+    errors: usize,
+    skipped: usize,
+    time: Duration,
 }
 
-fn case(xml: &mut Xml, path: &str, case: &Case) -> Result<()> {
+impl Totals {
+    fn of<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Self {
+        let mut totals = Self::default();
+        for case in cases {
+            totals.tests += 1;
+            totals.time += case.duration;
+            match case.verdict {
+                Verdict::Passed => {}
+                Verdict::Failed(_) => totals.failures += 1,
+                Verdict::Broken(_) => totals.errors += 1,
+                Verdict::Skipped { .. } => totals.skipped += 1,
+            }
+        }
+        totals
+    }
+
+    fn element<'a>(
+        &self,
+        xml: &'a mut Xml,
+        tag: &'a str,
+        name: &str,
+    ) -> ElementWriter<'a, Vec<u8>> {
+        let attributes = [
+            ("name", name),
+            ("tests", &self.tests.to_string()),
+            ("failures", &self.failures.to_string()),
+            ("errors", &self.errors.to_string()),
+            ("skipped", &self.skipped.to_string()),
+            ("time", &seconds(self.time)),
+        ];
+        element(xml, tag, &attributes)
+    }
+}
+
+fn write_suite(xml: &mut Xml, suite: &Suite) -> Result<()> {
+    Totals::of(&suite.cases).element(xml, "testsuite", &suite.name).write_inner_content(|xml| {
+        suite.cases.iter().try_for_each(|case| write_case(xml, &suite.name, case))
+    })?;
+    Ok(())
+}
+
+fn write_case(xml: &mut Xml, notebook: &str, case: &Case) -> Result<()> {
     let attributes = [
-        ("name", case.name.clone()),
-        ("classname", path.to_owned()),
-        ("file", path.to_owned()),
-        ("time", seconds(case.took)),
+        ("name", case.name.as_str()),
+        ("classname", notebook),
+        ("file", notebook),
+        ("time", &seconds(case.duration)),
     ];
-    let contents = |xml: &mut Xml| {
+    element(xml, "testcase", &attributes).write_inner_content(|xml| {
         match &case.verdict {
             Verdict::Passed => {}
-            Verdict::Skipped(why) => {
-                element(xml, "skipped", &[("message", (*why).to_owned())]).write_empty()?;
+            Verdict::Skipped { reason } => {
+                element(xml, "skipped", &[("message", reason)]).write_empty()?;
             }
-            Verdict::Failed(found) => problem(xml, "failure", found)?,
-            Verdict::Broken(found) => problem(xml, "error", found)?,
+            Verdict::Failed(problem) => write_problem(xml, "failure", problem)?,
+            Verdict::Broken(problem) => write_problem(xml, "error", problem)?,
         }
-        if !case.shown.is_empty() {
-            let shown = legal(&case.shown);
-            element(xml, "system-out", &[]).write_text_content(BytesText::new(&shown))?;
+        if !case.output.is_empty() {
+            write_text(element(xml, "system-out", &[]), &case.output)?;
         }
         Ok(())
-    };
-    element(xml, "testcase", &attributes).write_inner_content(contents).map(drop)
+    })?;
+    Ok(())
 }
 
-fn problem(xml: &mut Xml, tag: &str, problem: &Problem) -> Result<()> {
-    let attributes = [("type", problem.kind.clone()), ("message", problem.summary.clone())];
-    let details = legal(&problem.details);
-    element(xml, tag, &attributes).write_text_content(BytesText::new(&details)).map(drop)
+fn write_problem(xml: &mut Xml, tag: &str, problem: &Problem) -> Result<()> {
+    let attributes = [("type", problem.kind.name()), ("message", &problem.summary)];
+    write_text(element(xml, tag, &attributes), &problem.details)
+}
+
+fn write_text(element: ElementWriter<'_, Vec<u8>>, text: &str) -> Result<()> {
+    element.write_text_content(BytesText::new(&legal_in_xml(text)))?;
+    Ok(())
 }
 
 fn element<'a>(
     xml: &'a mut Xml,
     tag: &'a str,
-    attributes: &[(&str, String)],
-) -> quick_xml::ElementWriter<'a, Vec<u8>> {
-    attributes.iter().fold(xml.create_element(tag), |element, (key, value)| {
-        element.with_attribute((*key, legal(value).as_str()))
-    })
+    attributes: &[(&str, &str)],
+) -> ElementWriter<'a, Vec<u8>> {
+    let mut element = xml.create_element(tag);
+    for (key, value) in attributes {
+        element = element.with_attribute((*key, legal_in_xml(value).as_str()));
+    }
+    element
 }
 
 fn seconds(time: Duration) -> String {
@@ -89,7 +126,7 @@ fn seconds(time: Duration) -> String {
 }
 
 /// Spells out the characters that XML cannot hold even as references.
-fn legal(text: &str) -> String {
+fn legal_in_xml(text: &str) -> String {
     let mut legal = String::with_capacity(text.len());
     for character in text.chars() {
         match character {

@@ -2,38 +2,56 @@
 
 use serde_json::Value;
 
-/// What a notebook keeps of these messages, each a kind and a content.
-pub fn stored(messages: Vec<(&str, Value)>) -> Vec<Value> {
-    let mut stored: Vec<Value> = Vec::new();
-    for (kind, mut output) in messages {
-        output["output_type"] = kind.into();
-        output.sort_all_objects();
-        match stored
-            .last_mut()
-            .filter(|last| kind == "stream" && last["name"] == output["name"])
-            .map(|last| &mut last["text"])
+use crate::jupyter::{OutputKind, OutputMessage};
+
+/// What a notebook keeps of a cell's messages.
+pub fn to_stored(messages: Vec<OutputMessage>) -> Vec<Value> {
+    join_streams(messages).into_iter().map(store).collect()
+}
+
+/// Makes one output of text that was printed to one stream in several pieces.
+fn join_streams(messages: Vec<OutputMessage>) -> Vec<OutputMessage> {
+    let mut joined: Vec<OutputMessage> = Vec::new();
+    for message in messages {
+        if message.kind == OutputKind::Stream
+            && let Some(last) = joined.last_mut()
+            && last.content["name"] == message.content["name"]
+            && let Value::String(text) = &mut last.content["text"]
         {
-            Some(Value::String(earlier)) => *earlier += output["text"].as_str().unwrap_or_default(),
-            _ => stored.push(output),
+            *text += message.content["text"].as_str().unwrap_or_default();
+        } else {
+            joined.push(message);
         }
     }
-    for output in &mut stored {
-        if let Some(text) = output.get_mut("text") {
-            *text = last_drawn(text.as_str().unwrap_or_default()).into();
-            split(text);
-        }
-        let forms = output.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten();
-        forms.filter(|form| form.0.starts_with("text/")).for_each(|form| split(form.1));
+    joined
+}
+
+fn store(message: OutputMessage) -> Value {
+    let mut output = message.content;
+    output["output_type"] = message.kind.name().into();
+    output.sort_all_objects();
+    if let Some(text) = output.get_mut("text") {
+        *text = as_lines(&last_drawn(text.as_str().unwrap_or_default()));
     }
-    stored
+    if let Some(Value::Object(forms)) = output.get_mut("data") {
+        for (mime, form) in forms {
+            if mime.starts_with("text/")
+                && let Some(text) = form.as_str()
+            {
+                *form = as_lines(text);
+            }
+        }
+    }
+    output
 }
 
 /// What stored outputs print and show, as plain text.
 pub fn plain_text(outputs: &[Value]) -> String {
     let mut text = String::new();
     for output in outputs {
-        let lines = output.get("text").unwrap_or(&output["data"]["text/plain"]);
-        text.extend(lines.as_array().into_iter().flatten().filter_map(Value::as_str));
+        if let Value::Array(lines) = output.get("text").unwrap_or(&output["data"]["text/plain"]) {
+            text.extend(lines.iter().filter_map(Value::as_str));
+        }
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
@@ -43,16 +61,18 @@ pub fn plain_text(outputs: &[Value]) -> String {
 
 /// Drops what a carriage return has written over, as Jupyter does with a progress bar.
 fn last_drawn(text: &str) -> String {
-    let lines = text.split('\n').map(|line| {
-        line.split('\r').fold(String::new(), |shown, over| {
-            over.chars().chain(shown.chars().skip(over.chars().count())).collect()
-        })
-    });
-    Vec::from_iter(lines).join("\n")
+    let mut lines = Vec::new();
+    for line in text.split('\n') {
+        let mut shown = String::new();
+        for stroke in line.split('\r') {
+            let uncovered = shown.chars().skip(stroke.chars().count());
+            shown = stroke.chars().chain(uncovered).collect();
+        }
+        lines.push(shown);
+    }
+    lines.join("\n")
 }
 
-fn split(text: &mut Value) {
-    if let Some(whole) = text.as_str() {
-        *text = whole.split_inclusive('\n').collect();
-    }
+fn as_lines(text: &str) -> Value {
+    text.split_inclusive('\n').collect()
 }

@@ -2,133 +2,184 @@
 
 use std::time::{Duration, Instant};
 
-use super::file::{Cell, Notebook};
-use super::kernel::{Execution, Kernel, TIMEOUT};
+use anyhow::Result;
+
+use super::case::{Case, Problem, ProblemKind, Verdict};
+use super::file::{Cell, CellResult, Notebook};
+use super::kernel::{Execution, Kernel};
 use super::outputs;
-use crate::engine::Failure;
-use crate::jupyter::error_content;
-use crate::terminal::describe;
+use crate::engine::{Failure, FailureKind, Settings};
+use crate::jupyter::OutputMessage;
 
-/// One cell as a test, or a notebook that could not be read or saved.
-pub struct Case {
-    pub name: String,
-    pub verdict: Verdict,
-    pub took: Duration,
-    /// What it printed and showed.
-    pub shown: String,
+const SKIP_TAG: &str = "skip-execution";
+const FAILS_TAG: &str = "raises-exception";
+/// A tag that starts like this names a kind of failure.
+const EXPECT_PREFIX: &str = "expect:";
+
+/// What came of one notebook.
+pub struct TestRun {
+    pub cases: Vec<Case>,
+    /// Whether the user has pressed Ctrl-C.
+    pub was_interrupted: bool,
 }
 
-/// How a case ended.
-pub enum Verdict {
-    Passed,
-    /// It did not run, for this reason.
-    Skipped(&'static str),
-    /// It did not do what its tags say.
-    Failed(Problem),
-    /// Something that says nothing about the cell kept it from a verdict.
-    Broken(Problem),
+/// Runs a notebook in a kernel of its own, up to the first cell that does not do what is expected.
+/// Each cell has `time_limit`, and gets its new outputs.
+pub fn test(
+    notebook: &mut Notebook,
+    settings: Settings,
+    time_limit: Option<Duration>,
+) -> Result<TestRun> {
+    // As in Jupyter, a notebook's paths start at its own folder.
+    let first_folder = std::env::current_dir()?;
+    std::env::set_current_dir(first_folder.join(&notebook.path).parent().unwrap_or(&first_folder))?;
+
+    let mut tester = Tester {
+        kernel: Kernel::start(settings)?,
+        time_limit,
+        nominal_language: notebook.nominal_language.as_deref(),
+        execution_count: 0,
+        has_failed: false,
+    };
+    let cells = notebook.cells.iter_mut().filter(|cell| !cell.source.trim().is_empty());
+    let cases = cells.map(|cell| tester.test_cell(cell)).collect();
+    let was_interrupted = tester.kernel.was_interrupted;
+    tester.kernel.stop();
+
+    std::env::set_current_dir(&first_folder)?;
+    Ok(TestRun { cases, was_interrupted })
 }
 
-/// What went wrong.
-pub struct Problem {
-    pub kind: String,
-    /// In one line.
-    pub summary: String,
-    /// In full, with the cell's code.
-    pub details: String,
+struct Tester<'a> {
+    kernel: Kernel,
+    time_limit: Option<Duration>,
+    nominal_language: Option<&'a str>,
+    execution_count: u32,
+    has_failed: bool,
 }
 
-impl Case {
-    /// One that did not run.
-    pub fn new(name: impl Into<String>, verdict: Verdict) -> Self {
-        Self { name: name.into(), verdict, took: Duration::ZERO, shown: String::new() }
-    }
-
-    /// What went wrong, if anything did.
-    pub fn problem(&self) -> Option<&Problem> {
-        match &self.verdict {
-            Verdict::Failed(problem) | Verdict::Broken(problem) => Some(problem),
-            Verdict::Passed | Verdict::Skipped(_) => None,
-        }
-    }
-}
-
-/// Runs the cells up to the first that does not do what is expected, and stores their outputs.
-pub fn test(notebook: &mut Notebook, kernel: &mut Kernel, limit: Option<Duration>) -> Vec<Case> {
-    let (mut cases, mut count, mut has_failed) = (Vec::new(), 0, false);
-    for cell in notebook.cells.iter_mut().filter(|cell| !cell.source.trim().is_empty()) {
+impl Tester<'_> {
+    fn test_cell(&mut self, cell: &mut Cell) -> Case {
         let first_line = cell.source.trim().lines().next().unwrap_or_default();
-        if cell.is_tagged("skip-execution") {
-            cases.push(Case::new(first_line, Verdict::Skipped("It is tagged skip-execution.")));
-            continue;
+        if cell.is_tagged(SKIP_TAG) {
+            let verdict = Verdict::Skipped { reason: "It is tagged skip-execution." };
+            return Case::without_run(first_line, verdict);
         }
-        count += 1;
-        let mut case = Case::new(
-            format!("cell {count}: {first_line}"),
-            Verdict::Skipped("An earlier cell failed."),
-        );
-        if kernel.wants_to_quit && !has_failed {
+        let previous = self.execution_count;
+        self.execution_count += 1;
+        let name = format!("cell {}: {first_line}", self.execution_count);
+        if self.has_failed {
+            return Case::without_run(
+                &name,
+                Verdict::Skipped { reason: "An earlier cell failed." },
+            );
+        }
+
+        let case = if self.kernel.wants_to_quit {
             let summary =
-                format!("Cell {} said `:quit`, so the cells after it did not run.", count - 1);
-            let details = summary.clone();
-            case.verdict = Verdict::Failed(Problem { kind: "Quit".into(), summary, details });
-        } else if !has_failed {
-            run(cell, count, kernel, limit, &mut case);
+                format!("Cell {previous} said `:quit`, so the cells after it did not run.");
+            Case::without_run(&name, Verdict::Failed(Problem::brief(ProblemKind::Quit, summary)))
+        } else {
+            self.run(cell, name)
+        };
+        self.has_failed = case.problem().is_some();
+        case
+    }
+
+    fn run(&mut self, cell: &mut Cell, name: String) -> Case {
+        let execution_count = self.execution_count;
+        let started = Instant::now();
+        let Execution { mut outputs, failure } =
+            self.kernel.execute(execution_count, &cell.source, self.time_limit);
+        if let Some(failure) = &failure {
+            outputs.push(OutputMessage::error(failure));
         }
-        if let (Verdict::Failed(problem), Some(language)) =
-            (&mut case.verdict, &notebook.nominal_language)
-            && problem.kind == "CompileError"
+        let outputs = outputs::to_stored(outputs);
+        let mut case = Case {
+            name,
+            verdict: judge(cell, execution_count, failure.as_ref()),
+            duration: started.elapsed(),
+            output: outputs::plain_text(&outputs),
+        };
+
+        if let Some(language) = self.nominal_language
+            && let Verdict::Failed(problem) = &mut case.verdict
+            && problem.kind == ProblemKind::Failure(FailureKind::CompileError)
         {
+            // The cell keeps its outputs from another kernel, which are worth more than this error.
             problem.details +=
                 &format!("\n\nThe notebook names {language} as its language, and oomph runs Rust.");
-            // Outputs from another kernel are worth more than this error.
-            cell.result = None;
+        } else if !matches!(case.verdict, Verdict::Broken(_)) {
+            cell.result = Some(CellResult { execution_count, outputs });
         }
-        has_failed |= case.problem().is_some();
-        cases.push(case);
-    }
-    cases
-}
-
-fn run(cell: &mut Cell, count: u32, kernel: &mut Kernel, limit: Option<Duration>, case: &mut Case) {
-    let started = Instant::now();
-    let Execution { mut outputs, failure } = kernel.execute(count, &cell.source, limit);
-    outputs.extend(failure.as_ref().map(|failure| ("error", error_content(failure))));
-    let outputs = outputs::stored(outputs);
-    (case.took, case.shown) = (started.elapsed(), outputs::plain_text(&outputs));
-    case.verdict = judge(cell, count, failure.as_ref());
-    if !matches!(case.verdict, Verdict::Broken(_)) {
-        cell.result = Some((count, outputs));
+        case
     }
 }
 
-fn judge(cell: &Cell, count: u32, failure: Option<&Failure>) -> Verdict {
-    let kinds: Vec<_> =
-        cell.tags.iter().filter_map(|tag| tag.strip_prefix("expect:")).map(str::trim).collect();
-    let should_fail = !kinds.is_empty() || cell.is_tagged("raises-exception");
-    let expected = if kinds.is_empty() { "an error".to_owned() } else { kinds.join(" or ") };
-    let problem = |kind: &str, what: String| {
-        let quoted = String::from_iter(cell.source.lines().map(|line| format!("  | {line}\n")));
-        let sentence = format!("Cell {count} {what}");
-        let summary = Vec::from_iter(sentence.lines().take(2)).join(" ");
-        Problem { kind: kind.into(), summary, details: format!("{quoted}\n{sentence}") }
-    };
-    let Some(failure @ Failure { kind, message, .. }) = failure else {
-        let what = format!("should have failed with {expected}, and it succeeded.");
-        return if should_fail {
-            Verdict::Failed(problem("NoError", what))
+/// What a cell's tags say about its ending.
+enum Expectation<'a> {
+    Success,
+    AnyFailure,
+    /// A failure of one of these kinds.
+    FailureAmong(Vec<&'a str>),
+}
+
+impl<'a> Expectation<'a> {
+    fn of(cell: &'a Cell) -> Self {
+        let named = cell.tags.iter().filter_map(|tag| tag.strip_prefix(EXPECT_PREFIX));
+        let kinds: Vec<_> = named.map(str::trim).collect();
+        if !kinds.is_empty() {
+            Self::FailureAmong(kinds)
+        } else if cell.is_tagged(FAILS_TAG) {
+            Self::AnyFailure
         } else {
-            Verdict::Passed
-        };
-    };
-    let failed = || problem(kind, format!("failed:\n{}", describe(failure)));
-    match kind.as_str() {
-        "Toolchain" | "Interrupted" => Verdict::Broken(failed()),
-        kind if kind == TIMEOUT || !should_fail => Verdict::Failed(failed()),
-        kind if kinds.is_empty() || kinds.contains(&kind) => Verdict::Passed,
-        kind => Verdict::Failed(problem(
-            kind,
-            format!("should have failed with {expected}, and it failed with {kind}:\n{message}"),
-        )),
+            Self::Success
+        }
     }
+}
+
+fn judge(cell: &Cell, execution_count: u32, failure: Option<&Failure>) -> Verdict {
+    let problem = |kind, what_happened: String| {
+        describe_problem(kind, cell, &format!("Cell {execution_count} {what_happened}"))
+    };
+    let Some(failure) = failure else {
+        let expected = match Expectation::of(cell) {
+            Expectation::Success => return Verdict::Passed,
+            Expectation::AnyFailure => "an error".to_owned(),
+            Expectation::FailureAmong(kinds) => kinds.join(" or "),
+        };
+        let what_happened = format!("should have failed with {expected}, and it succeeded.");
+        return Verdict::Failed(problem(ProblemKind::NoError, what_happened));
+    };
+
+    let kind = ProblemKind::Failure(failure.kind.clone());
+    let failed = format!("failed:\n{failure}");
+    if failure.kind.is_external() {
+        return Verdict::Broken(problem(kind, failed));
+    }
+    // No tag can ask for a timeout.
+    if failure.kind == FailureKind::Timeout {
+        return Verdict::Failed(problem(kind, failed));
+    }
+    match Expectation::of(cell) {
+        Expectation::Success => Verdict::Failed(problem(kind, failed)),
+        Expectation::AnyFailure => Verdict::Passed,
+        Expectation::FailureAmong(kinds) if kinds.contains(&failure.kind.name()) => Verdict::Passed,
+        Expectation::FailureAmong(kinds) => {
+            let what_happened = format!(
+                "should have failed with {}, and it failed with {}:\n{}",
+                kinds.join(" or "),
+                failure.kind.name(),
+                failure.message
+            );
+            Verdict::Failed(problem(kind, what_happened))
+        }
+    }
+}
+
+fn describe_problem(kind: ProblemKind, cell: &Cell, text: &str) -> Problem {
+    let quoted: String = cell.source.lines().map(|line| format!("  | {line}\n")).collect();
+    // The first line says that the cell failed, and the second starts to say why.
+    let opening: Vec<_> = text.lines().take(2).collect();
+    Problem { kind, summary: opening.join(" "), details: format!("{quoted}\n{text}") }
 }

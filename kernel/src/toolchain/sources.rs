@@ -1,78 +1,146 @@
 //! The runtime's sources, which this program carries because an installed copy has no checkout.
+//!
+//! They are written twice. One copy is a workspace, from which the shared library is built. The
+//! other is the outline, which a cell's own Cargo sees as empty crates and rust-analyzer in full.
 
 use std::path::{Path, PathBuf};
 
 use oomph::sources::{self, Dir, DirEntry};
 use toml::{Table, Value, toml};
 
-/// Where the copy that completion reads lies within the sources.
+/// Where the outline's top crate lies among the files.
 pub const OUTLINE: &str = "outline/oomph-runtime";
 
-const WORKSPACE: &str = concat!(
-    r#"[workspace]
-resolver = "3"
-members = ["kernels", "runtime/*"]
-exclude = ["outline"]
+/// The first line of each crate of the outline.
+const ONLY_FOR_ANALYSIS: &[u8] = b"#![cfg(rust_analyzer)]\n";
+const LOCK_FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/Cargo.lock"));
+const MACROS_PACKAGE: &str = "oomph-macros";
+const MACROS_FOLDER: &str = "runtime/macros";
 
-[workspace.dependencies]
-oomph-diagnosis.path = "runtime/diagnosis"
-oomph-kernels.path = "kernels"
-oomph-macros.path = "runtime/macros"
-oomph-memory.path = "runtime/memory"
+/// The library crates, each after those on which it depends.
+fn libraries() -> [Library; 4] {
+    [
+        Library::new("oomph-memory", "runtime/memory", &sources::MEMORY),
+        Library::new("oomph-diagnosis", "runtime/diagnosis", &sources::DIAGNOSIS),
+        Library::new("oomph-kernels", "kernels", &sources::KERNELS),
+        Library::new("oomph-runtime", "runtime/tensor", &sources::RUNTIME),
+    ]
+}
 
-[workspace.package]
-edition = "2024"
-version = ""#,
-    env!("CARGO_PKG_VERSION"),
-    "\"\nrust-version = \"",
-    env!("CARGO_PKG_RUST_VERSION"),
-    r#""
+/// A file to write, with its path within the build's folder.
+pub struct SourceFile {
+    pub path: PathBuf,
+    pub contents: Vec<u8>,
+}
 
-[profile.release]
-opt-level = 1
+impl SourceFile {
+    fn new(path: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) -> Self {
+        Self { path: path.into(), contents: contents.into() }
+    }
+}
 
-[profile.release.package]
-matrixmultiply.opt-level = 3
-oomph-kernels.opt-level = 3
-zune-jpeg.opt-level = 3
-# These are large, and next to none of their code runs.
-cudarc.opt-level = 0
-moxcms.opt-level = 0
-pxfm.opt-level = 0
-rustix.opt-level = 0
-zerocopy.opt-level = 0
-"#
-);
-
-/// Every file to write, with its contents.
-pub fn files() -> Vec<(PathBuf, Vec<u8>)> {
-    let mut files: Vec<(PathBuf, Vec<u8>)> = vec![
-        ("Cargo.toml".into(), WORKSPACE.into()),
-        ("Cargo.lock".into(), include_bytes!(concat!(env!("OUT_DIR"), "/Cargo.lock")).into()),
-        ("runtime/macros/Cargo.toml".into(), member_manifest(sources::MACROS.0).into()),
-        ("runtime/macros/src/lib.rs".into(), sources::MACROS.1.into()),
+/// Every file of the workspace and of the outline.
+pub fn files() -> Vec<SourceFile> {
+    let libraries = libraries();
+    let (macros_manifest, macros_source) = sources::MACROS;
+    let mut files = vec![
+        SourceFile::new("Cargo.toml", workspace_manifest(&libraries)),
+        SourceFile::new("Cargo.lock", LOCK_FILE),
+        SourceFile::new(format!("{MACROS_FOLDER}/Cargo.toml"), member_manifest(macros_manifest)),
+        SourceFile::new(format!("{MACROS_FOLDER}/src/lib.rs"), macros_source),
     ];
-    let crates = [
-        ("runtime/memory", "oomph-memory", &sources::MEMORY),
-        ("runtime/diagnosis", "oomph-diagnosis", &sources::DIAGNOSIS),
-        ("kernels", "oomph-kernels", &sources::KERNELS),
-        ("runtime/tensor", "oomph-runtime", &sources::RUNTIME),
-    ];
-    let mut earlier_crates = String::new();
-    for (folder, name, (manifest, source)) in crates {
-        let (folder, outline) = (Path::new(folder), Path::new("outline").join(name));
-        files.push((folder.join("Cargo.toml"), member_manifest(manifest).into()));
-        files.push((outline.join("Cargo.toml"), outline_manifest(name, &earlier_crates).into()));
-        earlier_crates += &format!("{name}.path = \"../{name}\"\n");
-        for (path, contents) in walk(source) {
-            files.push((folder.join("src").join(path), contents.into()));
-            // Cells link the runtime that was built once. Their own Cargo sees empty crates.
-            let gate: &[u8] =
-                if path == Path::new("lib.rs") { b"#![cfg(rust_analyzer)]\n" } else { b"" };
-            files.push((outline.join("src").join(path), [gate, contents].concat()));
-        }
+    for (index, library) in libraries.iter().enumerate() {
+        files.extend(library.member_files());
+        files.extend(library.outline_files(&libraries[..index]));
     }
     files
+}
+
+struct Library {
+    package: &'static str,
+    folder: &'static str,
+    manifest: &'static str,
+    source: &'static Dir<'static>,
+}
+
+impl Library {
+    fn new(
+        package: &'static str,
+        folder: &'static str,
+        embedded: &'static (&str, Dir<'_>),
+    ) -> Self {
+        let (manifest, source) = embedded;
+        Self { package, folder, manifest, source }
+    }
+
+    fn member_files(&self) -> Vec<SourceFile> {
+        let folder = Path::new(self.folder);
+        let mut files =
+            vec![SourceFile::new(folder.join("Cargo.toml"), member_manifest(self.manifest))];
+        for file in files_under(self.source) {
+            files.push(SourceFile::new(folder.join("src").join(file.path), file.contents));
+        }
+        files
+    }
+
+    fn outline_files(&self, dependencies: &[Library]) -> Vec<SourceFile> {
+        let folder = Path::new("outline").join(self.package);
+        let manifest = self.outline_manifest(dependencies);
+        let mut files = vec![SourceFile::new(folder.join("Cargo.toml"), manifest)];
+        for SourceFile { path, mut contents } in files_under(self.source) {
+            if path == Path::new("lib.rs") {
+                contents = [ONLY_FOR_ANALYSIS, &contents].concat();
+            }
+            files.push(SourceFile::new(folder.join("src").join(path), contents));
+        }
+        files
+    }
+
+    fn outline_manifest(&self, dependencies: &[Library]) -> String {
+        let package = self.package;
+        let library = package.trim_end_matches("-runtime").replace('-', "_");
+        let mut paths = Table::new();
+        for dependency in dependencies {
+            paths.insert(dependency.package.into(), at_path(&format!("../{}", dependency.package)));
+        }
+        let manifest = toml! {
+            dependencies = paths
+
+            [package]
+            name = package
+            edition = "2024"
+
+            [lib]
+            name = library
+
+            [features]
+            default = ["cells"]
+            cells = []
+
+            [lints.rust]
+            unexpected_cfgs = "allow"
+        };
+        manifest.to_string()
+    }
+}
+
+fn workspace_manifest(libraries: &[Library]) -> String {
+    let mut members = vec![MACROS_FOLDER];
+    let mut dependencies = Table::new();
+    dependencies.insert(MACROS_PACKAGE.into(), at_path(MACROS_FOLDER));
+    for library in libraries {
+        members.push(library.folder);
+        dependencies.insert(library.package.into(), at_path(library.folder));
+    }
+
+    let mut manifest: Table = include_str!("workspace.toml").parse().expect("it is valid TOML");
+    let workspace = table_in(&mut manifest, "workspace");
+    workspace.insert("members".into(), members.into());
+    workspace.insert("dependencies".into(), dependencies.into());
+    let package = table_in(workspace, "package");
+    package.insert("version".into(), env!("CARGO_PKG_VERSION").into());
+    package.insert("rust-version".into(), env!("CARGO_PKG_RUST_VERSION").into());
+    manifest.to_string()
 }
 
 /// What building the library needs of a crate's manifest, be it the checkout's or the one that
@@ -81,35 +149,49 @@ pub fn files() -> Vec<(PathBuf, Vec<u8>)> {
 fn member_manifest(original: &str) -> String {
     let mut manifest: Table = original.parse().expect("Cargo has read this manifest");
     let name = manifest["package"]["name"].clone();
+    let package = toml! {
+        name = name
+        edition.workspace = true
+        rust-version.workspace = true
+        version.workspace = true
+    };
     manifest.retain(|key, _| matches!(key, "lib" | "features" | "dependencies" | "target"));
-    let inherited = Value::from(toml! { workspace = true });
-    let keys = ["edition", "rust-version", "version"];
-    let mut package = Table::from_iter(keys.map(|key| (key.to_owned(), inherited.clone())));
-    package.insert("name".into(), name);
     manifest.insert("package".into(), package.into());
-    let dependencies = manifest.get_mut("dependencies").and_then(Value::as_table_mut);
-    for (name, dependency) in dependencies.into_iter().flatten() {
-        if let Some(ours) = dependency.as_table_mut().filter(|_| name.starts_with("oomph-")) {
-            ours.retain(|key, _| !matches!(key, "path" | "version"));
-            ours.insert("workspace".into(), true.into());
+
+    for (name, dependency) in table_in(&mut manifest, "dependencies") {
+        if name.starts_with("oomph-")
+            && let Value::Table(dependency) = dependency
+        {
+            dependency.retain(|key, _| !matches!(key, "path" | "version"));
+            dependency.insert("workspace".into(), true.into());
         }
     }
     manifest.to_string()
 }
 
-fn outline_manifest(name: &str, dependencies: &str) -> String {
-    let library = name.trim_end_matches("-runtime").replace('-', "_");
-    format!(
-        "[package]\nname = \"{name}\"\nedition = \"2024\"\n\n[lib]\nname = \"{library}\"\n\n[features]\ndefault = [\"cells\"]\ncells = []\n\n[lints.rust]\nunexpected_cfgs = \"allow\"\n\n[dependencies]\n{dependencies}"
-    )
+/// The table under a key, which is made if need be.
+fn table_in<'a>(parent: &'a mut Table, key: &str) -> &'a mut Table {
+    parent
+        .entry(key)
+        .or_insert(Table::new().into())
+        .as_table_mut()
+        .expect("a manifest has a table here")
 }
 
-fn walk(folder: &'static Dir<'static>) -> Vec<(&'static Path, &'static [u8])> {
-    let entries = folder.entries().iter().flat_map(|entry| match entry {
-        DirEntry::Dir(folder) => walk(folder),
-        DirEntry::File(file) => vec![(file.path(), file.contents())],
-    });
-    entries.collect()
+/// A dependency that lies in a folder.
+fn at_path(folder: &str) -> Value {
+    toml! { path = folder }.into()
+}
+
+fn files_under(folder: &Dir<'_>) -> Vec<SourceFile> {
+    let mut files = Vec::new();
+    for entry in folder.entries() {
+        match entry {
+            DirEntry::Dir(inner) => files.extend(files_under(inner)),
+            DirEntry::File(file) => files.push(SourceFile::new(file.path(), file.contents())),
+        }
+    }
+    files
 }
 
 #[cfg(test)]

@@ -7,48 +7,54 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::work_folder::cannot_write;
 use crate::toolchain;
 
-/// Where rust-analyzer looks for the standard library.
+/// The variable that tells rust-analyzer where the standard library is.
 pub const LIBRARY_SOURCES: &str = "RUST_SRC_PATH";
-const TEMPORARY: &str = "TMPDIR";
+pub const TEMPORARY_FOLDER: &str = "TMPDIR";
 const TOOLCHAIN: &str = "RUSTUP_TOOLCHAIN";
-const CHANGED: [&str; 3] = [LIBRARY_SOURCES, TEMPORARY, TOOLCHAIN];
+const CHANGED_VARIABLES: [&str; 3] = [LIBRARY_SOURCES, TEMPORARY_FOLDER, TOOLCHAIN];
 
-fn saved(name: &str) -> String {
-    format!("OOMPH_USERS_{name}")
-}
+/// evcxr reads these in place of the user's settings, which could send two kernels to one folder.
+const EVCXR_SETTINGS: &str = "[evcxr]\ntmpdir = \"cells\"\npreserve_vars_on_panic = false\n";
 
 /// Fills the work folder, and makes it the temporary folder of the evaluator.
 pub fn prepare(evaluator: &mut Command, folder: &Path) -> Result<()> {
-    // evcxr reads this in place of the user's, which could send two kernels to one folder.
-    let settings = "[evcxr]\ntmpdir = \"cells\"\npreserve_vars_on_panic = false\n";
+    fs::write(folder.join("evcxr.toml"), EVCXR_SETTINGS).with_context(|| cannot_write(folder))?;
     // evcxr has rust-analyzer index the standard library before any cell, for types that our cells
-    // get from the compiler. So it sees an empty one until completion is wanted.
-    let no_sources = folder.join("no-sources");
-    fs::write(folder.join("evcxr.toml"), settings)
-        .and_then(|()| fs::create_dir_all(no_sources.join("core/src")))
-        .with_context(|| {
-            format!("cannot write to {}; TMPDIR chooses another folder", folder.display())
-        })?;
-    for name in CHANGED {
-        evaluator.envs(std::env::var_os(name).map(|value| (saved(name), value)));
+    // get from the compiler. So it sees an empty library until completion is wanted.
+    let empty_library = folder.join("no-sources");
+    fs::create_dir_all(empty_library.join("core/src")).with_context(|| cannot_write(folder))?;
+
+    for name in CHANGED_VARIABLES {
+        if let Some(value) = std::env::var_os(name) {
+            evaluator.env(backup_name(name), value);
+        }
     }
-    evaluator.env(LIBRARY_SOURCES, no_sources).env(TEMPORARY, folder);
+    evaluator.env(LIBRARY_SOURCES, empty_library).env(TEMPORARY_FOLDER, folder);
     // rustup chooses by the current folder, and the runtime and the cells need the same compiler.
     evaluator.env(TOOLCHAIN, toolchain::sysroot()?);
     Ok(())
 }
 
-/// In the evaluator, what the user had set.
+/// In the evaluator, the value that the user had set.
 pub fn users_value(name: &str) -> Option<OsString> {
-    std::env::var_os(saved(name))
+    std::env::var_os(backup_name(name))
 }
 
 /// In the evaluator, gives a program the user's environment.
 pub fn restore(command: &mut Command) {
-    for name in CHANGED {
-        command.env_remove(saved(name)).env_remove(name);
-        command.envs(users_value(name).map(|value| (name, value)));
+    for name in CHANGED_VARIABLES {
+        command.env_remove(backup_name(name));
+        match users_value(name) {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
     }
+}
+
+/// The variable that keeps the user's value of another.
+fn backup_name(name: &str) -> String {
+    format!("OOMPH_USERS_{name}")
 }

@@ -10,15 +10,15 @@ use anyhow::Result;
 use super::protocol::{self, Notice};
 use super::work_folder::WorkFolder;
 use super::{environment, processes, server};
-use crate::cell_process;
 
 /// The program's first argument in this role.
 pub const ROLE: &str = "--as-keeper";
 
-/// `descriptors` names the ends of the private channel, which go on to the evaluator.
+/// Runs the keeper. `descriptors` names the ends of the private channel, which go on to the evaluator.
 pub fn serve(descriptors: &str) -> Result<()> {
     if let Err(error) = keep(descriptors) {
-        protocol::send(&protocol::socket_to_kernel()?, &Notice::CannotStart(format!("{error:#}")));
+        let kernel = protocol::socket_to_kernel()?;
+        protocol::send(&kernel, &Notice::CannotStart(format!("{error:#}")));
     }
     Ok(())
 }
@@ -26,11 +26,13 @@ pub fn serve(descriptors: &str) -> Result<()> {
 fn keep(descriptors: &str) -> Result<()> {
     processes::adopt_orphans();
     let folder = WorkFolder::create()?;
+
     let mut command = Command::new(std::env::current_exe()?);
     command.args([server::ROLE, descriptors]).process_group(0);
     environment::prepare(&mut command, folder.path())?;
-    cell_process::end_with_parent(&mut command);
+    processes::end_with_parent(&mut command);
     let evaluator = command.spawn()?.id();
+
     processes::ignore_requests_to_end();
     WorkFolder::remove_abandoned();
     processes::reap_until(evaluator);

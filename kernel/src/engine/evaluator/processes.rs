@@ -1,6 +1,12 @@
-//! Finds and ends the processes that descend from this one.
+//! The system calls with which the kernel's processes are wired, found and ended.
 
-use std::{fs, io, process, ptr};
+use std::fs::{self, DirEntry, File};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{self, Command};
+use std::{io, ptr};
+
+use anyhow::{Result, ensure};
 
 struct Process {
     id: u32,
@@ -8,33 +14,67 @@ struct Process {
     group: u32,
 }
 
-fn all() -> impl Iterator<Item = Process> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+impl Process {
+    /// Reads an entry of `/proc`, unless it is no process or has just ended.
+    fn read(entry: &DirEntry) -> Option<Self> {
         let id = entry.file_name().to_str()?.parse().ok()?;
         let status = fs::read(entry.path().join("stat")).ok()?;
         // The program's name comes first, in brackets, and can hold anything.
         let after_name = status.rsplit(|&byte| byte == b')').next()?;
-        let mut fields = str::from_utf8(after_name).ok()?.split_whitespace().skip(1);
-        let mut number = || fields.next()?.parse().ok();
-        Some(Process { id, parent: number()?, group: number()? })
-    })
+        let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+        let [_state, parent, group, ..] = fields[..] else { return None };
+        Some(Self { id, parent: parent.parse().ok()?, group: group.parse().ok()? })
+    }
+
+    fn kill(&self) {
+        // SAFETY: a signal touches none of this process's memory.
+        unsafe { libc::kill(self.id as libc::pid_t, libc::SIGKILL) };
+    }
 }
 
-fn kill(id: u32) {
-    // SAFETY: a signal touches none of this process's memory.
-    unsafe { libc::kill(id as libc::pid_t, libc::SIGKILL) };
+fn all_processes() -> Vec<Process> {
+    let Ok(entries) = fs::read_dir("/proc") else { return Vec::new() };
+    entries.flatten().filter_map(|entry| Process::read(&entry)).collect()
 }
 
-/// Kills the group that this process leads or led.
+/// Points one of this process's standard streams at something else.
+pub fn redirect(stream: RawFd, target: &impl AsRawFd) -> Result<()> {
+    // SAFETY: both are open, and the standard streams may be pointed elsewhere.
+    let is_done = unsafe { libc::dup2(target.as_raw_fd(), stream) } == stream;
+    ensure!(is_done, "cannot redirect stream {stream}");
+    Ok(())
+}
+
+/// Gives this process, and the programs that it starts, an empty standard input.
+pub fn close_standard_input() -> Result<()> {
+    redirect(libc::STDIN_FILENO, &File::open("/dev/null")?)
+}
+
+/// Has the system kill a program when the thread that starts it ends.
+pub fn end_with_parent(command: &mut Command) {
+    let ask_for_signal = || {
+        // SAFETY: this option takes a plain number.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
+        Ok(())
+    };
+    // SAFETY: `prctl` may be called between `fork` and `exec`.
+    unsafe { command.pre_exec(ask_for_signal) };
+}
+
+/// Kills the group that a process leads or led.
 pub fn kill_group(leader: u32) {
-    // SAFETY: as in `kill`.
+    // SAFETY: a signal touches none of this process's memory.
     unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
 }
 
 /// Kills the others in the group that this process leads.
 pub fn kill_rest_of_group() {
-    let own = process::id();
-    all().filter(|other| other.group == own && other.id != own).for_each(|other| kill(other.id));
+    let own_id = process::id();
+    for other in all_processes() {
+        if other.group == own_id && other.id != own_id {
+            other.kill();
+        }
+    }
 }
 
 /// Makes this process the parent of each descendant that loses its own, such as a daemon.
@@ -51,7 +91,7 @@ pub fn ignore_requests_to_end() {
     }
 }
 
-/// Waits for any child to end. `None` if there is no child.
+/// Waits for any child to end, and returns its id. `None` if there is no child.
 fn reap() -> Option<u32> {
     loop {
         // SAFETY: the status may be null.
@@ -64,13 +104,23 @@ fn reap() -> Option<u32> {
 
 /// Waits for one child, and meanwhile for the orphans that end.
 pub fn reap_until(child: u32) {
-    while reap().is_some_and(|ended| ended != child) {}
+    while let Some(ended) = reap() {
+        if ended == child {
+            return;
+        }
+    }
 }
 
-/// Kills generation after generation. It relies on [`adopt_orphans`].
+/// Kills generation after generation. After [`adopt_orphans`], each becomes this process's children.
 pub fn kill_descendants() {
-    let own = process::id();
-    while all().filter(|other| other.parent == own).map(|child| kill(child.id)).count() > 0
-        && reap().is_some()
-    {}
+    loop {
+        let mut children = all_processes();
+        children.retain(|other| other.parent == process::id());
+        for child in &children {
+            child.kill();
+        }
+        if children.is_empty() || reap().is_none() {
+            return;
+        }
+    }
 }

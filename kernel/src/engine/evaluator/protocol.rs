@@ -9,9 +9,10 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Forms;
+use crate::engine::output::Forms;
+use crate::toolchain::BuildStage;
 
-/// From the kernel. Only a job waits for its turn.
+/// A message from the kernel. Only a job waits for its turn.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Job(Job),
@@ -30,18 +31,19 @@ pub enum Job {
 /// A question for rust-analyzer.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// What could be written at this byte of the code?
-    Complete(String, usize),
-    /// What is it that the code ends with?
-    Describe(String),
+    /// What could be written at the cursor, which counts bytes?
+    Complete { code: String, cursor: usize },
+    /// What does the name mean with which the code ends?
+    Describe { code: String },
 }
 
-/// To the kernel.
+/// A message to the kernel.
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
-    Building(String),
+    Building(BuildStage),
     CannotStart(String),
     Answer(Answer),
+    /// The id of the cell process, if it lives.
     CellProcess(Option<u32>),
 }
 
@@ -50,40 +52,43 @@ pub enum Notice {
 pub enum Answer {
     Evaluation(Evaluation),
     Completions(Vec<String>),
-    /// As text and as HTML.
-    Description(String, String),
+    Description { text: String, html: String },
     Unknown,
 }
 
 /// What came of some code or a command.
 #[derive(Serialize, Deserialize)]
 pub struct Evaluation {
-    pub result: Result<Shown, Trouble>,
+    pub result: Result<EvcxrOutput, EvaluationError>,
     /// The compiler's JSON lines.
     pub diagnostics: String,
     /// The whole text that was compiled.
-    pub source: String,
+    pub compiled: String,
 }
 
 /// What evcxr itself has to show.
 #[derive(Serialize, Deserialize)]
-pub struct Shown {
+pub struct EvcxrOutput {
     pub forms: Forms,
-    pub took: Option<Duration>,
+    /// How long the cell took, if `:timing` is on.
+    pub duration: Option<Duration>,
 }
 
 /// Why evcxr did not get to the end.
 #[derive(Serialize, Deserialize)]
-pub enum Trouble {
+pub enum EvaluationError {
     /// With evcxr's words for the exit status.
     CellProcessEnded(String),
     EvaluatorEnded,
+    /// The disk is full.
     Toolchain(String),
+    /// A compile error, or anything else.
     Other(String),
 }
 
-/// A failure means that the other side has gone, which its reader finds out.
+/// Sends a message. A failure means that the other side has gone, which its reader finds out.
 pub fn send(mut socket: &UnixStream, message: &impl Serialize) {
+    // Two threads of the evaluator write to one socket.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let line = serde_json::to_string(message).expect("a message is plain data") + "\n";
     let _turn = ONE_AT_A_TIME.lock();

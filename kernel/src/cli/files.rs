@@ -1,0 +1,76 @@
+//! The commands that read users' files. They need no Rust, and are the same in a shell and a cell.
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+use oomph::report::Rendered;
+
+use super::outcome::{Answer, Exit, Misuse};
+use super::{explain, fit, replay};
+use crate::engine::{Failure, FailureKind};
+use crate::terminal::print_line;
+
+/// A command with its own options. `--card` and `--json` are common to all.
+#[derive(Subcommand)]
+pub enum FileCommand {
+    /// Explain a PyTorch out-of-memory error or memory snapshot
+    Explain(explain::Arguments),
+    /// Replay a PyTorch memory snapshot, as it was or with other settings
+    Replay(replay::Arguments),
+    /// Say whether a PyTorch model from torch.export trains on a card; `--card all` compares them
+    Fit(fit::Arguments),
+}
+
+impl FileCommand {
+    /// Runs it from the command line. `card` is the value of `--card`, unchecked.
+    pub fn run(&self, card: Option<&str>) -> Result<Exit> {
+        let Answer { report, wants_json, is_success } = self.answer(card)?;
+        print_line(if wants_json { &report.json } else { &report.text });
+        Ok(Exit::success_if(is_success))
+    }
+
+    fn answer(&self, card: Option<&str>) -> Result<Answer> {
+        match self {
+            Self::Explain(arguments) => explain::run(arguments, card),
+            Self::Replay(arguments) => replay::run(arguments, card),
+            Self::Fit(arguments) => fit::run(arguments, card),
+        }
+    }
+}
+
+// A cell's command. A doc comment here would become part of the help.
+#[derive(Parser)]
+#[command(name = "oomph")]
+struct CellLine {
+    #[arg(long, global = true)]
+    card: Option<String>,
+    #[command(subcommand)]
+    command: FileCommand,
+}
+
+/// Runs a cell's command, such as `:replay run.pickle --search`, given without its colon.
+pub fn run_in_cell(line: &str) -> Result<Rendered, Failure> {
+    let outcome = parse(line).and_then(|line| line.command.answer(line.card.as_deref()));
+    match outcome {
+        Ok(answer) => Ok(answer.report),
+        Err(error) => {
+            let kind =
+                if error.is::<Misuse>() { FailureKind::InvalidInput } else { FailureKind::File };
+            Err(Failure::new(kind, format!("{error:#}").trim_end()))
+        }
+    }
+}
+
+fn parse(line: &str) -> Result<CellLine> {
+    let Some(mut words) = shlex::split(line) else {
+        bail!(Misuse("A quote is not closed.".into()))
+    };
+    if words.iter().any(|word| word == "-") {
+        bail!(Misuse("A cell has no standard input. Name a file.".into()));
+    }
+    words.insert(0, "oomph".to_owned());
+    CellLine::try_parse_from(words).map_err(|error| {
+        // clap writes `oomph replay` where a cell says `:replay`.
+        let message = error.to_string().trim_start_matches("error: ").replace("oomph ", ":");
+        Misuse(message).into()
+    })
+}

@@ -1,0 +1,206 @@
+//! What the compiler said about a cell's generated code.
+
+use serde::Deserialize;
+
+use super::code::Position;
+use super::renumber::{CELL_FILE, origin_of, renumber};
+use super::tags::{self, Role};
+
+/// The errors of the borrow checker that keeping a variable which borrows can cause.
+const LIFETIME_ERRORS: &[&str] =
+    &["E0373", "E0499", "E0502", "E0503", "E0505", "E0506", "E0521", "E0597", "E0712", "E0716"];
+/// A variable is used after it was moved, or while it has no value.
+const MOVE_ERRORS: &[&str] = &["E0381", "E0382"];
+/// An impl, a method or a name is defined twice.
+const CLASH_ERRORS: &[&str] = &["E0119", "E0428", "E0592"];
+/// A name stands for no value.
+const MISSING_NAME_ERRORS: &[&str] = &["E0423", "E0425"];
+/// A crate was built by another version of the compiler.
+const OTHER_COMPILER_ERRORS: &[&str] = &["E0514"];
+
+/// The errors and warnings of one compilation.
+#[derive(Default)]
+pub struct Diagnostics {
+    all: Vec<Diagnostic>,
+    json: String,
+}
+
+/// One error or warning, with the fields of the compiler's JSON that matter here.
+#[derive(Deserialize)]
+pub(super) struct Diagnostic {
+    level: String,
+    message: String,
+    code: Option<ErrorCode>,
+    spans: Vec<Span>,
+    rendered: String,
+}
+
+#[derive(Deserialize)]
+struct ErrorCode {
+    code: String,
+}
+
+#[derive(Deserialize)]
+struct Span {
+    file_name: String,
+    line_start: u32,
+    column_start: usize,
+    is_primary: bool,
+    label: Option<String>,
+    text: Vec<Line>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    text: String,
+}
+
+/// A diagnostic's pointer at a line that was generated for a variable.
+pub(super) struct Mention<'a> {
+    pub variable: &'a str,
+    /// What the compiler wrote under the line.
+    pub label: &'a str,
+    pub diagnostic: &'a Diagnostic,
+}
+
+impl Span {
+    fn only_line(&self) -> Option<&str> {
+        match &self.text[..] {
+            [line] => Some(&line.text),
+            _ => None,
+        }
+    }
+}
+
+impl Diagnostic {
+    fn code(&self) -> Option<&str> {
+        self.code.as_ref().map(|code| code.code.as_str())
+    }
+
+    fn is_among(&self, codes: &[&str]) -> bool {
+        self.code().is_some_and(|code| codes.contains(&code))
+    }
+
+    fn is_error(&self) -> bool {
+        self.level.starts_with("error") && !self.message.starts_with("aborting due to")
+    }
+
+    fn mentions(&self, role: Role) -> impl Iterator<Item = Mention<'_>> {
+        self.spans.iter().filter_map(move |span| {
+            let variable = role.subject_of(span.only_line()?)?;
+            let label = span.label.as_deref().unwrap_or_default();
+            Some(Mention { variable, label, diagnostic: self })
+        })
+    }
+
+    pub(super) fn is_about_a_move(&self) -> bool {
+        self.is_among(MOVE_ERRORS)
+    }
+
+    /// Whether keeping a variable that borrows could have caused this error.
+    pub(super) fn is_about_lifetimes(&self) -> bool {
+        if self.code.is_some() {
+            return self.is_among(LIFETIME_ERRORS);
+        }
+        self.message.contains("lifetime") || self.message.contains("escape")
+    }
+
+    /// Whether it points at nothing but lines that were generated for variables.
+    pub(super) fn is_all_generated(&self) -> bool {
+        let is_generated = |span: &Span| span.only_line().is_some_and(tags::is_tagged);
+        !self.spans.is_empty() && self.spans.iter().all(is_generated)
+    }
+
+    /// The name that the compiler could not find, if that is the error.
+    fn missing_name(&self) -> Option<&str> {
+        if self.is_among(MISSING_NAME_ERRORS) { self.message.split('`').nth(1) } else { None }
+    }
+}
+
+impl Diagnostics {
+    /// Reads the compiler's JSON lines.
+    pub fn parse(json: String) -> Self {
+        let all = json.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        Self { all, json }
+    }
+
+    /// The lines as the compiler printed them.
+    pub fn json(&self) -> &str {
+        &self.json
+    }
+
+    pub(super) fn errors(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.all.iter().filter(|diagnostic| diagnostic.is_error())
+    }
+
+    /// Whether the compiler found an error.
+    pub fn has_errors(&self) -> bool {
+        self.errors().next().is_some()
+    }
+
+    /// Whether another version of the compiler has built a crate that the cell needs.
+    pub fn blame_another_compiler(&self) -> bool {
+        self.errors().any(|error| error.is_among(OTHER_COMPILER_ERRORS))
+    }
+
+    /// The first code that `rustc --explain` knows, such as `E0308`.
+    pub fn first_error_code(&self) -> Option<&str> {
+        self.errors().filter_map(Diagnostic::code).find(|code| code.starts_with('E'))
+    }
+
+    /// Where errors point at generated lines of this role.
+    pub(super) fn errors_at(&self, role: Role) -> impl Iterator<Item = Mention<'_>> {
+        self.errors().flat_map(move |error| error.mentions(role))
+    }
+
+    /// Where in the cells each error lies. Two definitions that clash are both to blame.
+    pub(super) fn error_positions(&self, compiled: &str) -> Vec<Position> {
+        let mut positions = Vec::new();
+        for error in self.errors() {
+            for span in &error.spans {
+                let is_to_blame = span.is_primary || error.is_among(CLASH_ERRORS);
+                if is_to_blame
+                    && span.file_name == CELL_FILE
+                    && let Some(origin) = origin_of(compiled, span.line_start)
+                {
+                    positions.push(Position {
+                        cell: origin.cell,
+                        line: origin.line as usize,
+                        column: span.column_start - 1,
+                    });
+                }
+            }
+        }
+        positions
+    }
+
+    /// The type of a variable that the cell keeps. The line that keeps it provokes a warning about
+    /// dropping a reference, which names the type.
+    pub(super) fn type_of(&self, variable: &str) -> Option<&str> {
+        self.all
+            .iter()
+            .flat_map(|warning| warning.mentions(Role::Keep))
+            .filter(|mention| mention.variable == variable)
+            .find_map(|mention| {
+                mention.label.strip_prefix("argument has type `&")?.strip_suffix('`')
+            })
+    }
+
+    /// The errors as users see them. `why_missing` may know what became of a name.
+    pub fn render(&self, compiled: &str, why_missing: impl Fn(&str) -> Option<String>) -> String {
+        let cell_has_errors = self.errors().any(|error| !error.is_all_generated());
+        let mut texts = Vec::new();
+        for error in self.errors() {
+            // Errors in generated code then merely follow from the cell's own.
+            if cell_has_errors && error.is_all_generated() {
+                continue;
+            }
+            let text = renumber(&error.rendered, compiled);
+            texts.push(match error.missing_name().and_then(&why_missing) {
+                Some(reason) => format!("{text}\n{reason}"),
+                None => text,
+            });
+        }
+        texts.join("\n\n")
+    }
+}

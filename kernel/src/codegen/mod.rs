@@ -1,0 +1,25 @@
+//! Turns the Rust of a cell into what evcxr compiles, and the compiler's answers back into terms
+//! of the cell. Nothing here starts a process.
+//!
+//! A stretch of [`Code`] is parsed into a [`Source`]. A [`Plan`] wraps that in code which hands it
+//! its [`Variables`], and adapts to the compiler's [`Diagnostics`] until the cell compiles.
+
+mod code;
+mod definitions;
+mod diagnostics;
+mod holds;
+mod items;
+mod plan;
+mod renumber;
+mod scan;
+mod source;
+mod tags;
+mod variables;
+
+pub use code::Code;
+pub use diagnostics::Diagnostics;
+pub use items::Items;
+pub use plan::{Changes, Execution, Plan, ValueFormat};
+pub use scan::{Balance, balance, has_word, is_in_name};
+pub use source::{FinalSemicolon, SHOW_VARIABLES, Source};
+pub use variables::{Fate, Variables};

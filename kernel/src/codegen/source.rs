@@ -1,0 +1,287 @@
+//! A cell's Rust, cut into items, statements and a final expression.
+
+use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
+use syn::visit::{self, Visit};
+use syn::{Attribute, Block, Expr, Item, Stmt};
+
+use super::code::Code;
+use super::definitions::Definitions;
+use super::scan::words;
+
+/// The name of the macro through which generated code looks at the cell's variables.
+pub const SHOW_VARIABLES: &str = "_oomph_variables";
+
+const DIVERGING_MACROS: [&str; 4] = ["panic", "todo", "unimplemented", "unreachable"];
+
+/// Parsed code.
+#[derive(Default)]
+pub struct Source {
+    /// The attributes of the form `#![…]`, one on each line.
+    pub(super) attributes: String,
+    pub(super) items: Option<CellItems>,
+    pub(super) statements: Vec<Statement>,
+    /// The variables that a top-level `let` binds, in the order of their last bindings.
+    pub(super) bindings: Vec<Binding>,
+    /// The names on the left of an `=`.
+    pub(super) assigned: Vec<String>,
+}
+
+/// A cell's functions, types and other items, with the code into which their spans point.
+pub(super) struct CellItems {
+    pub items: Vec<Item>,
+    pub code: Code,
+}
+
+pub(super) struct Statement {
+    pub purpose: Purpose,
+    pub quoted: String,
+    /// The names that it binds, if it is a `let`.
+    pub bound: Vec<String>,
+}
+
+/// What becomes of a statement.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Run,
+    /// Its value is shown to the user.
+    Show,
+    /// It runs, and can call the macro [`SHOW_VARIABLES`].
+    Watch,
+}
+
+/// A variable as a `let` introduces it.
+#[derive(Clone)]
+pub(super) struct Binding {
+    pub name: String,
+    pub is_mutable: bool,
+}
+
+/// Whether a last `let` is unfinished without its semicolon.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FinalSemicolon {
+    /// In a script, the next line may go on with the expression.
+    Required,
+    /// Someone who types has pressed Enter, and means it.
+    Optional,
+}
+
+impl Source {
+    /// Parses code, or says why no cell can run it. Invalid Rust goes to the compiler as it is,
+    /// because the compiler's errors are better than the parser's.
+    pub(super) fn parse(code: &Code, earlier: &Definitions) -> Result<Self, String> {
+        code.check_brackets()?;
+        let with_semicolon = || parse_body(code.with_text(format!("{}\n;", code.text)));
+        let Some(body) = parse_body(code.clone()).or_else(with_semicolon) else {
+            return Ok(Self::statement(code.quote_all()));
+        };
+
+        let mut source = Self { attributes: body.attribute_lines(), ..Self::default() };
+        let mut definitions = earlier.clone();
+        let mut items = Vec::new();
+        for (index, statement) in body.statements.iter().enumerate() {
+            if let Some(item) = as_item(statement, &definitions) {
+                definitions.define(&item);
+                items.push(item);
+                continue;
+            }
+            let is_last = index + 1 == body.statements.len();
+            let purpose =
+                if is_last && has_value(statement) { Purpose::Show } else { Purpose::Run };
+            source.add_statement(statement, purpose, &body.code)?;
+        }
+        if !items.is_empty() {
+            source.items = Some(CellItems { items, code: body.code });
+        }
+        Ok(source)
+    }
+
+    fn add_statement(
+        &mut self,
+        statement: &Stmt,
+        purpose: Purpose,
+        code: &Code,
+    ) -> Result<(), String> {
+        let mut effects = Effects::default();
+        effects.visit_stmt(statement);
+        if let Some(line) = effects.return_line {
+            let message = "a cell cannot `return`, since its variables are kept at its end. \
+                           Use `if`, or move the code into a `fn`";
+            return Err(code.error_at(line, message));
+        }
+        self.assigned.extend(effects.assigned);
+
+        let mut pattern = PatternBindings::default();
+        if let Stmt::Local(local) = statement {
+            pattern.visit_pat(&local.pat);
+        }
+        let bound = pattern.bindings.iter().map(|binding| binding.name.clone()).collect();
+        for binding in pattern.bindings {
+            shadow(&mut self.bindings, binding);
+        }
+
+        let quoted = code.quote(statement.span().byte_range());
+        self.statements.push(Statement { purpose, quoted, bound });
+        Ok(())
+    }
+
+    /// One statement of generated code, which may quote the user's.
+    pub fn statement(quoted: String) -> Self {
+        let statement = Statement { purpose: Purpose::Run, quoted, bound: Vec::new() };
+        Self { statements: vec![statement], ..Self::default() }
+    }
+
+    /// Generated code that runs this in a loop of its own, and looks at the variables in between.
+    pub fn watched_by(self, quoted: String) -> Self {
+        let statement = Statement { purpose: Purpose::Watch, quoted, bound: Vec::new() };
+        Self { statements: vec![statement], assigned: self.assigned, ..Self::default() }
+    }
+
+    /// Whether there is nothing but comments.
+    pub fn is_empty(&self) -> bool {
+        self.attributes.is_empty() && self.items.is_none() && self.statements.is_empty()
+    }
+
+    /// The place of a variable among the cell's bindings, if the cell binds it.
+    pub(super) fn binding_index(&self, name: &str) -> Option<usize> {
+        self.bindings.iter().position(|binding| binding.name == name)
+    }
+
+    /// Whether text with closed brackets still stops in the middle of a statement.
+    pub fn stops_short(text: &str, semicolon: FinalSemicolon) -> bool {
+        let Err(error) = Block::parse_within.parse_str(text) else { return false };
+        if Block::parse_within.parse_str(&format!("{text}\n;")).is_ok() {
+            return semicolon == FinalSemicolon::Required;
+        }
+        // An error at the end of the input has no place in it.
+        error.span().byte_range().is_empty()
+    }
+}
+
+/// Code that was parsed as the inside of a function.
+struct FunctionBody {
+    code: Code,
+    attributes: Vec<Attribute>,
+    statements: Vec<Stmt>,
+}
+
+fn parse_body(code: Code) -> Option<FunctionBody> {
+    let parser =
+        |input: ParseStream<'_>| Ok((Attribute::parse_inner(input)?, Block::parse_within(input)?));
+    let (attributes, statements) = parser.parse_str(&code.text).ok()?;
+    Some(FunctionBody { code, attributes, statements })
+}
+
+impl FunctionBody {
+    fn attribute_lines(&self) -> String {
+        self.attributes
+            .iter()
+            .filter(|attribute| !attribute.path().is_ident("doc"))
+            .map(|attribute| format!("{}\n", &self.code.text[attribute.span().byte_range()]))
+            .collect()
+    }
+}
+
+/// The statement as an item, if it is one or calls a macro that makes items.
+fn as_item(statement: &Stmt, definitions: &Definitions) -> Option<Item> {
+    let call = match statement {
+        Stmt::Item(item) => return Some(item.clone()),
+        Stmt::Macro(call) => call,
+        _ => return None,
+    };
+    let name = call.mac.path.segments.last()?.ident.to_string();
+    if !definitions.macro_makes_items(&name) {
+        return None;
+    }
+    let syn::StmtMacro { attrs, mac, semi_token } = call.clone();
+    Some(Item::Macro(syn::ItemMacro { attrs, ident: None, mac, semi_token }))
+}
+
+/// Whether a last statement is an expression that can end with a value.
+fn has_value(statement: &Stmt) -> bool {
+    let diverges = |call: &syn::Macro| DIVERGING_MACROS.iter().any(|name| call.path.is_ident(name));
+    match statement {
+        Stmt::Expr(Expr::Macro(call), None) => !diverges(&call.mac),
+        Stmt::Expr(Expr::Loop(endless), None) => {
+            let mut breaks = Breaks::default();
+            breaks.visit_block(&endless.body);
+            breaks.any_has_value
+        }
+        Stmt::Expr(expression, None) => !matches!(expression, Expr::ForLoop(_) | Expr::While(_)),
+        Stmt::Macro(call) => call.semi_token.is_none() && !diverges(&call.mac),
+        _ => false,
+    }
+}
+
+/// Adds a binding, which replaces any earlier one of its name.
+fn shadow(bindings: &mut Vec<Binding>, new: Binding) {
+    bindings.retain(|earlier| earlier.name != new.name);
+    bindings.push(new);
+}
+
+/// Looks at the `break`s of a loop.
+#[derive(Default)]
+struct Breaks {
+    any_has_value: bool,
+}
+
+impl Visit<'_> for Breaks {
+    fn visit_expr_break(&mut self, exit: &syn::ExprBreak) {
+        self.any_has_value |= exit.expr.is_some();
+    }
+}
+
+/// Collects the variables of a pattern.
+#[derive(Default)]
+struct PatternBindings {
+    bindings: Vec<Binding>,
+}
+
+impl Visit<'_> for PatternBindings {
+    fn visit_pat_ident(&mut self, pattern: &syn::PatIdent) {
+        let name = pattern.ident.to_string();
+        // The parser cannot tell this variant from a variable.
+        if name != "None" {
+            shadow(&mut self.bindings, Binding { name, is_mutable: pattern.mutability.is_some() });
+        }
+        visit::visit_pat_ident(self, pattern);
+    }
+}
+
+/// What a statement does to the cell around it.
+#[derive(Default)]
+struct Effects {
+    assigned: Vec<String>,
+    /// The line of a `return` that would end the cell as a success.
+    return_line: Option<usize>,
+    closure_depth: usize,
+}
+
+impl Visit<'_> for Effects {
+    fn visit_expr_assign(&mut self, assignment: &syn::ExprAssign) {
+        let target = assignment.left.span().source_text().unwrap_or_default();
+        self.assigned.extend(words(&target).map(String::from));
+        visit::visit_expr_assign(self, assignment);
+    }
+
+    fn visit_expr_return(&mut self, exit: &syn::ExprReturn) {
+        let value = exit.expr.as_ref().and_then(|value| value.span().source_text());
+        let is_failure = value.is_some_and(|value| value.starts_with("Err"));
+        if self.closure_depth == 0 && !is_failure {
+            self.return_line = Some(exit.span().start().line);
+        }
+        visit::visit_expr_return(self, exit);
+    }
+
+    fn visit_expr(&mut self, expression: &Expr) {
+        let outer_depth = self.closure_depth;
+        if matches!(expression, Expr::Closure(_) | Expr::Async(_)) {
+            self.closure_depth += 1;
+        }
+        visit::visit_expr(self, expression);
+        self.closure_depth = outer_depth;
+    }
+
+    /// A nested function has its own variables and its own `return`.
+    fn visit_item(&mut self, _: &Item) {}
+}
