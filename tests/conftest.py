@@ -1,3 +1,5 @@
+"""Fixtures that all tests share."""
+
 import os
 
 import pytest
@@ -25,5 +27,6 @@ def installed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def kernel():
+    """One kernel for all tests of a file, so later tests see the variables of earlier ones."""
     with running_kernel() as kernel:
         yield kernel

@@ -17,7 +17,7 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 OOMPH = TARGET / "debug" / "oomph"
 SYSROOT = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
 RUST_SRC = Path(os.environ.get("RUST_SRC_PATH", f"{SYSROOT}/lib/rustlib/src/rust/library"))
-# Only a hang takes this long.
+# Seconds. Only a hang takes this long.
 PATIENCE = 600
 
 Message = dict[str, Any]
@@ -36,6 +36,7 @@ def oomph(*arguments: object, script: str = "", **env: str) -> subprocess.Comple
 
 
 def wait_until(condition: Callable[[], object]) -> None:
+    """Returns once the condition holds, and fails if it never does."""
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
@@ -62,12 +63,15 @@ class Cell:
     messages: list[Message]
 
     def contents(self, *kinds: str) -> list[Message]:
+        """The contents of the messages of these types."""
         return [message["content"] for message in self.messages if message["msg_type"] in kinds]
 
     def stream(self, name: str = "stdout") -> str:
+        """All that the cell printed to one stream."""
         return "".join(part["text"] for part in self.contents("stream") if part["name"] == name)
 
     def shown(self, mime: str = "text/plain") -> str:
+        """The cell's displays and its result, in one of their forms."""
         parts = self.contents("display_data", "execute_result")
         return "\n".join(part["data"][mime] for part in parts)
 
@@ -96,6 +100,7 @@ class Kernel:
                     return messages
 
     def finish(self, request: str) -> Cell:
+        """Waits until the kernel has answered a request."""
         messages = self.until(request, "status", "execution_state", "idle")
         reply = self.client.get_shell_msg(timeout=PATIENCE)
         assert reply["parent_header"]["msg_id"] == request
@@ -108,6 +113,7 @@ class Kernel:
         return request
 
     def run(self, code: str) -> Cell:
+        """Runs a cell that has to succeed."""
         cell = self.finish(self.client.execute(code))
         assert cell.reply["status"] == "ok", cell.reply["evalue"]
         return cell
@@ -119,12 +125,14 @@ class Kernel:
         return str(reply["evalue"])
 
     def json(self, command: str) -> Any:
+        """Runs a command that prints one line of JSON."""
         (line,) = self.run(command).stream().splitlines()
         return json.loads(line)
 
 
 @contextmanager
 def running_kernel(*launcher: object, **env: str) -> Iterator[Kernel]:
+    """A kernel with these additions to its environment, which is shut down afterwards."""
     kernel = Kernel(env, launcher)
     try:
         yield kernel

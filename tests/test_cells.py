@@ -14,14 +14,16 @@ def test_the_first_cell_runs_as_written(tmp_path, hide_rust_src):
     if not hide_rust_src and not RUST_SRC.exists():
         pytest.skip("rust-src is not installed")
     (tmp_path / "core/src").mkdir(parents=True)
-    with running_kernel(**({"RUST_SRC_PATH": str(tmp_path)} if hide_rust_src else {})) as kernel:
+    env = {"RUST_SRC_PATH": str(tmp_path)} if hide_rust_src else {}
+    with running_kernel(**env) as kernel:
         cell = kernel.run(FIRST_CELL)
-        first, second = map(float, cell.stream().split())
-        assert second < first and math.isclose(first, math.log(10), abs_tol=0.3)
+        first_loss, second_loss = map(float, cell.stream().split())
+        assert second_loss < first_loss
+        # An untrained model guesses evenly among ten classes.
+        assert math.isclose(first_loss, math.log(10), abs_tol=0.3)
         assert cell.shown().startswith("tensor(")
-        assert (
-            kernel.run("opt.zero_grad(); (kept.len(), w.grad().is_some())").shown() == "(2, true)"
-        )
+        later = kernel.run("opt.zero_grad(); (kept.len(), w.grad().is_some())")
+        assert later.shown() == "(2, true)"
 
 
 @pytest.mark.parametrize(
@@ -49,7 +51,10 @@ def test_errors_name_the_cell_and_line_of_an_earlier_function(kernel):
     kernel.run("fn a_name_that_sorts_first() {\n}")
     message = kernel.fail("grow(1 << 22)", "OutOfMemory")
     assert f"[4194304, 4194304], at cell {defined.reply['execution_count']}, line 3" in message
-    count = defined.reply["execution_count"] + 3
+
+
+def test_compile_errors_and_panics_name_the_cells_own_line(kernel):
+    count = kernel.run("").reply["execution_count"] + 1
     message = kernel.fail(':mark\nlet fine = 1;\nlet wrong: u8 = "text";', "CompileError")
     assert f"cell {count}, line 3" in message and '3 | let wrong: u8 = "text";' in message
     assert "oomph::cell" not in message and "lib.rs" not in message
@@ -110,7 +115,7 @@ def test_a_crash_names_what_is_lost_and_keeps_the_rest(kernel):
 
 
 def test_loops_are_optimised(kernel):
-    """This one ends only if the compiler has worked out its result."""
+    """The loop ends only if the compiler has worked out its result."""
     loop = "(0..1u64 << 60).fold(0u64, |n, _| n.wrapping_add(2)) >> 60"
     assert kernel.run(loop).shown() == "2"
 
@@ -163,9 +168,8 @@ def test_a_cells_own_compile_error_shows_no_generated_code(kernel, cell, cause):
 
 def test_a_tensor_that_is_assigned_again_survives_a_failure(kernel):
     kernel.run("let mut total = Tensor::ones([1]);")
-    assert "line 2" in kernel.fail(
-        "total = total * 2.0;\n&total + Tensor::ones([1 << 45])", "OutOfMemory"
-    )
+    message = kernel.fail("total = total * 2.0;\n&total + Tensor::ones([1 << 45])", "OutOfMemory")
+    assert "line 2" in message
     assert "line 1" in kernel.fail("total.expand([2]) + total.expand([3])", "InvalidShape")
     assert kernel.run("total.item()").shown() == "1.0"
 
@@ -182,10 +186,9 @@ def test_macros_work_from_any_item_and_can_make_items(kernel):
 def test_old_code_stays_unless_it_blocks_a_new_definition(kernel):
     kernel.run("struct Net(u8); fn net() -> Net { Net(1) } let kept_net = net();")
     kernel.run("impl Net { fn one() -> u8 { 1 } fn own(&self) -> u8 { self.0 } }")
-    assert (
-        kernel.run("/// Documented.\n#[derive(Debug)]\nstruct Net(u8); kept_net").shown()
-        == "Net(1)"
-    )
+    same_layout = "/// Documented.\n#[derive(Debug)]\nstruct Net(u8);"
+    assert kernel.run(f"{same_layout} kept_net").shown() == "Net(1)"
+
     notice = kernel.run("struct Net { size: u8 }").stream("stderr")
     assert "`fn net`" in notice and "`Net::own`" in notice and "`Net::one`" not in notice
     kernel.run("impl Default for Net { fn default() -> Self { Net { size: 7 } } }")

@@ -15,9 +15,10 @@ def test_help_and_version_go_to_standard_output():
     version = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.M)[1]
     for flag in ["-V", "--version"]:
         assert oomph(flag).stdout == f"oomph {version}\n"
-    for arguments in [["-h"], ["help"], *([command, "--help"] for command in COMMANDS)]:
-        done = oomph(*arguments)
-        assert (done.returncode, done.stderr) == (0, "") and "Usage: oomph" in done.stdout
+    for line in ["-h", "help", *(f"{command} --help" for command in COMMANDS)]:
+        done = oomph(*line.split())
+        assert (done.returncode, done.stderr) == (0, "")
+        assert "Usage: oomph" in done.stdout
     assert re.findall(r"^  (\w+)  ", oomph("--help").stdout, re.M) == [*COMMANDS, "help"]
 
 
@@ -44,7 +45,9 @@ def test_wrong_usage_and_failure_have_their_exit_codes(arguments, status):
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_no_color_turns_styles_off(flag, no_color):
     shown = pexpect.run(f"'{OOMPH}' {flag}", env={"TERM": "xterm", "NO_COLOR": no_color})
-    assert b"Usage:" in shown and (b"\x1b[" in shown) == (not no_color)
+    has_styles = b"\x1b[" in shown
+    assert b"Usage:" in shown
+    assert has_styles == (not no_color)
 
 
 def test_bash_completes_commands_and_options():
@@ -87,9 +90,11 @@ def test_examples_writes_the_notebooks_and_never_over_a_changed_one(tmp_path):
     def contents(paths):
         return {path.name: path.read_bytes() for path in paths}
 
-    folder, originals = tmp_path / "a/b", contents((ROOT / "notebooks").glob("*.ipynb"))
+    folder = tmp_path / "a/b"
+    originals = contents((ROOT / "notebooks").glob("*.ipynb"))
     assert oomph("examples", folder, PATH="").returncode == 0
     assert contents(folder.iterdir()) == originals
+
     (folder / "0_tour.ipynb").write_text("mine")
     (folder / "1_textcnn.ipynb").unlink()
     done = oomph("examples", folder)
@@ -98,7 +103,10 @@ def test_examples_writes_the_notebooks_and_never_over_a_changed_one(tmp_path):
 
 
 def test_help_lists_only_the_options_that_a_command_uses():
-    for command, expected in [("run", 2), ("explain", 1), ("examples", 0)]:
-        lines = oomph(command, "-h").stdout.splitlines()
-        options = [line.split()[0] for line in lines if line.strip()]
-        assert options.count("--device") + options.count("--card") == expected
+    for command, expected in [
+        ("run", ["--device", "--card"]),
+        ("explain", ["--card"]),
+        ("examples", []),
+    ]:
+        listed = re.findall(r"^ +(--device|--card) ", oomph(command, "-h").stdout, re.M)
+        assert sorted(listed) == sorted(expected)

@@ -64,9 +64,8 @@ def test_host_memory_is_in_the_summary_the_leak_check_and_the_mark(kernel):
 
 def test_a_progress_bar_redraws_one_line_in_jupyter(kernel):
     pause = "std::thread::sleep(std::time::Duration::from_millis(300))"
-    text = kernel.run(f'for _ in progress(0..3).with_message("a\\nb") {{ {pause} }}').stream(
-        "stderr"
-    )
+    cell = kernel.run(f'for _ in progress(0..3).with_message("a\\nb") {{ {pause} }}')
+    text = cell.stream("stderr")
     drawn = re.findall(r"\r[^\r]* (\d)/3 [^\r]* a b", text)
     assert {"1", "2"} < set(drawn) and drawn[-1] == "3" and text.count("\n") == 1
 

@@ -39,17 +39,20 @@ def test_badly_signed_and_malformed_messages_are_dropped(kernel):
 
 
 def test_signed_messages_with_senseless_parts_do_not_stop_the_kernel(kernel):
-    session, socket = kernel.client.session, kernel.client.shell_channel.socket
+    session = kernel.client.session
+    socket = kernel.client.shell_channel.socket
     for junk in [b"", b"[]", b"null", b"\xff\xfe", b"[" * 100_000, b'{"msg_type": 7}']:
         for channel in (socket, kernel.client.control_channel.socket):
             parts = [junk, b"{}", b"{}", junk]
             channel.send_multipart([b"<IDS|MSG>", session.sign(parts), *parts])
     session.send(socket, "no_such_request", {})
+
     fields = ["code", "cursor_pos", "silent", "hist_access_type", "n", "start", "pattern"]
     for kind in ["execute", "complete", "inspect", "is_complete", "history"]:
         for value in [None, -1, 2**64 - 1, [{}]]:
             request = session.send(socket, f"{kind}_request", dict.fromkeys(fields, value))
             assert kernel.finish(request["msg_id"]).reply["status"] in ("ok", "complete")
+
     assert "nests too deeply" in kernel.fail("(" * 20_000 + "1" + ")" * 20_000, "CompileError")
     assert kernel.run("1 + 1").shown() == "2"
 
@@ -126,10 +129,12 @@ def test_a_second_interrupt_kills_a_loop_that_never_calls_the_runtime(kernel):
     assert kernel.run("1 + 1").shown() == "2"
 
 
-@pytest.mark.parametrize(("stop_on_error", "second"), [(True, "aborted"), (False, "ok")])
-def test_an_error_stops_the_cells_that_wait_behind_it(kernel, stop_on_error, second):
-    requests = [kernel.client.execute(c, stop_on_error=stop_on_error) for c in ["panic!()", "1"]]
-    assert [kernel.finish(request).reply["status"] for request in requests] == ["error", second]
+@pytest.mark.parametrize(("stop_on_error", "status"), [(True, "aborted"), (False, "ok")])
+def test_an_error_stops_the_cells_that_wait_behind_it(kernel, stop_on_error, status):
+    failing = kernel.client.execute("panic!()", stop_on_error=stop_on_error)
+    waiting = kernel.client.execute("1", stop_on_error=stop_on_error)
+    assert kernel.finish(failing).reply["status"] == "error"
+    assert kernel.finish(waiting).reply["status"] == status
     assert kernel.run("2").shown() == "2"
 
 
@@ -163,14 +168,29 @@ def test_completion_and_inspection_know_variables_and_count_characters(kernel):
         assert expected in reply["data"]["text/plain"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "matches"),
+    [
+        (":device c", ["cpu", "cuda"]),
+        (":device sim v100-3", ["v100-32"]),
+        (":del a_vari", ["a_variable"]),
+        (":t a_vari", ["a_variable"]),
+        (":snapshot a_vari", []),
+    ],
+)
+def test_a_command_completes_the_kind_of_argument_that_it_takes(kernel, typed, matches):
+    if "a_variable" not in kernel.run(":vars").shown():
+        kernel.run("let a_variable = 1;")
+    assert kernel.finish(kernel.client.complete(typed)).reply["matches"] == matches
+
+
 def test_the_first_completion_loads_the_standard_library_and_keeps_the_cells_state():
     if not RUST_SRC.exists():
         pytest.skip("rust-src is not installed")
     with running_kernel() as kernel:
         kernel.run("struct Own(Tensor); let own = Own(Tensor::ones([2])); let v = vec![1];")
-        assert kernel.finish(kernel.client.complete("v.dedup_by_")).reply["matches"] == [
-            "dedup_by_key"
-        ]
+        reply = kernel.finish(kernel.client.complete("v.dedup_by_")).reply
+        assert reply["matches"] == ["dedup_by_key"]
         assert kernel.run("own.0.numel() + v.len()").shown() == "3"
 
 

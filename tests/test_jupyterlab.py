@@ -36,17 +36,27 @@ let mut scores: Vec<Tensor> = Vec::new();""",
 ]
 
 
-def write(path):
+def write_notebook(path):
     cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
     cells[1].metadata.tags = ["raises-exception"]
     kernel = {"name": "oomph", "display_name": "Rust (oomph)", "language": "rust"}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
 
 
+def wait_for_url(server, runtime_folder):
+    """JupyterLab chooses a free port, and writes its address to a file."""
+    record = runtime_folder / f"jpserver-{server.pid}.json"
+    while not (record.exists() and record.read_text().endswith("}")):
+        assert server.poll() is None, "JupyterLab did not start"
+        time.sleep(0.1)
+    return json.loads(record.read_text())["url"]
+
+
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     """Returns a function that opens a notebook of the server's folder, and that folder."""
-    folder, home = (tmp_path_factory.mktemp(name) for name in ["notebooks", "jupyter"])
+    folder = tmp_path_factory.mktemp("notebooks")
+    home = tmp_path_factory.mktemp("jupyter")
     token = secrets.token_hex()
     options = [
         *["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"],
@@ -59,11 +69,7 @@ def lab(tmp_path_factory):
     command = [sys.executable, "-m", "jupyterlab", *options]
     with subprocess.Popen(command, cwd=folder, env=env) as server, sync_playwright() as playwright:
         try:
-            record = home / f"jpserver-{server.pid}.json"
-            while not (record.exists() and record.read_text().endswith("}")):
-                assert server.poll() is None, "JupyterLab did not start"
-                time.sleep(0.1)
-            url = json.loads(record.read_text())["url"]
+            url = wait_for_url(server, home)
             quiet = ["--disable-background-networking", "--disable-component-update"]
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
 
@@ -93,13 +99,14 @@ def save_picture(page, name):
 
 
 def brightness(page, selector):
+    """The red part of an element's grey fill, from 0 to 255."""
     colour = page.locator(selector).first.evaluate("element => getComputedStyle(element).fill")
     return float(colour.split("(")[1].split(",")[0])
 
 
 def test_the_plots_appear_with_tooltips_in_both_themes(lab):
     open_notebook, folder = lab
-    write(folder / "run.ipynb")
+    write_notebook(folder / "run.ipynb")
     page = open_notebook("run.ipynb")
     page.wait_for_function(
         "jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
@@ -132,7 +139,7 @@ def test_the_plots_appear_with_tooltips_in_both_themes(lab):
 
 def test_a_notebook_that_somebody_else_has_run_shows_its_plots_too(lab):
     open_notebook, folder = lab
-    write(folder / "saved.ipynb")
+    write_notebook(folder / "saved.ipynb")
     assert oomph("run", folder / "saved.ipynb", "--output", folder / "saved.ipynb").returncode == 0
     page = open_notebook("saved.ipynb")
     images = page.locator(".jp-OutputArea img")

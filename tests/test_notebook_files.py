@@ -11,6 +11,7 @@ import nbformat
 import pytest
 from harness import OOMPH, PATIENCE, oomph
 
+# The outputs of an earlier run.
 OLD = [{"name": "stdout", "output_type": "stream", "text": ["old\n"]}]
 
 
@@ -66,12 +67,13 @@ COLAB = {"nbformat": 4} | notebook(
     accelerator="GPU",
 )
 dump = partial(json.dumps, ensure_ascii=False)
+# A notebook of each editor, and how that editor lays out its JSON.
 EDITORS = {
-    "JupyterLab": (JUPYTERLAB, lambda it: dump(it, indent=1) + "\n"),
-    "VS Code": (VS_CODE, lambda it: dump(it, indent="\t")),
-    "Windows": (VS_CODE, lambda it: "\ufeff" + dump(it, indent=1).replace("\n", "\r\n")),
-    "Colab": (COLAB, lambda it: dump(it, indent=2)),
-    "one line": (COLAB, lambda it: dump(it, separators=(",", ":"))),
+    "JupyterLab": (JUPYTERLAB, lambda data: dump(data, indent=1) + "\n"),
+    "VS Code": (VS_CODE, lambda data: dump(data, indent="\t")),
+    "Windows": (VS_CODE, lambda data: "\ufeff" + dump(data, indent=1).replace("\n", "\r\n")),
+    "Colab": (COLAB, lambda data: dump(data, indent=2)),
+    "one line": (COLAB, lambda data: dump(data, separators=(",", ":"))),
 }
 
 
@@ -94,18 +96,14 @@ def test_unknown_fields_keep_their_very_spelling(tmp_path):
     odd = r'"z": [123456789012345678901234567890, 1.10, 1e400, -0, "\ud83d\/"],  "a" :{}'
     path = tmp_path / "n.ipynb"
     cell = f'{{"cell_type": "code", {odd}, "source": ":help"'
-    head, tail = (
-        f'{{{odd}, "cells": [{{"cell_type": "new", {odd}}}, {cell}',
-        f' }}], "b": {{{odd}}}}}',
-    )
+    head = f'{{{odd}, "cells": [{{"cell_type": "new", {odd}}}, {cell}'
+    tail = f' }}], "b": {{{odd}}}}}'
     path.write_text(head + tail)
     assert run_in_place(path).returncode == 0
     after = path.read_text()
     assert after.startswith(head + ",") and after.endswith(tail)
-    assert list(json.loads("{" + after[len(head) + 1 : -len(tail)] + "}")) == [
-        "execution_count",
-        "outputs",
-    ]
+    added = after.removeprefix(head + ",").removesuffix(tail)
+    assert list(json.loads("{" + added + "}")) == ["execution_count", "outputs"]
 
 
 @pytest.mark.parametrize(("source", "has_run"), [(":nonsense", True), ("1 + 1", False)])
@@ -114,7 +112,8 @@ def test_cells_that_did_not_run_keep_their_outputs(tmp_path, source, has_run):
     path = save(tmp_path / "n.ipynb", *cells)
     assert run_in_place(path).returncode == 1
     after = json.loads(path.read_text())["cells"]
-    assert [new != old for new, old in zip(after, cells, strict=True)] == [0, 0, has_run, 0]
+    has_changed = [new != old for new, old in zip(after, cells, strict=True)]
+    assert has_changed == [False, False, has_run, False]
 
 
 def test_python_from_colab_is_named_and_keeps_its_outputs(tmp_path):
@@ -135,8 +134,9 @@ def test_a_malformed_cell_is_named(tmp_path, cell, cause):
 
 
 def test_saving_replaces_the_file_and_keeps_its_mode_and_links(tmp_path):
-    path, link = save(tmp_path / "n.ipynb", code(":help")), tmp_path / "link.ipynb"
+    path = save(tmp_path / "n.ipynb", code(":help"))
     path.chmod(0o664)
+    link = tmp_path / "link.ipynb"
     link.symlink_to(path)
     before = path.read_text()
     with path.open() as earlier_reader:
@@ -166,7 +166,8 @@ def test_a_save_that_fails_halfway_leaves_the_old_file(tmp_path):
 
 
 def test_a_file_that_must_not_be_written_is_refused_before_the_run(tmp_path):
-    path, other = (save(tmp_path / name, code(":help")) for name in ["a.ipynb", "b.ipynb"])
+    path = save(tmp_path / "a.ipynb", code(":help"))
+    other = save(tmp_path / "b.ipynb", code(":help"))
     before = path.read_text()
     path.chmod(0o444)
     for options, status, cause in [
@@ -186,7 +187,9 @@ def test_an_edit_during_the_run_is_not_written_over(tmp_path):
     assert path.read_text() == "edited\n"
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)]
+)
 def test_a_run_that_is_stopped_leaves_the_file_alone(tmp_path, stop, status):
     os.mkfifo(tmp_path / "started")
     endless = 'std::fs::write("started", "")?; for _ in 0u64.. { Tensor::zeros([1]); }'

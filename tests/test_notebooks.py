@@ -27,15 +27,17 @@ def test_a_notebook_starts_with_its_device_and_is_saved_with_its_outputs(path):
     assert not re.search(r"(?<![\w/.+])/(home|root|tmp)/", path.read_text())
 
 
-@pytest.mark.parametrize("path", [NOTEBOOKS[0], NOTEBOOKS[1]], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS[:2], ids=lambda path: path.stem)
 def test_a_notebook_passes_under_nbclient(path):
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=PATIENCE).execute()
     for cell in notebook.cells:
-        errors = [f"expect:{out.ename}" for out in cell.get("outputs", []) if "ename" in out]
-        assert errors == [tag for tag in cell.metadata.get("tags", []) if tag.startswith("expect:")]
+        errors = [output.ename for output in cell.get("outputs", []) if "ename" in output]
+        expected = [tag for tag in cell.metadata.get("tags", []) if tag.startswith("expect:")]
+        assert [f"expect:{error}" for error in errors] == expected
 
 
 def write(path, *cells):
+    """Writes a notebook of code cells, each given as its source and its tags."""
     cells = [
         {"cell_type": "code", "source": source, "metadata": {"tags": tags}, "outputs": []}
         for source, tags in cells

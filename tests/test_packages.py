@@ -8,6 +8,7 @@ import sys
 import tarfile
 import venv
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from harness import PATIENCE, ROOT, oomph, running_kernel
@@ -16,7 +17,13 @@ from test_explain import message
 TOOLS = Path(sys.executable).parent
 
 
+class Distribution(NamedTuple):
+    wheel: Path
+    archive: Path
+
+
 def run(*command, cwd=ROOT, **env):
+    """Runs a program that has to succeed, and returns what it prints."""
     done = subprocess.run(
         command, cwd=cwd, env=os.environ | env, capture_output=True, text=True, timeout=PATIENCE
     )
@@ -28,8 +35,9 @@ def run(*command, cwd=ROOT, **env):
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     run(ROOT / "release/build", folder, "dev", PATH=f"{TOOLS}:{os.environ['PATH']}")
-    [wheel], [archive] = folder.glob("*.whl"), folder.glob("*.tar.gz")
-    return wheel, archive
+    [wheel] = folder.glob("*.whl")
+    [archive] = folder.glob("*.tar.gz")
+    return Distribution(wheel, archive)
 
 
 def pip(environment, *arguments):
@@ -43,7 +51,7 @@ def test_the_wheel_explains_without_rust_serves_jupyter_and_uninstalls(dist, tmp
     environment = tmp_path / "an environment"
     venv.create(environment)
     before = files()
-    pip(environment, "install", "--no-index", dist[0])
+    pip(environment, "install", "--no-index", dist.wheel)
     program = environment / "bin/oomph"
     (tmp_path / "error.txt").write_text(message())
     answer = run(program, "explain", tmp_path / "error.txt", "--json", PATH="")
@@ -55,18 +63,21 @@ def test_the_wheel_explains_without_rust_serves_jupyter_and_uninstalls(dist, tmp
     with running_kernel() as kernel:
         assert str(program) in kernel.run("std::env::current_exe()?").shown()
     checks = json.loads(oomph("doctor", "--json", PATH=str(TOOLS)).stdout)["checks"]
-    assert checks[1]["ok"] and checks[1]["detail"].endswith(f"starts {program}"), checks
+    [jupyter] = [check for check in checks if check["name"] == "Jupyter"]
+    assert jupyter["ok"] and jupyter["detail"].endswith(f"starts {program}"), jupyter
 
     pip(environment, "uninstall", "--yes", "oomph")
     assert files() == before and not (environment / "share/jupyter/kernels/oomph").exists()
 
 
 def test_the_wheel_registers_what_install_does(tmp_path):
-    name = "share/jupyter/kernels/oomph/kernel.json"
+    def spec_without_program(prefix):
+        spec = json.loads((prefix / "share/jupyter/kernels/oomph/kernel.json").read_text())
+        del spec["argv"][0]
+        return spec
+
     assert oomph("install", "--prefix", tmp_path).returncode == 0
-    specs = [json.loads((at / name).read_text()) for at in [tmp_path, ROOT / "release/wheel/data"]]
-    installed, packed = (spec | {"argv": spec["argv"][1:]} for spec in specs)
-    assert installed == packed
+    assert spec_without_program(tmp_path) == spec_without_program(ROOT / "release/wheel/data")
 
 
 def test_the_archive_holds_a_program_that_needs_no_later_glibc_than_the_names_say(dist, tmp_path):
@@ -80,14 +91,22 @@ def test_the_archive_holds_a_program_that_needs_no_later_glibc_than_the_names_sa
         assert int(re.search(r"manylinux_2_(\d+)", name)[1]) >= max(map(int, needed))
 
 
+def files_in_crate(path):
+    """The contents of each file, by its path below the archive's one folder."""
+    files = {}
+    with tarfile.open(path) as crate:
+        for member in crate:
+            _folder, name = member.name.split("/", 1)
+            files[name] = crate.extractfile(member).read()
+    return files
+
+
 def test_each_crate_holds_its_licences_and_the_program_its_notebooks(tmp_path):
     run("cargo", "package", "--workspace", "--no-verify", "--allow-dirty", "--target-dir", tmp_path)
     crates = {}
     for path in (tmp_path / "package").glob("*.crate"):
-        with tarfile.open(path) as crate:
-            crates[path.stem.rsplit("-", 1)[0]] = {
-                member.name.split("/", 1)[1]: crate.extractfile(member).read() for member in crate
-            }
+        name, _version = path.stem.rsplit("-", 1)
+        crates[name] = files_in_crate(path)
     assert len(crates) == 8
     for files in crates.values():
         for name in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"]:

@@ -21,6 +21,7 @@ def own_kernel(tmp_path):
 
 
 def start_compiling(kernel, temporary):
+    """Returns the request of a cell for which the compiler is running, and always will be."""
     kernel.run("let kept = 5;")
     request = kernel.client.execute(NEVER_COMPILES)
     wait_until(lambda: processes_in(temporary, "ctx", "--force-warn=dropping_references"))
@@ -40,6 +41,7 @@ def test_an_interrupt_stops_the_compiler_or_a_shell_command_and_loses_nothing(ow
 
 
 def test_a_process_that_the_system_kills_names_what_is_lost(own_kernel, tmp_path):
+    # The cell process is killed during a cell.
     cell = own_kernel.run(
         f"fn one() -> u8 {{ 1 }} let a = 1; {STARTS_A_PROGRAM} std::process::id()"
     )
@@ -49,12 +51,14 @@ def test_a_process_that_the_system_kills_names_what_is_lost(own_kernel, tmp_path
     assert "ran out of memory" in message and "`a`" in message
     wait_until(lambda: not processes_in(tmp_path, "sleep"))
 
+    # It is killed between two cells.
     cell = own_kernel.run("let b = one(); std::process::id()")
     os.kill(int(cell.shown()), signal.SIGKILL)
     process = Path("/proc", cell.shown())
     wait_until(lambda: len(list(process.glob("task/*"))) <= 1)
     assert "`b`" in own_kernel.run("let c = one();").stream("stderr")
 
+    # evcxr is killed.
     request = own_kernel.start(BUSY, "begun")
     (evaluator,) = processes_in(tmp_path, "--as-evaluator")
     os.kill(evaluator, signal.SIGKILL)
@@ -91,17 +95,26 @@ def test_the_next_start_removes_the_folder_of_a_killed_keeper_and_no_other(own_k
     assert list(tmp_path.iterdir()) == living
 
 
+def sockets(process):
+    """The inodes of the sockets that a process has open."""
+    opened = map(os.readlink, Path(f"/proc/{process}/fd").iterdir())
+    return {name.removeprefix("socket:[").rstrip("]") for name in opened if "socket:[" in name}
+
+
+def unnamed_sockets():
+    """The inodes of the Unix sockets that have no address."""
+    # Six figures precede the inode, and only an address can follow it.
+    inode_column = 6
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return {row[inode_column] for row in rows if len(row) == inode_column + 1}
+
+
 def test_the_private_channel_has_no_address_and_the_folder_is_closed(own_kernel, tmp_path):
     own_kernel.run(STARTS_A_PROGRAM)
     (folder,) = tmp_path.iterdir()
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
 
-    def sockets(process):
-        opened = map(os.readlink, Path(f"/proc/{process}/fd").iterdir())
-        return {name[len("socket:[") : -1] for name in opened if name.startswith("socket:")}
-
-    lines = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
-    unnamed = {fields[6] for fields in lines if len(fields) == 7}
+    unnamed = unnamed_sockets()
     (program,) = processes_in(tmp_path, "sleep")
     helpers = set(processes_in(tmp_path)) - {program, own_kernel.manager.provisioner.pid}
     assert len(helpers) == 3 and not sockets(program)

@@ -10,6 +10,7 @@ MIB = 1 << 20
 
 
 def snapshot():
+    """What PyTorch records for two small tensors in one segment."""
     frames = [{"filename": "train.py", "line": 1, "name": "é"}]
     base = 0x7F0000000000
     events = [("segment_alloc", base, 2 * MIB), ("alloc", base, 4), ("alloc", base + 512, 600)]
@@ -21,18 +22,26 @@ def snapshot():
         "segment_pool_id": (0, 0),
         "blocks": [{"size": size, "state": state, "frames": frames} for size, state in blocks],
     }
-    trace = [{"action": a, "addr": at, "size": n, "frames": frames} for a, at, n in events]
+    trace = [
+        {"action": action, "addr": address, "size": size, "frames": frames}
+        for action, address, size in events
+    ]
     return {"segments": [segment], "device_traces": [trace]}
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_replay_reads_what_python_pickles_with_no_toolchain(tmp_path, protocol):
     (tmp_path / "s.pickle").write_bytes(pickle.dumps(snapshot(), protocol))
-    (device,) = json.loads(oomph("replay", tmp_path / "s.pickle", "--json", PATH="").stdout)[
-        "devices"
-    ]
-    keys = ["device", "allocations", "addresses_predicted", "peak_allocated", "peak_reserved"]
-    assert [device[key] for key in keys] == [0, 2, 2, 1536, 2 * MIB]
+    done = oomph("replay", tmp_path / "s.pickle", "--json", PATH="")
+    (device,) = json.loads(done.stdout)["devices"]
+    expected = {
+        "device": 0,
+        "allocations": 2,
+        "addresses_predicted": 2,
+        "peak_allocated": 1536,
+        "peak_reserved": 2 * MIB,
+    }
+    assert {key: device[key] for key in expected} == expected
 
 
 def test_replay_refuses_a_truncated_file_and_executes_nothing(tmp_path):

@@ -9,26 +9,31 @@ import pyte
 from harness import OOMPH, PATIENCE, oomph
 
 UP = "\x1b[A"
+CTRL_C = "\x03"
+ROWS = 200
+COLUMNS = 120
 
 
 class Terminal:
     """Types into the REPL, and reads its screen as a person would."""
 
     def __init__(self, *arguments):
-        self.screen = pyte.Screen(120, 200)
+        self.screen = pyte.Screen(COLUMNS, ROWS)
         self.stream = pyte.Stream(self.screen)
         env = os.environ | {"TERM": "xterm"}
         self.child = pexpect.spawn(
-            str(OOMPH), list(arguments), env=env, dimensions=(200, 120), encoding="utf-8"
+            str(OOMPH), list(arguments), env=env, dimensions=(ROWS, COLUMNS), encoding="utf-8"
         )
         self.screen.write_process_input = self.child.send
 
     def type(self, keys, then_ends_with):
+        """Sends keys, and waits until the screen ends with some text."""
         self.child.send(keys)
         deadline = time.monotonic() + PATIENCE
         while not self.text().endswith(then_ends_with):
             assert time.monotonic() < deadline, self.text()
-            if self.child.expect([r"(?s).+", pexpect.TIMEOUT], timeout=1) == 0:
+            self.child.expect([r"(?s).+", pexpect.TIMEOUT], timeout=1)
+            if self.child.after is not pexpect.TIMEOUT:
                 self.stream.feed(self.child.after)
 
     def text(self):
@@ -45,7 +50,7 @@ def test_a_long_cell_shows_a_gauge_and_takes_it_away():
     terminal.type("", "[1]>")
     terminal.type("let big = Tensor::zeros([1 << 30]); loop { big.exp(); }\r", "on sim t4")
     assert "peak 8.00 GiB" in terminal.text()
-    terminal.type("\x03", "[2]>")
+    terminal.type(CTRL_C, "[2]>")
     assert "peak" not in terminal.text()
     assert terminal.leave() == 0
 
@@ -59,9 +64,9 @@ def test_a_conversation_in_a_terminal():
     terminal.type("\r", "[3]>")
     assert "4.00 GiB of 14.56 GiB is allocated on sim t4" in terminal.text()
     terminal.type("half a thought", "half a thought")
-    terminal.type("\x03", "\n[3]>")
+    terminal.type(CTRL_C, "\n[3]>")
     terminal.type('print!("be{}", "gun"); loop { big.exp(); }\r', "begun")
-    terminal.type("\x03", "[4]>")
+    terminal.type(CTRL_C, "[4]>")
     assert "Interrupted" in terminal.text()
     terminal.type('input("who? ")\r', "\nwho?")
     terminal.type("me\r", '"me"\n[5]>')
@@ -72,7 +77,7 @@ def test_a_conversation_in_a_terminal():
     again = Terminal()
     again.type("", "[1]>")
     again.type(UP, "[1]> big.numel()")
-    again.type("\x03", "\n[1]>")
+    again.type(CTRL_C, "\n[1]>")
     assert again.leave() == 0
 
 

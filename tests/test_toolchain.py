@@ -1,11 +1,14 @@
 """Building the runtime and the cells in unkind surroundings."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
+import pexpect
 import pytest
 from harness import OOMPH, PATIENCE, oomph, processes_in, running_kernel, wait_until
 
@@ -31,6 +34,7 @@ def unshared(*options):
 
 
 def on_small_disk(folder, size):
+    """A launcher under which a folder has only so much room."""
     script = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
     launcher = [*unshared("--mount"), "sh", "-c", script, folder]
     if subprocess.run([*launcher, "true"]).returncode != 0:
@@ -40,7 +44,8 @@ def on_small_disk(folder, size):
 
 def test_kernels_share_one_cold_build_after_a_killed_one_in_an_odd_home(tmp_path):
     home = tmp_path / "Zoë d'Arc, née Ñ"
-    temporary, log = home / "tmp", tmp_path / "builds"
+    log = tmp_path / "builds"
+    temporary = home / "tmp"
     temporary.mkdir(parents=True)
     env = {
         "CARGO_HOME": os.environ.get("CARGO_HOME", str(Path.home() / ".cargo")),
@@ -62,23 +67,78 @@ def test_kernels_share_one_cold_build_after_a_killed_one_in_an_odd_home(tmp_path
         request = kernels[0].start(SUM, "Building")
         kernels[0].manager.interrupt_kernel()
         assert kernels[0].finish(request).reply["ename"] == "Interrupted"
-        assert [kernel.run(SUM).shown() for kernel in kernels] == ["6.0"] * 3
-    assert log.read_text() == "\n\n"
+        # One kernel builds and the others wait, so whichever is asked follows the same build.
+        requests = [kernel.client.execute(SUM) for kernel in kernels]
+        for kernel, request in zip(kernels, requests, strict=True):
+            cell = kernel.finish(request)
+            assert cell.shown() == "6.0"
+            # The crates of the killed build count too.
+            *_, last = re.finditer(r"crate (\d+) of (\d+) \(([\w-]+)\)", cell.stream("stderr"))
+            number, total, name = last.groups()
+            assert (number, name) == (total, "oomph-runtime")
+    assert log.read_text().count("\n") == 2, "there is the killed build, and one more"
     shutil.rmtree(home)
 
 
 @pytest.fixture
 def quick_builds(tmp_path):
-    """An empty cache, a Cargo that borrows the tests' build, and a compiler of any `RELEASE`."""
-    uses = Path(os.environ["OOMPH_CACHE_DIR"]).glob("runtime-*/in-use")
-    built = max(uses, key=os.path.getmtime).parent / LIBRARY
+    """An environment with an empty cache, and a Cargo that borrows the tests' build.
+
+    That Cargo pretends to compile the `SLOW_CRATES`, and the compiler names any `RELEASE`.
+    """
+    claims = Path(os.environ["OOMPH_CACHE_DIR"]).glob("runtime-*/in-use")
+    built = max(claims, key=os.path.getmtime).parent / LIBRARY
     cargo = f"""case "$*" in *=dylib*)
+        for crate in $SLOW_CRATES; do echo "   Compiling $crate v1.0.0" >&2; sleep 3; done
         mkdir -p "$CARGO_TARGET_DIR/release/deps" && cd "$CARGO_TARGET_DIR/release/deps" &&
         ln -sf "{built.parent}"/* . && rm {built.name} && exec cp "{built}" .
     esac"""
     rustc = f'[ "$*" = -vV ] && {{ "{shutil.which("rustc")}" -vV; exec echo "build: $RELEASE"; }}'
     cache = {"OOMPH_CACHE_DIR": str(tmp_path / "cache")}
     return cache | with_shims(tmp_path / "bin", cargo=cargo, rustc=rustc)
+
+
+def assert_shows_progress(text, *, is_redrawn):
+    """Checks what a front end has printed during a build of two slow crates."""
+    assert text.count("Building the tensor runtime") == 1
+    assert re.search(r"Compiling crate 1 of \d\d \(first\), \d+ s", text), text
+    assert int(re.search(r"Built the runtime in (\d+) s\.", text)[1]) >= 6
+    assert ("\rCompiling" in text) == is_redrawn
+    if is_redrawn:
+        times = re.findall(r"crate 2 of \d\d \(second\), (\d+) s", text)
+        assert len(set(times)) > 1, "the clock has to run while one crate compiles"
+
+
+@pytest.mark.parametrize("front_end", ["run", "repl"])
+@pytest.mark.parametrize("in_terminal", [False, True])
+def test_the_wait_for_the_first_build_shows_its_progress(
+    quick_builds, tmp_path, front_end, in_terminal
+):
+    notebook = tmp_path / "n.ipynb"
+    notebook.write_text(json.dumps({"cells": [{"cell_type": "code", "source": ":device"}]}))
+    arguments = ["run", str(notebook)] if front_end == "run" else []
+    env = quick_builds | {"SLOW_CRATES": "first second", "TERM": "xterm"}
+    if in_terminal:
+        child = pexpect.spawn(
+            str(OOMPH), arguments, env=os.environ | env, encoding="utf-8", timeout=PATIENCE
+        )
+        if front_end == "repl":
+            child.expect_exact("[1]>")
+            child.send(":device\r")
+        child.expect(r"Built the runtime.*\n")
+        text = child.before + child.after
+        child.close(force=True)
+    else:
+        done = oomph(*arguments, script=":device", **env)
+        assert done.returncode == 0 and "Compiling" not in done.stdout
+        text = done.stderr
+    assert_shows_progress(text, is_redrawn=in_terminal)
+
+
+def test_jupyter_shows_the_progress_of_the_first_build_once(quick_builds):
+    with running_kernel(**quick_builds, SLOW_CRATES="first second") as kernel:
+        assert_shows_progress(kernel.run(":device").stream("stderr"), is_redrawn=True)
+        assert kernel.run(":device").stream("stderr") == ""
 
 
 def test_each_compiler_gets_a_build_and_only_unused_ones_are_removed(quick_builds, tmp_path):
