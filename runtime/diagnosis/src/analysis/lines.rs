@@ -15,14 +15,15 @@ pub struct LineUse {
     pub operation: &'static str,
     /// What the blocks are used for.
     pub role: Role,
-    /// The type and shape of the largest tensor among them, or its size where those are unknown.
+    /// The type and shape of the largest tensor among the blocks, or its size where those are unknown.
     pub largest: String,
     /// The number of blocks.
     pub blocks: u64,
-    /// Their bytes, padding included.
+    /// The blocks' bytes, padding included.
     pub bytes: u64,
 }
 
+/// The line, the operation and the role, which together tell one [`LineUse`] from another.
 pub(crate) type LineKey = (Option<Site>, &'static str, Role);
 
 impl LineUse {
@@ -31,28 +32,49 @@ impl LineUse {
     }
 }
 
+/// The blocks with one key that have been seen so far.
+struct Group<'a> {
+    largest: &'a Block,
+    blocks: u64,
+    bytes: u64,
+}
+
+impl Group<'_> {
+    fn into_line(self) -> LineUse {
+        let origin = &self.largest.origin;
+        LineUse {
+            site: origin.site.clone(),
+            operation: origin.operation,
+            role: origin.role,
+            largest: self.largest.tensor(),
+            blocks: self.blocks,
+            bytes: self.bytes,
+        }
+    }
+}
+
 /// Groups blocks, the most bytes first.
 pub(crate) fn by_line<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<LineUse> {
-    let mut groups = FxHashMap::<_, (&Block, u64, u64)>::default();
+    let mut groups = FxHashMap::default();
     for block in blocks {
         let key = (block.origin.site.as_ref(), block.origin.operation, block.origin.role);
-        let (largest, count, bytes) = groups.entry(key).or_insert((block, 0, 0));
-        if block.requested_size > largest.requested_size {
-            *largest = block;
+        let group = groups.entry(key).or_insert(Group { largest: block, blocks: 0, bytes: 0 });
+        if block.requested_size > group.largest.requested_size {
+            group.largest = block;
         }
-        *count += 1;
-        *bytes += block.size;
+        group.blocks += 1;
+        group.bytes += block.size;
     }
-    let mut lines: Vec<_> = (groups.into_iter())
-        .map(|((site, operation, role), (largest, blocks, bytes))| LineUse {
-            site: site.cloned(),
-            operation,
-            role,
-            largest: largest.tensor(),
-            blocks,
-            bytes,
-        })
-        .collect();
+
+    let mut lines: Vec<LineUse> = groups.into_values().map(Group::into_line).collect();
     lines.sort_by_cached_key(|line| (Reverse(line.bytes), line.key()));
     lines
+}
+
+pub(crate) fn total_bytes(lines: &[LineUse]) -> u64 {
+    lines.iter().map(|line| line.bytes).sum()
+}
+
+pub(crate) fn total_blocks(lines: &[LineUse]) -> u64 {
+    lines.iter().map(|line| line.blocks).sum()
 }

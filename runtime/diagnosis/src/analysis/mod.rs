@@ -1,9 +1,11 @@
 //! From evidence to conclusions. Everything here is data: no English, and nothing that is drawn.
 
 pub(crate) mod breakdown;
+pub(crate) mod cache;
 pub(crate) mod cache_at_failure;
 pub(crate) mod change;
 pub(crate) mod diagnose;
+pub(crate) mod difference;
 pub(crate) mod evidence;
 pub(crate) mod finding;
 pub(crate) mod growth;
@@ -14,10 +16,19 @@ pub(crate) mod leak;
 pub(crate) mod leak_kind;
 pub(crate) mod lines;
 pub(crate) mod loops;
+pub(crate) mod modules;
 pub(crate) mod patterns;
 pub(crate) mod pinned;
 pub(crate) mod recorded;
 pub(crate) mod remedy;
+pub(crate) mod replay;
+pub(crate) mod roles;
+pub(crate) mod saved;
+pub(crate) mod segments;
+pub(crate) mod since_mark;
+pub(crate) mod summary;
+pub(crate) mod timeline;
 pub(crate) mod trend;
 pub(crate) mod trials;
 pub(crate) mod verdict;
+pub(crate) mod what_if;

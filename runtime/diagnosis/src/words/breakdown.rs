@@ -1,45 +1,73 @@
-//! What was alive, in words and tables.
+//! The live blocks of one moment, in words and tables.
 
 use oomph_memory::Role;
 use oomph_memory::units::format_size;
 
-use crate::analysis::breakdown::{Breakdown, MODULE_ROWS};
+use crate::analysis::breakdown::Breakdown;
+use crate::analysis::roles::largest_role;
 use crate::render::document::{Document, Table};
 use crate::render::text::shortened;
-use crate::words::lines;
+use crate::words::lines::{self, place};
+
+/// The table of modules stands beside that of the roles, and should not be longer.
+const MODULE_ROWS: usize = 4;
+const MAX_MODULE_CHARS: usize = 48;
+/// A module below one part in so many of the live bytes would show as 0%, and gets no row.
+const PARTS_FOR_A_MODULE_ROW: f64 = 200.0;
 
 impl Breakdown {
-    /// The largest part, such as `13.00 GiB of activations`.
+    /// The largest part, such as `13.00 GiB of activations`, unless nothing was alive.
     pub(crate) fn largest_part(&self) -> Option<String> {
-        let (&role, &bytes) = self.roles.iter().max_by_key(|role| role.1)?;
+        let (role, role_bytes) = largest_role(&self.roles)?;
         let line = self.lines.iter().find(|line| line.role == role)?;
-        // "Other" says nothing, so the line has to.
-        Some(if role == Role::Other || line.bytes > bytes / 2 {
-            let what = if line.blocks > 1 { "tensors such as " } else { "" };
-            let (size, place) = (format_size(line.bytes), lines::place(line.site.as_ref()));
-            format!("{size} in {what}{}, from `{}` at {place}", line.largest, line.operation)
-        } else {
-            format!("{} of {role}", format_size(bytes))
-        })
+        // "Other" tells the reader nothing, and a line with most of its role tells more than the role.
+        let line_tells_more = role == Role::Other || line.bytes > role_bytes / 2;
+        if !line_tells_more {
+            return Some(format!("{} of {role}", format_size(role_bytes)));
+        }
+        Some(format!(
+            "{} in {}{}, from `{}` at {}",
+            format_size(line.bytes),
+            if line.blocks > 1 { "tensors such as " } else { "" },
+            line.largest,
+            line.operation,
+            place(line.site.as_ref())
+        ))
     }
 
+    /// Adds the tables of roles, modules and lines.
     pub(crate) fn add_to(&self, document: Document, line_rows: usize) -> Document {
-        let total = self.roles.values().sum::<u64>().max(1) as f64;
-        let table = |title: &str, rows: Vec<(String, u64)>| {
-            let mut table = Table::new(&[title, ">size", ">share"]);
-            for (name, bytes) in rows.into_iter().filter(|row| row.1 > 0) {
-                let share = bytes as f64 / total;
-                let cells = [name, format_size(bytes), format!("{:.0}%", 100.0 * share)];
-                table.row_with_bar(cells, share);
+        document.side_by_side(self.roles_table(), self.modules_table()).table(lines::table(
+            "size",
+            &self.lines,
+            line_rows,
+        ))
+    }
+
+    fn roles_table(&self) -> Table {
+        let mut table = Table::new(&["role", ">size", ">share"]);
+        for (role, &bytes) in &self.roles {
+            self.add_share(&mut table, role.to_string(), bytes);
+        }
+        table
+    }
+
+    fn modules_table(&self) -> Table {
+        let least_bytes = self.total_bytes() as f64 / PARTS_FOR_A_MODULE_ROW;
+        let mut table = Table::new(&["module", ">size", ">share"]);
+        for usage in self.modules.iter().take(MODULE_ROWS) {
+            if usage.bytes as f64 >= least_bytes {
+                self.add_share(&mut table, shortened(&usage.module, MAX_MODULE_CHARS), usage.bytes);
             }
-            table
-        };
-        let roles = self.roles.iter().map(|(role, &bytes)| (role.to_string(), bytes));
-        let modules =
-            self.modules.iter().take(MODULE_ROWS).filter(|row| row.bytes as f64 >= total / 200.0);
-        let modules = modules.map(|row| (shortened(&row.module, 48), row.bytes));
-        document
-            .side_by_side(table("role", roles.collect()), table("module", modules.collect()))
-            .table(lines::table("size", &self.lines, line_rows))
+        }
+        table
+    }
+
+    /// Adds a row for some of the live bytes, unless they are none.
+    fn add_share(&self, table: &mut Table, name: String, bytes: u64) {
+        if bytes > 0 {
+            let share = bytes as f64 / self.total_bytes().max(1) as f64;
+            table.row_with_bar([name, format_size(bytes), format!("{:.0}%", 100.0 * share)], share);
+        }
     }
 }

@@ -2,22 +2,44 @@
 
 use oomph_memory::units::format_size;
 
+use crate::render::bars::sparkline;
 use crate::render::document::Document;
-use crate::render::svg::{COLOURS, RED, Svg};
+use crate::render::geometry::{Point, Rect};
+use crate::render::legend::{ENTRY_HEIGHT, Indents, LegendColumn};
+use crate::render::plot::{BOTTOM_MARGIN, MAX_INTERVALS};
+use crate::render::style::{PALETTE, Pen};
+use crate::render::svg::Svg;
+use crate::render::text::widest;
+use crate::words::byte_plot::byte_plot;
 use crate::words::report::Report;
 
-/// The left, top, width and height of the area in which the lines are.
-const PLOT: [f64; 4] = [76.0, 12.0, 440.0, 220.0];
-const TEXT_COLUMNS: usize = 56;
-const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// The area of the lines. It leaves much room on its right, because users name their own lines.
+const AREA: Rect = Rect { left: 76.0, top: 12.0, width: 440.0, height: 220.0 };
+const LEGEND: Indents = Indents { sample_start: 14.0, sample_end: 36.0, label: 42.0 };
+const LINE_WIDTH: f64 = 2.0;
+const MAX_TEXT_COLUMNS: usize = 56;
 
 /// Lines of bytes over evenly spaced readings: `Chart::new("Reserved", "step").line("Adam", bytes)`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct Chart {
     title: String,
     across: String,
-    lines: Vec<(String, Vec<u64>)>,
-    limit: Option<(String, u64)>,
+    lines: Vec<Named<Vec<u64>>>,
+    limit: Option<Named<u64>>,
+}
+
+/// A line's readings or a limit's level, with its name in the legend.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Named<Bytes> {
+    name: String,
+    bytes: Bytes,
+}
+
+/// In JSON, the name and the bytes are a pair.
+impl<Bytes: serde::Serialize> serde::Serialize for Named<Bytes> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.name, &self.bytes).serialize(serializer)
+    }
 }
 
 impl Chart {
@@ -28,75 +50,78 @@ impl Chart {
 
     /// Adds a line.
     pub fn line(mut self, name: impl Into<String>, bytes: impl IntoIterator<Item = u64>) -> Self {
-        self.lines.push((name.into(), bytes.into_iter().collect()));
+        self.lines.push(Named { name: name.into(), bytes: bytes.into_iter().collect() });
         self
     }
 
     /// Marks a level, such as a card's capacity.
     pub fn limit(self, name: impl Into<String>, bytes: u64) -> Self {
-        Self { limit: Some((name.into(), bytes)), ..self }
+        Self { limit: Some(Named { name: name.into(), bytes }), ..self }
     }
 
-    fn readings(&self) -> usize {
-        self.lines.iter().map(|line| line.1.len()).max().unwrap_or(0)
+    /// The number of readings in the longest line.
+    fn reading_count(&self) -> usize {
+        self.lines.iter().map(|line| line.bytes.len()).max().unwrap_or(0)
     }
 
+    /// The top of the scale, which is never zero.
     fn highest(&self) -> u64 {
-        let all = self
-            .lines
-            .iter()
-            .flat_map(|line| &line.1)
-            .chain(self.limit.iter().map(|limit| &limit.1));
-        all.copied().max().unwrap_or(0).max(1)
+        let highest_reading = self.lines.iter().map(|line| largest(&line.bytes)).max().unwrap_or(0);
+        let limit = self.limit.as_ref().map_or(0, |limit| limit.bytes);
+        highest_reading.max(limit).max(1)
     }
 
     fn to_text(&self) -> String {
-        let width = self.lines.iter().map(|line| line.0.chars().count()).max().unwrap_or(0);
-        let per_column = self.readings().div_ceil(TEXT_COLUMNS).max(1);
-        let (columns, highest) = (self.readings().div_ceil(per_column), self.highest() as f64);
-        let lines = self.lines.iter().map(|(name, bytes)| {
-            let level = |bytes: &[u64]| {
-                LEVELS[(bytes.iter().copied().max().unwrap_or(0) as f64 / highest * 7.0).round()
-                    as usize]
-            };
-            let [least, most] = [bytes.iter().min(), bytes.iter().max()]
-                .map(|bytes| format_size(*bytes.unwrap_or(&0)));
-            format!(
-                "  {name:<width$}  {:<columns$}  {least} to {most}",
-                String::from_iter(bytes.chunks(per_column).map(level))
-            )
-        });
-        let limit =
-            self.limit.iter().map(|(name, bytes)| format!("  {name}: {}", format_size(*bytes)));
-        Vec::from_iter(lines.chain(limit)).join("\n")
+        let name_width = widest(self.lines.iter().map(|line| line.name.as_str()));
+        let readings_per_column = self.reading_count().div_ceil(MAX_TEXT_COLUMNS).max(1);
+        let columns = self.reading_count().div_ceil(readings_per_column);
+        let highest = self.highest();
+
+        let mut rows = Vec::new();
+        for Named { name, bytes } in &self.lines {
+            let levels = sparkline(bytes.chunks(readings_per_column).map(largest), highest);
+            let least = format_size(bytes.iter().copied().min().unwrap_or(0));
+            let most = format_size(largest(bytes));
+            rows.push(format!("  {name:<name_width$}  {levels:<columns$}  {least} to {most}"));
+        }
+        if let Some(Named { name, bytes }) = &self.limit {
+            rows.push(format!("  {name}: {}", format_size(*bytes)));
+        }
+        rows.join("\n")
     }
 
     fn to_svg(&self) -> Svg {
-        let [left, top, width, height] = PLOT;
-        let (right, bottom, last) = (left + width, top + height, self.readings().max(2) - 1);
-        let mut svg = Svg::new((bottom + 40.0).max(top + 20.0 * (self.lines.len() + 1) as f64));
-        let x = |reading: usize| left + width * reading as f64 / last as f64;
-        let y = svg.byte_axis(PLOT, self.highest());
-        for reading in (0..=last).step_by(last.div_ceil(8)) {
-            svg.text(x(reading), bottom + 16.0, "middle", &reading.to_string());
+        let legend_bottom = AREA.top + ENTRY_HEIGHT * (self.lines.len() + 1) as f64;
+        let svg = Svg::new(legend_bottom.max(AREA.bottom() + BOTTOM_MARGIN));
+        let mut plot = byte_plot(svg, AREA, self.highest());
+
+        let last_reading = self.reading_count().saturating_sub(1).max(1);
+        let x_of = |reading: usize| AREA.left + AREA.width * reading as f64 / last_reading as f64;
+        for reading in (0..=last_reading).step_by(last_reading.div_ceil(MAX_INTERVALS as usize)) {
+            plot.tick_label(x_of(reading), &reading.to_string());
         }
-        svg.text(left + width / 2.0, bottom + 34.0, "middle", &self.across);
-        let lines =
-            self.lines.iter().zip(COLOURS.into_iter().cycle()).map(|((name, bytes), colour)| {
-                let points = bytes.iter().enumerate().map(|(at, &bytes)| (x(at), y(bytes)));
-                (name, colour, r#"stroke-width="2""#, points.collect())
-            });
-        let limit = self.limit.iter().map(|(name, bytes)| {
-            (name, RED, r#"stroke-dasharray="5 4""#, vec![(left, y(*bytes)), (right, y(*bytes))])
-        });
-        for (row, (name, colour, style, points)) in limit.chain(lines).enumerate() {
-            let level = top + 8.0 + 20.0 * row as f64;
-            svg.text(right + 42.0, level + 4.0, "start", name);
-            svg.line(colour, style, points);
-            svg.line(colour, style, [(right + 14.0, level), (right + 36.0, level)]);
+        plot.axis_title(&self.across);
+
+        let mut legend = LegendColumn::beside(AREA, LEGEND);
+        if let Some(limit) = &self.limit {
+            let sample = legend.add(&mut plot.svg, &limit.name);
+            plot.level_line(Pen::Limit, limit.bytes);
+            plot.svg.line(Pen::Limit, sample.ends());
         }
-        svg
+        for (line, colour) in self.lines.iter().zip(PALETTE.into_iter().cycle()) {
+            let pen = Pen::Solid { colour, width: LINE_WIDTH };
+            let point = |(reading, &bytes)| Point { x: x_of(reading), y: plot.y_of(bytes) };
+            let points: Vec<Point> = line.bytes.iter().enumerate().map(point).collect();
+            let sample = legend.add(&mut plot.svg, &line.name);
+            plot.svg.line(pen, points);
+            plot.svg.line(pen, sample.ends());
+        }
+        plot.svg
     }
+}
+
+fn largest(readings: &[u64]) -> u64 {
+    readings.iter().copied().max().unwrap_or(0)
 }
 
 impl Report for Chart {

@@ -1,21 +1,22 @@
 //! A report prints as its text.
 
+use crate::analysis::cache::CacheRelease;
 use crate::analysis::leak::LeakReport;
-use crate::words::cache::CacheRelease;
+use crate::analysis::replay::Replay;
+use crate::analysis::saved::SavedSnapshot;
+use crate::analysis::segments::Segments;
+use crate::analysis::since_mark::SinceMark;
+use crate::analysis::summary::MemorySummary;
+use crate::analysis::timeline::Timeline;
 use crate::words::chart::Chart;
 use crate::words::oom::OutOfMemory;
 use crate::words::peak::Peak;
-use crate::words::replay::Replay;
 use crate::words::report::Report;
-use crate::words::saved::SavedSnapshot;
-use crate::words::segments::Segments;
-use crate::words::since_mark::SinceMark;
-use crate::words::summary::MemorySummary;
-use crate::words::timeline::Timeline;
 use crate::words::trials::{Advice, Fit};
 use crate::words::who::Who;
 use crate::words::why::Why;
 
+/// Rust allows no blanket `Display` for every [`Report`], so each released report is listed.
 macro_rules! display_as_text {
     ($($report:ty),*) => {$(
         impl std::fmt::Display for $report {

@@ -3,33 +3,62 @@
 use oomph_memory::units::format_size;
 use oomph_memory::{DriverMemory, MemoryStats};
 
-use crate::render::document::escape;
-use crate::render::svg::COLOURS;
+use crate::render::bars::inline_bar;
+use crate::render::html::escape;
+use crate::render::style::{BLUE, Colour};
 
-const TEXT_CELLS: usize = 16;
+const TEXT_COLUMNS: usize = 16;
 const HTML_WIDTH: f64 = 240.0;
+/// Translucent blue and grey, which suit a light page and a dark one.
+const CACHED_COLOUR: Colour = "#3b8fd966";
+const FREE_COLOUR: Colour = "#80808033";
 
-/// The gauge as text and as HTML.
+/// Shares of the room that the allocator has, from 0 to 1.
+#[derive(Clone, Copy)]
+struct Shares {
+    allocated: f64,
+    /// Allocated and cached together.
+    reserved: f64,
+}
+
+/// The gauge as text, and then as HTML.
 pub fn gauge(device: &str, stats: &MemoryStats, driver: DriverMemory) -> (String, String) {
-    let (allocated, reserved) = (stats.allocated_bytes.all, stats.reserved_bytes.all.current);
+    let allocated = stats.allocated_bytes.all;
+    let reserved = stats.reserved_bytes.all.current;
     let room = driver.room(reserved);
-    let [used, cached] =
-        [allocated.current, reserved].map(|bytes| bytes as f64 / room.max(1) as f64);
-    let [now, room, peak] = [allocated.current, room, allocated.peak].map(format_size);
-    let words = format!("{now} of {room}, peak {peak}, on {device}");
-    let cell = |at: usize| match (at as f64 + 0.5) / TEXT_CELLS as f64 {
-        share if share < used => '█',
-        share if share < cached => '░',
-        _ => '·',
+    let share_of = |bytes: u64| bytes as f64 / room.max(1) as f64;
+    let shares = Shares { allocated: share_of(allocated.current), reserved: share_of(reserved) };
+
+    let caption = format!(
+        "{} of {}, peak {}, on {device}",
+        format_size(allocated.current),
+        format_size(room),
+        format_size(allocated.peak)
+    );
+    let text = format!("{} {caption}", text_bar(shares));
+    let html =
+        format!(r#"<div class="oomph-gauge">{} {}</div>"#, html_bar(shares), escape(&caption));
+    (text, html)
+}
+
+/// Each column shows the memory at its middle.
+fn text_bar(shares: Shares) -> String {
+    let letter = |column: usize| {
+        let middle = (column as f64 + 0.5) / TEXT_COLUMNS as f64;
+        if middle < shares.allocated {
+            '█'
+        } else if middle < shares.reserved {
+            '░'
+        } else {
+            '·'
+        }
     };
-    let bar = |share: f64, colour: &str| {
-        let width = (share * HTML_WIDTH).round();
-        format!(
-            r#"<span style="display:inline-block;height:0.8em;width:{width}px;background:{colour}"></span>"#
-        )
-    };
-    let bars =
-        [bar(used, COLOURS[0]), bar(cached - used, "#3b8fd966"), bar(1.0 - cached, "#80808033")];
-    let text = format!("{} {words}", String::from_iter((0..TEXT_CELLS).map(cell)));
-    (text, format!(r#"<div class="oomph-gauge">{} {}</div>"#, bars.concat(), escape(&words)))
+    (0..TEXT_COLUMNS).map(letter).collect()
+}
+
+fn html_bar(shares: Shares) -> String {
+    let allocated = inline_bar(BLUE, shares.allocated * HTML_WIDTH);
+    let cached = inline_bar(CACHED_COLOUR, (shares.reserved - shares.allocated) * HTML_WIDTH);
+    let free = inline_bar(FREE_COLOUR, (1.0 - shares.reserved) * HTML_WIDTH);
+    format!("{allocated}{cached}{free}")
 }

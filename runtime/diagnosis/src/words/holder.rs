@@ -1,29 +1,109 @@
-//! A holder in words.
+//! A variable's memory in words: a sentence, a remedy and a row of a table.
 
+use oomph_memory::Site;
 use oomph_memory::units::format_size;
 
-use crate::analysis::holder::Holder;
+use crate::analysis::holder::{HolderPart, VariableUse};
+use crate::analysis::holdings::{Hop, Route};
 use crate::analysis::leak_kind::LeakKind;
 use crate::render::document::Table;
 use crate::render::text::shortened;
-use crate::words::lines;
-use crate::words::lines::MAX_ROWS;
+use crate::words::lines::{MAX_ROWS, place};
+use crate::words::route::{MAX_PATH_CHARS, path};
 
-pub(crate) const MAX_PATH_CHARS: usize = 96;
+const MAX_VARIABLE_CHARS: usize = 32;
+/// A sentence or a command names at most this many of the variables that share a holder's memory.
+const NAMED_SHARERS: usize = 3;
+
+/// The memory that a variable holds. Storage that it reaches in several ways counts once.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The variable's name.
+    pub variable: String,
+    /// The way from the variable to its largest block.
+    pub path: String,
+    /// How that block is kept.
+    pub kind: LeakKind,
+    /// The operation that made the block, unless it is heap.
+    pub operation: Option<&'static str>,
+    /// The line of that operation.
+    pub site: Option<Site>,
+    /// The bytes that the variable reaches on the device.
+    pub bytes: u64,
+    /// How many of those bytes nothing else holds.
+    pub freed_if_dropped: u64,
+    /// The bytes that the variable reaches on the host: tensors, and an estimate of its heap.
+    pub host_bytes: u64,
+    /// How many of those bytes nothing else holds.
+    pub host_freed_if_dropped: u64,
+    /// The bytes that the variable reaches on other devices.
+    pub other_devices_bytes: u64,
+    /// The other variables that hold its largest shared block.
+    pub shared_with: Vec<String>,
+    /// The variable's fields, the largest first.
+    pub parts: Vec<HolderPart>,
+    /// The bytes on the device for which the variable is to blame.
+    #[serde(skip)]
+    pub(crate) weight: u64,
+    /// Whether the variable is a model or an optimizer, which training cannot do without.
+    #[serde(skip)]
+    pub(crate) is_needed: bool,
+    /// The hops that `path` puts into words.
+    #[serde(skip)]
+    route: Route,
+}
 
 impl Holder {
-    /// What to type to get its memory back.
+    pub(crate) fn new(usage: VariableUse) -> Self {
+        let is_needed = usage.is_needed();
+        let origin = usage.largest.origin.as_deref();
+        Self {
+            path: path(&usage.variable, &usage.largest.route),
+            variable: usage.variable,
+            kind: usage.largest.kind,
+            operation: origin.map(|origin| origin.operation),
+            site: origin.and_then(|origin| origin.site.clone()),
+            bytes: usage.bytes,
+            freed_if_dropped: usage.freed_if_dropped,
+            host_bytes: usage.host_bytes,
+            host_freed_if_dropped: usage.host_freed_if_dropped,
+            other_devices_bytes: usage.other_devices_bytes,
+            shared_with: usage.shared_with,
+            parts: usage.parts,
+            weight: usage.weight,
+            is_needed,
+            route: usage.largest.route,
+        }
+    }
+
+    /// Whether dropping this variable alone would leave most of its memory alive.
+    fn is_mostly_shared(&self) -> bool {
+        self.freed_if_dropped < self.weight / 2
+    }
+
+    fn named_sharers(&self) -> &[String] {
+        &self.shared_with[..self.shared_with.len().min(NAMED_SHARERS)]
+    }
+
+    /// The command that drops the variable, with its sharers if that takes them too.
+    fn drop_command(&self) -> String {
+        let mut names = vec![self.variable.clone()];
+        if self.is_mostly_shared() {
+            names.extend_from_slice(self.named_sharers());
+        }
+        format!("`:del {}`", names.join(" "))
+    }
+
+    /// Says how to get the variable's memory back.
     pub(crate) fn remedy(&self) -> String {
-        let Self { variable, path, .. } = self;
-        let all = std::iter::once(variable).chain(&self.shared_with);
-        let is_mostly_shared = self.freed_if_dropped < self.weight / 2;
-        let names = Vec::from_iter(all.take(if is_mostly_shared { 4 } else { 1 }).cloned());
-        let drop = format!("`:del {}`", names.join(" "));
+        let variable = &self.variable;
+        let drop = self.drop_command();
         match self.kind {
-            LeakKind::Graph if path.contains("→ retained graph") => format!(
+            LeakKind::Graph if self.route.contains(&Hop::Graph { is_retained: true }) => format!(
                 "Backward was told to retain this graph. Call plain `backward()` in the last pass, or type {drop}."
             ),
-            LeakKind::Graph if path.contains("→ graph") => format!(
+            LeakKind::Graph if self.route.contains(&Hop::Graph { is_retained: false }) => format!(
                 "Keep `.detach()` or `.item()` of a result, or compute it under `no_grad`. {drop} frees its graph now."
             ),
             LeakKind::View => format!(
@@ -38,54 +118,73 @@ impl Holder {
         }
     }
 
-    /// `rank` says where it stands, such as "the most".
+    /// Says what dropping the variable would free. `rank` says where it stands, such as "the most".
     pub(crate) fn sentence(&self, rank: &str) -> String {
-        let Self { variable, weight, freed_if_dropped: freed, .. } = self;
-        if self.host_freed_if_dropped > *weight {
-            let host = format_size(self.host_freed_if_dropped);
-            return format!("`{variable}` holds {rank}: dropping it frees {host} on the host.");
+        let variable = &self.variable;
+        if self.host_freed_if_dropped > self.weight {
+            let freed = format_size(self.host_freed_if_dropped);
+            return format!("`{variable}` holds {rank}: dropping it frees {freed} on the host.");
         }
+
         let how = match self.kind {
             LeakKind::Graph if self.path.contains("graph") => ", through its graph",
             LeakKind::View => ", through a view of a larger tensor",
             _ => "",
         };
-        let others = match &self.shared_with[..self.shared_with.len().min(3)] {
+        let freed = format_size(self.freed_if_dropped);
+        if !self.is_mostly_shared() {
+            return format!("`{variable}` holds {rank}{how}: dropping it frees {freed}.");
+        }
+
+        let held = format_size(self.weight);
+        let sharers = match self.named_sharers() {
             [] => "something else".into(),
-            others => format!("`{}`", others.join("`, `")),
+            names => format!("`{}`", names.join("`, `")),
         };
-        let effect = match [*weight, *freed].map(format_size) {
-            [_, frees] if *freed >= weight / 2 => format!("dropping it frees {frees}"),
-            [holds, frees] => {
-                format!("{holds}, but it shares that with {others}, so dropping it frees {frees}")
-            }
-        };
-        format!("`{variable}` holds {rank}{how}: {effect}.")
+        format!(
+            "`{variable}` holds {rank}{how}: {held}, but it shares that with {sharers}, so dropping it frees {freed}."
+        )
+    }
+
+    /// The path to the largest block, and where that block came from.
+    fn path_cell(&self) -> String {
+        let mut cell = shortened(&self.path.replace('`', ""), MAX_PATH_CHARS);
+        let names_an_operation = self.route.iter().any(|hop| matches!(hop, Hop::Saved { .. }));
+        if !names_an_operation && let Some(operation) = self.operation {
+            cell += &format!(", from {operation} at {}", place(self.site.as_ref()));
+        }
+        if self.other_devices_bytes > 0 {
+            cell += &format!(" ({} on other devices)", format_size(self.other_devices_bytes));
+        }
+        cell
     }
 }
 
 /// The largest holders, and one row for the rest.
 pub(crate) fn table(holders: &[&Holder], with_host: bool) -> Table {
-    let mut titles = vec!["variable", ">holds", ">dropping frees", "path to its largest part"];
-    titles.splice(3..3, with_host.then_some(">on the host"));
+    let mut titles = vec!["variable", ">holds", ">dropping frees"];
+    if with_host {
+        titles.push(">on the host");
+    }
+    titles.push("path to its largest part");
     let mut table = Table::new(&titles);
+
     let (shown, rest) = holders.split_at(holders.len().min(MAX_ROWS));
     for holder in shown {
-        let mut cells = vec![shortened(&holder.variable, 32)];
-        cells.extend([holder.bytes, holder.freed_if_dropped].map(format_size));
-        cells.extend(with_host.then(|| format_size(holder.host_bytes)));
-        let mut path = shortened(&holder.path.replace('`', ""), MAX_PATH_CHARS);
-        if let Some(operation) = holder.operation.filter(|_| !holder.path.contains("saved by")) {
-            path += &format!(", from {operation} at {}", lines::place(holder.site.as_ref()));
+        let mut cells = vec![
+            shortened(&holder.variable, MAX_VARIABLE_CHARS),
+            format_size(holder.bytes),
+            format_size(holder.freed_if_dropped),
+        ];
+        if with_host {
+            cells.push(format_size(holder.host_bytes));
         }
-        if holder.other_devices_bytes > 0 {
-            path += &format!(" ({} on other devices)", format_size(holder.other_devices_bytes));
-        }
-        table.row([cells, vec![path]].concat());
+        cells.push(holder.path_cell());
+        table.row(cells);
     }
     if !rest.is_empty() {
-        let freed = format_size(rest.iter().map(|holder| holder.freed_if_dropped).sum());
-        table.row([format!("{} more", rest.len()), String::new(), freed]);
+        let freed = rest.iter().map(|holder| holder.freed_if_dropped).sum();
+        table.row([format!("{} more", rest.len()), String::new(), format_size(freed)]);
     }
     table
 }

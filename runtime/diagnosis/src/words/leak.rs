@@ -7,13 +7,18 @@ use crate::analysis::leak::{LeakCause, LeakReport, WarmUp, WarmUpKind};
 use crate::analysis::leak_kind::LeakKind;
 use crate::render::document::{Document, Table};
 use crate::render::text::shortened;
-use crate::words::lines;
-use crate::words::lines::place;
+use crate::words::lines::{self, MAX_CODE_CHARS, place};
 use crate::words::report::Report;
 
+/// The rows of each table, of which up to three share the screen.
 const ROWS: usize = 4;
+const MAX_HOLDER_CHARS: usize = 40;
+/// Every tensor takes a little heap. Beside a leak on the device, the host is worth a word only
+/// above one part in so many of that leak.
+const PARTS_FOR_A_HOST_LEAK: u64 = 100;
 
 impl LeakKind {
+    /// The kind as a cell of a table.
     pub(crate) fn noun(self) -> &'static str {
         match self {
             Self::Graph => "a graph",
@@ -26,8 +31,9 @@ impl LeakKind {
 }
 
 impl WarmUp {
+    /// Such as `4.00 MiB of gradients`.
     fn phrase(&self) -> String {
-        let what = match self.kind {
+        let purpose = match self.kind {
             WarmUpKind::OptimizerState => "optimizer state",
             WarmUpKind::Workspace => "cuBLAS's workspace",
             WarmUpKind::Gradients => "gradients",
@@ -35,31 +41,41 @@ impl WarmUp {
             WarmUpKind::Results => "results that do not pile up",
             WarmUpKind::Cache => "cache",
         };
-        format!("{} of {what}", format_size(self.bytes))
+        format!("{} of {purpose}", format_size(self.bytes))
     }
 }
 
 impl LeakCause {
+    fn is_only_on_host(&self) -> bool {
+        self.bytes_per_step == 0
+    }
+
+    /// Says who keeps the memory, and how.
     fn sentence(&self) -> String {
-        let holder = self.holder.as_ref().map_or("Something".into(), |name| format!("`{name}`"));
-        let (at, largest) =
-            (place(self.site.as_ref()), self.largest.as_deref().unwrap_or("tensors"));
-        let on_host = if self.bytes_per_step == 0 { " on the host" } else { "" };
+        let holder = match &self.holder {
+            Some(name) => format!("`{name}`"),
+            None => "Something".into(),
+        };
+        let line = place(self.site.as_ref());
+        let largest = self.largest.as_deref().unwrap_or("tensors");
+        let on_host = if self.is_only_on_host() { " on the host" } else { "" };
         match self.kind {
             LeakKind::Graph if self.is_one_tensor => format!(
-                "{holder} keeps a graph alive, to which each step adds {}, up to {at}.",
+                "{holder} keeps a graph alive, to which each step adds {}, up to {line}.",
                 counted(self.operations_per_step, "operation")
             ),
             LeakKind::Graph => {
-                format!("{holder} keeps each step's graph alive, through a result of {at}.")
+                format!("{holder} keeps each step's graph alive, through a result of {line}.")
             }
             LeakKind::Collection => format!(
-                "{holder} keeps a growing collection of tensors{on_host}, such as {largest} from {at}."
+                "{holder} keeps a growing collection of tensors{on_host}, such as {largest} from {line}."
             ),
             LeakKind::View => format!(
-                "{holder} keeps small views, each of which pins a whole {largest} from {at}."
+                "{holder} keeps small views, each of which pins a whole {largest} from {line}."
             ),
-            LeakKind::Unreachable => format!("No variable reaches it: it is {largest} from {at}."),
+            LeakKind::Unreachable => {
+                format!("No variable reaches it: it is {largest} from {line}.")
+            }
             LeakKind::HostHeap if self.holder.is_some() => {
                 format!("{holder} keeps it as ordinary heap memory, not tensors.")
             }
@@ -78,7 +94,7 @@ impl LeakCause {
             LeakKind::Graph => {
                 "Keep `.item()` or `.detach()` of the result. If no backward follows, compute it under `no_grad(|| …)`."
             }
-            LeakKind::Collection if self.bytes_per_step == 0 => {
+            LeakKind::Collection if self.is_only_on_host() => {
                 "Keep fewer of them, or write them to a file."
             }
             LeakKind::Collection => {
@@ -97,32 +113,28 @@ impl LeakCause {
 
 impl LeakReport {
     fn conclusion(&self) -> String {
-        let [device, host] =
-            [self.device_bytes_per_step, self.host_bytes_per_step].map(format_size);
-        if !self.leaking {
-            let grown = Vec::from_iter(self.warm_up.iter().map(WarmUp::phrase));
-            return match &grown[..] {
-                [] => "No leak: memory does not keep growing.".into(),
-                _ => format!(
-                    "No leak: memory stops growing. The first steps added {}.",
-                    grown.join(", ")
-                ),
-            };
+        if self.leaking {
+            let cause = self.causes.first().map(LeakCause::sentence).unwrap_or_default();
+            return format!("This step leaks {}. {cause}", self.leaked_amount());
         }
-        let amount = match (self.device_bytes_per_step, self.steps_until_full) {
-            (0, _) | (_, None) => format!("{host} of host memory each time"),
-            (bytes, Some(left)) => {
-                let is_notable = self.host_bytes_per_step > bytes / 100;
-                let also =
-                    if is_notable { format!(" and {host} on the host") } else { String::new() };
-                format!(
-                    "{device}{also} each time, which fills the device in about {}",
-                    counted(left, "more step")
-                )
-            }
+        if self.warm_up.is_empty() {
+            return "No leak: memory does not keep growing.".into();
+        }
+        let added: Vec<String> = self.warm_up.iter().map(WarmUp::phrase).collect();
+        format!("No leak: memory stops growing. The first steps added {}.", added.join(", "))
+    }
+
+    fn leaked_amount(&self) -> String {
+        let host = format_size(self.host_bytes_per_step);
+        let steps_left = match self.steps_until_full {
+            Some(steps) if self.device_bytes_per_step > 0 => counted(steps, "more step"),
+            _ => return format!("{host} of host memory each time"),
         };
-        let cause = self.causes.first().map(LeakCause::sentence).unwrap_or_default();
-        format!("This step leaks {amount}. {cause}")
+        let mut amount = format_size(self.device_bytes_per_step);
+        if self.host_bytes_per_step > self.device_bytes_per_step / PARTS_FOR_A_HOST_LEAK {
+            amount += &format!(" and {host} on the host");
+        }
+        format!("{amount} each time, which fills the device in about {steps_left}")
     }
 
     fn causes_table(&self) -> Table {
@@ -130,52 +142,72 @@ impl LeakReport {
             Table::new(&["holder", "keeps", ">per step", ">on the host", "line", "code"]);
         for cause in self.causes.iter().take(ROWS) {
             let site = cause.kept_at.as_ref().or(cause.site.as_ref());
-            let code = site.and_then(Site::code).unwrap_or_default();
             table.row([
-                shortened(cause.holder.as_deref().unwrap_or("unknown"), 40),
+                shortened(cause.holder.as_deref().unwrap_or("unknown"), MAX_HOLDER_CHARS),
                 cause.kind.noun().into(),
                 format_size(cause.bytes_per_step),
                 format_size(cause.host_bytes_per_step),
                 site.map(Site::to_string).unwrap_or_default(),
-                shortened(code, 48),
+                shortened(site.and_then(Site::code).unwrap_or_default(), MAX_CODE_CHARS),
             ]);
         }
         table
     }
 
-    fn course(&self) -> Table {
-        let last = self.steps;
-        let mut table =
-            Table::new(&["", ">before", ">after 1 step", &format!(">after {last} steps")]);
-        let mut row = |name: &str, figure: &dyn Fn(usize) -> Option<u64>| {
-            if let [Some(before), Some(first), Some(end)] =
-                [0, 1, last].map(|step| figure(step).map(format_size))
-            {
-                table.row([name.to_owned(), before, first, end]);
-            }
-        };
-        let has_tensors = self.host_by_step.iter().any(|host| host.tensor_bytes > 0);
+    /// The memory before the check, after its first step and after its last.
+    fn course_table(&self) -> Table {
+        let shown_steps = [0, 1, self.steps];
+        let host = shown_steps.map(|step| self.host_by_step[step]);
+        let has_host_tensors = self.host_by_step.iter().any(|host| host.tensor_bytes > 0);
         let is_about_host = self.host_bytes_per_step > self.device_bytes_per_step;
-        row("allocated on the device", &|step| Some(self.allocated_by_step[step]));
-        row("tensors on the host", &|step| {
-            has_tensors.then_some(self.host_by_step[step].tensor_bytes)
-        });
-        row("host heap in use", &|step| self.host_by_step[step].heap_bytes);
-        row("host resident size", &|step| {
-            self.host_by_step[step].resident_bytes.filter(|_| is_about_host)
-        });
+
+        let last_title = format!(">after {} steps", self.steps);
+        let mut table = Table::new(&["", ">before", ">after 1 step", &last_title]);
+        let allocated = shown_steps.map(|step| Some(self.allocated_by_step[step]));
+        add_course(&mut table, "allocated on the device", allocated);
+        if has_host_tensors {
+            add_course(&mut table, "tensors on the host", host.map(|host| Some(host.tensor_bytes)));
+        }
+        add_course(&mut table, "host heap in use", host.map(|host| host.heap_bytes));
+        if is_about_host {
+            add_course(&mut table, "host resident size", host.map(|host| host.resident_bytes));
+        }
         table
+    }
+
+    fn advice_against(&self, cause: &LeakCause) -> String {
+        let mut advice = cause.remedy().to_owned();
+        // A buffer that is still filling looks just like these two kinds of leak.
+        if matches!(cause.kind, LeakKind::Collection | LeakKind::HostHeap) {
+            advice +=
+                &format!(" If it has a bound beyond these {} steps, check with more.", self.steps);
+        }
+        advice
+    }
+}
+
+/// Adds a row of sizes, unless the system did not tell one of them.
+fn add_course(table: &mut Table, name: &str, bytes: [Option<u64>; 3]) {
+    if let [Some(before), Some(after_first), Some(after_last)] = bytes {
+        table.row([
+            name.into(),
+            format_size(before),
+            format_size(after_first),
+            format_size(after_last),
+        ]);
     }
 }
 
 impl Report for LeakReport {
     fn document(&self) -> Document {
-        // A graph is many lines' tensors, where any other cause is its own line's.
-        let has_graph = self.causes.first().is_none_or(|cause| cause.kind == LeakKind::Graph);
-        let mut document = Document::new(self.conclusion())
-            .table(self.causes_table())
-            .table(lines::table("per step", if has_graph { &self.lines } else { &[] }, ROWS))
-            .table(self.course());
+        let worst = self.causes.first();
+        let mut document = Document::new(self.conclusion()).table(self.causes_table());
+        // A graph holds the tensors of many lines. Any other cause has its one line in the table above.
+        if worst.is_none_or(|cause| cause.kind == LeakKind::Graph) {
+            document = document.table(lines::table("per step", &self.lines, ROWS));
+        }
+        document = document.table(self.course_table());
+
         if !self.host_was_judged {
             document = document.paragraph(
                 "The host's heap was not judged, because other threads were at work. In tests, pass `--test-threads=1`.",
@@ -185,13 +217,9 @@ impl Report for LeakReport {
             document = document
                 .paragraph("Some of that came late. If it can come again, check with more steps.");
         }
-        let Some(worst) = self.causes.first() else { return document };
-        let bound = match worst.kind {
-            LeakKind::Collection | LeakKind::HostHeap => {
-                format!(" If it has a bound beyond these {} steps, check with more.", self.steps)
-            }
-            _ => String::new(),
-        };
-        document.paragraph(format!("{}{bound}", worst.remedy()))
+        if let Some(cause) = worst {
+            document = document.paragraph(self.advice_against(cause));
+        }
+        document
     }
 }

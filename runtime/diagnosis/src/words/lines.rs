@@ -3,67 +3,85 @@
 use oomph_memory::units::{format_size, grouped};
 use oomph_memory::{Origin, Phase, Role, Site};
 
-use crate::analysis::lines::LineUse;
+use crate::analysis::lines::{LineUse, total_blocks, total_bytes};
 use crate::render::document::Table;
 use crate::render::text::shortened;
 
 /// More rows than this would not fit a screen.
 pub(crate) const MAX_ROWS: usize = 8;
+/// A line of code is cut to this length in a table,
+pub(crate) const MAX_CODE_CHARS: usize = 48;
+/// and to this length in a tooltip.
+const MAX_TOOLTIP_CODE_CHARS: usize = 60;
+/// A longer path from a snapshot loses its first folders,
 const MAX_PATH_BYTES: usize = 36;
-const MAX_CODE_CHARS: usize = 48;
+/// and a file's name that is still too long is cut to this length.
+const MAX_FILE_CHARS: usize = 48;
 
-/// A line's text, or the function that it is in.
+/// Names a line, such as `cell 2, line 1` or `…/nn/functional.py:1704`.
+pub(crate) fn place(site: Option<&Site>) -> String {
+    match site {
+        Some(Site::Frame { path, line, .. }) if path.len() > MAX_PATH_BYTES => {
+            format!("{}:{line}", shortened(&end_of_path(path), MAX_FILE_CHARS))
+        }
+        Some(site) => site.to_string(),
+        None => "an unknown line".to_owned(),
+    }
+}
+
+/// The file's name with as many of its last folders as fit, since those tell files apart.
+fn end_of_path(path: &str) -> String {
+    let mut end = None;
+    for (separator, _) in path.match_indices(['/', '\\']) {
+        end = Some(&path[separator..]);
+        if path.len() - separator < MAX_PATH_BYTES {
+            break;
+        }
+    }
+    match end {
+        Some(end) => format!("…{end}"),
+        None => path.to_owned(),
+    }
+}
+
+/// A line's text, or else the function that the line is in.
 pub(crate) fn reminder(site: Option<&Site>) -> String {
     let text = match site {
-        Some(Site::Frame { function, .. }) if function.is_empty() || &**function == "<module>" => {
-            String::new()
-        }
-        Some(Site::Frame { path, function, .. }) if path.starts_with("cell ") => {
-            function.to_string()
-        }
-        Some(Site::Frame { function, .. }) => format!("in {function}"),
-        site => site.and_then(Site::code).unwrap_or_default().into(),
+        Some(Site::Frame { path, function, .. }) => frame_reminder(path, function),
+        _ => site.and_then(Site::code).unwrap_or_default().into(),
     };
     shortened(&text, MAX_CODE_CHARS)
 }
 
-/// A request in words, such as "`relu` in `Net.0` asked for a tensor of f32 [4], at cell 2, line 1".
-pub(crate) fn request_phrase(origin: &Origin) -> String {
-    let module = origin.module.as_ref().map(|module| format!(" in `{module}`")).unwrap_or_default();
-    let phase = during(origin.phase);
-    let (operation, tensor, at) = (origin.operation, origin.tensor(), place(origin.site.as_ref()));
-    format!("`{operation}`{module} asked for a tensor of {tensor}{phase}, at {at}")
+fn frame_reminder(path: &str, function: &str) -> String {
+    if function.is_empty() || function == "<module>" {
+        String::new()
+    } else if path.starts_with("cell ") {
+        // A snapshot that a notebook saved has the line's text in the function's place.
+        function.to_owned()
+    } else {
+        format!("in {function}")
+    }
 }
 
-/// The largest groups, and one row for the rest. `amount` is the title of the column of bytes.
-pub(crate) fn table(amount: &str, lines: &[LineUse], rows: usize) -> Table {
-    let mut table =
-        Table::new(&[&format!(">{amount}"), ">tensors", "operation", "largest", "made at", "code"]);
-    let (shown, rest) = lines.split_at(lines.len().min(rows));
-    for line in shown {
-        let (bytes, blocks) = (format_size(line.bytes), grouped(line.blocks));
-        table.row([
-            bytes,
-            blocks,
-            if line.role == Role::Workspace {
-                line.role.to_string()
-            } else {
-                line.operation.to_owned()
-            },
-            line.largest.clone(),
-            place(line.site.as_ref()),
-            reminder(line.site.as_ref()),
-        ]);
+/// The lines of a tooltip that say which operation made a block, and with which code.
+pub(crate) fn made_by(operation: &str, site: Option<&Site>) -> String {
+    let mut lines = format!("{operation} at {}", place(site));
+    if let Some(code) = site.and_then(Site::code) {
+        lines += &format!("\n{}", shortened(code, MAX_TOOLTIP_CODE_CHARS));
     }
-    if !rest.is_empty() {
-        let bytes = format_size(rest.iter().map(|line| line.bytes).sum());
-        table.row([
-            bytes,
-            grouped(rest.iter().map(|line| line.blocks).sum()),
-            "all others".to_owned(),
-        ]);
+    lines
+}
+
+/// A request in words, such as "`relu` in `Net.0` asked for a tensor of f32 \[4\], at cell 2, line 1".
+pub(crate) fn request_phrase(origin: &Origin) -> String {
+    let mut asker = format!("`{}`", origin.operation);
+    if let Some(module) = &origin.module {
+        asker += &format!(" in `{module}`");
     }
-    table
+    let tensor = origin.tensor();
+    let phase = during(origin.phase);
+    format!("{asker} asked for a tensor of {tensor}{phase}, at {}", place(origin.site.as_ref()))
 }
 
 /// The end of a clause that says in which part of a step something happened.
@@ -75,19 +93,34 @@ pub(crate) fn during(phase: Phase) -> &'static str {
     }
 }
 
-pub(crate) fn place(site: Option<&Site>) -> String {
-    match site {
-        // The end of a path tells files apart.
-        Some(Site::Frame { path, line, .. }) if path.len() > MAX_PATH_BYTES => {
-            let mut folders = path.match_indices(['/', '\\']).map(|found| &path[found.0..]);
-            let end =
-                folders.clone().find(|end| end.len() < MAX_PATH_BYTES).or(folders.next_back());
-            format!(
-                "{}:{line}",
-                shortened(&end.map_or(path.to_string(), |end| format!("…{end}")), MAX_CODE_CHARS)
-            )
-        }
-        Some(site) => site.to_string(),
-        None => "an unknown line".to_owned(),
+/// The first `rows` lines, and one row for the rest. `bytes_title` heads the column of bytes.
+pub(crate) fn table(bytes_title: &str, lines: &[LineUse], rows: usize) -> Table {
+    let bytes_title = format!(">{bytes_title}");
+    let mut table =
+        Table::new(&[&bytes_title, ">tensors", "operation", "largest", "made at", "code"]);
+
+    let (shown, rest) = lines.split_at(lines.len().min(rows));
+    for line in shown {
+        // A workspace is not the result of the operation that happened to need it first.
+        let operation = match line.role {
+            Role::Workspace => line.role.to_string(),
+            _ => line.operation.to_owned(),
+        };
+        table.row([
+            format_size(line.bytes),
+            grouped(line.blocks),
+            operation,
+            line.largest.clone(),
+            place(line.site.as_ref()),
+            reminder(line.site.as_ref()),
+        ]);
     }
+    if !rest.is_empty() {
+        table.row([
+            format_size(total_bytes(rest)),
+            grouped(total_blocks(rest)),
+            "all others".into(),
+        ]);
+    }
+    table
 }

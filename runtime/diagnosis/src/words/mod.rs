@@ -1,11 +1,13 @@
 //! Conclusions as reports: sentences and tables, and remedies in the reader's language.
 
 pub(crate) mod breakdown;
+pub(crate) mod byte_plot;
 pub(crate) mod cache;
 pub(crate) mod card_picture;
 pub(crate) mod causes;
 pub(crate) mod change;
 pub(crate) mod chart;
+pub(crate) mod comparison;
 pub(crate) mod difference;
 pub(crate) mod display;
 pub(crate) mod findings;
@@ -22,6 +24,7 @@ pub(crate) mod remedies;
 pub(crate) mod replay;
 pub(crate) mod report;
 pub(crate) mod roles;
+pub(crate) mod route;
 pub(crate) mod saved;
 pub(crate) mod segments;
 pub(crate) mod since_mark;

@@ -2,21 +2,24 @@
 
 use oomph_memory::Role;
 
-use crate::render::svg::COLOURS;
+use crate::render::legend::Key;
+use crate::render::style::{BLUE, Colour, Fill, GREEN, OLIVE, ORANGE, PINK, VIOLET};
 
-pub(crate) fn colour_of(role: Role) -> &'static str {
-    let [blue, orange, green, pink, violet, olive] = COLOURS;
+/// Stands for cached memory in a terminal.
+pub(crate) const CACHED_LETTER: char = '·';
+
+pub(crate) fn colour_of(role: Role) -> Colour {
     match role {
-        Role::Parameter => violet,
-        Role::Gradient => orange,
-        Role::OptimizerState => green,
-        Role::Activation => blue,
-        Role::Workspace => olive,
-        _ => pink,
+        Role::Parameter => VIOLET,
+        Role::Gradient => ORANGE,
+        Role::OptimizerState => GREEN,
+        Role::Activation => BLUE,
+        Role::Workspace => OLIVE,
+        _ => PINK,
     }
 }
 
-/// What stands for a role in a terminal.
+/// The character that stands for a role in a terminal.
 pub(crate) fn letter_of(role: Role) -> char {
     match role {
         Role::Parameter => '█',
@@ -26,4 +29,16 @@ pub(crate) fn letter_of(role: Role) -> char {
         Role::Workspace => '=',
         _ => '#',
     }
+}
+
+/// The legend for a picture of these roles and of the cache around them.
+pub(crate) fn keys_with_cache(roles: Vec<Role>) -> Vec<Key> {
+    let key_of = |role: Role| Key {
+        label: role.to_string(),
+        letter: letter_of(role),
+        fill: Fill::solid(colour_of(role)),
+    };
+    let mut keys: Vec<Key> = roles.into_iter().map(key_of).collect();
+    keys.push(Key { label: "cached".into(), letter: CACHED_LETTER, fill: Fill::FAINT });
+    keys
 }

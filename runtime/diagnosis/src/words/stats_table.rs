@@ -2,58 +2,59 @@
 
 use oomph_memory::{MemoryStats, Stat};
 
+/// The characters between the table's two borders.
 const WIDTH: usize = 75;
+const HALF_WIDTH: usize = WIDTH / 2;
+const TITLE_WIDTH: usize = 21;
+const HEADER: &str = "        Metric         | Cur Usage  | Peak Usage | Tot Alloc  | Tot Freed  ";
 
-/// The units of a kind of figure, each with the value from which the next one is used.
+/// How one kind of figure is printed. The values are PyTorch's.
 struct Units {
+    /// From the smallest unit to the largest, padded to one length.
     names: &'static [&'static str],
-    step: u64,
-    limit: u64,
+    /// How many of one unit make the next.
+    factor: u64,
+    /// A figure is printed in the next unit from this value on.
+    next_unit_from: u64,
+    /// The width of the number in front of the unit.
     digits: usize,
 }
 
 const BYTES: Units = Units {
     names: &["B  ", "KiB", "MiB", "GiB", "TiB", "PiB"],
-    step: 1024,
-    limit: 768 * 1024,
+    factor: 1024,
+    next_unit_from: 768 * 1024,
     digits: 6,
 };
 const COUNTS: Units =
-    Units { names: &["  ", "K ", "M "], step: 1000, limit: 750 * 1000, digits: 7 };
+    Units { names: &["  ", "K ", "M "], factor: 1000, next_unit_from: 750 * 1000, digits: 7 };
 
 impl Units {
     /// Prints `value` in the unit that suits `total`, so that a column's rows can be compared.
-    fn format(&self, mut value: u64, mut total: u64) -> String {
+    fn cell(&self, mut value: u64, mut total: u64) -> String {
         let mut unit = 0;
-        while total >= self.limit && unit + 1 < self.names.len() {
-            (value, total, unit) = (value / self.step, total / self.step, unit + 1);
+        while total >= self.next_unit_from && unit + 1 < self.names.len() {
+            value /= self.factor;
+            total /= self.factor;
+            unit += 1;
         }
         format!("{value:>digits$} {}", self.names[unit], digits = self.digits)
     }
 
     fn row(&self, title: &str, stat: &Stat, total: &Stat) -> String {
-        let cells = stat
-            .fields()
-            .into_iter()
-            .zip(total.fields())
-            .map(|(value, total)| self.format(value.1, total.1));
-        format!(" {title:<21} | {} ", cells.collect::<Vec<_>>().join(" | "))
+        let cells = [
+            self.cell(stat.current, total.current),
+            self.cell(stat.peak, total.peak),
+            self.cell(stat.allocated, total.allocated),
+            self.cell(stat.freed, total.freed),
+        ];
+        format!(" {title:<TITLE_WIDTH$} | {} ", cells.join(" | "))
     }
 }
 
+/// The whole table, with its borders.
 pub(crate) fn render(device: &str, stats: &MemoryStats) -> String {
-    let mut lines = vec![
-        "=".repeat(WIDTH),
-        format!("{:^WIDTH$}", format!("oomph memory summary, device {device}")),
-        "-".repeat(WIDTH),
-        format!(
-            "{:^37}|{:^37}",
-            format!("CUDA OOMs: {}", stats.num_ooms),
-            format!("cudaMalloc retries: {}", stats.num_alloc_retries)
-        ),
-        "=".repeat(WIDTH),
-        "        Metric         | Cur Usage  | Peak Usage | Tot Alloc  | Tot Freed  ".to_owned(),
-    ];
+    let mut lines = heading(device, stats);
     for (title, pools, units) in [
         ("Allocated memory", &stats.allocated_bytes, &BYTES),
         ("Active memory", &stats.active_bytes, &BYTES),
@@ -78,7 +79,23 @@ pub(crate) fn render(device: &str, stats: &MemoryStats) -> String {
         lines.push(COUNTS.row(title, stat, stat));
     }
     lines.push("=".repeat(WIDTH));
-    lines.iter().map(|line| format!("|{line}|")).collect::<Vec<_>>().join("\n")
+
+    let bordered: Vec<String> = lines.iter().map(|line| format!("|{line}|")).collect();
+    bordered.join("\n")
+}
+
+fn heading(device: &str, stats: &MemoryStats) -> Vec<String> {
+    let title = format!("oomph memory summary, device {device}");
+    let failures = format!("CUDA OOMs: {}", stats.num_ooms);
+    let retries = format!("cudaMalloc retries: {}", stats.num_alloc_retries);
+    vec![
+        "=".repeat(WIDTH),
+        format!("{title:^WIDTH$}"),
+        "-".repeat(WIDTH),
+        format!("{failures:^HALF_WIDTH$}|{retries:^HALF_WIDTH$}"),
+        "=".repeat(WIDTH),
+        HEADER.to_owned(),
+    ]
 }
 
 #[cfg(test)]

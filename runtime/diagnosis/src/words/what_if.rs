@@ -1,299 +1,198 @@
-//! How a recorded run would have gone under other options, or on another card.
+//! A recorded run under other options, or on another card, in words.
 
-use oomph_memory::Site;
-use oomph_memory::units::{MIB, counted, format_size};
+use oomph_memory::units::{counted, format_size};
 
+use crate::analysis::what_if::{DeviceWhatIf, Outcome, RefusedRequest, WhatIf};
 use crate::render::document::{Document, Table};
+use crate::words::comparison::compared;
 use crate::words::lines::place;
 use crate::words::report::Report;
 
-/// A saving counts from this size on, and from one part in so many.
-const LEAST_SAVING: (u64, u64) = (20 * MIB, 50);
+const CANNOT_TELL: &str = "\
+    The replay cannot tell, because it passes even with the recorded settings and room. \
+    What failed the run lies before the trace, as fragmentation from earlier steps would. \
+    Try `expandable_segments:True`, or record from the start with a higher `max_entries`.";
 
-/// A trace's requests under one set of options.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-pub struct Outcome {
-    /// The value of `PYTORCH_CUDA_ALLOC_CONF`.
-    pub conf: String,
-    /// Whether every request was granted.
-    pub fits: bool,
-    /// The most bytes in live blocks, up to any refusal.
-    pub peak_allocated: u64,
-    /// The most bytes taken from the driver, up to any refusal.
-    pub peak_reserved: u64,
-    /// How often the allocator emptied its cache to ask again.
-    pub retries: u64,
-    /// The least room for the allocator in which a run passed, unless none did.
-    pub least_room: Option<u64>,
-    /// The request at which it stopped.
-    pub refused: Option<RefusedRequest>,
+impl Report for WhatIf {
+    fn document(&self) -> Document {
+        let mut document = Document::new(self.conclusion());
+        if let Some(conf) = &self.best_conf {
+            // The syntax of options leaves nothing in them for a shell to expand.
+            document = document.verbatim(format!("    PYTORCH_CUDA_ALLOC_CONF={conf}"));
+        }
+
+        if self.is_search {
+            // A search has too many rows to show them for every device.
+            document = document.table(self.tightest().runs_table());
+        } else {
+            for device in &self.devices {
+                document = document.table(device.runs_table());
+            }
+        }
+
+        let notes = self.notes();
+        if notes.is_empty() { document } else { document.paragraph(notes.join(" ")) }
+    }
 }
 
-/// The request at which a replay ran out of memory.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-pub struct RefusedRequest {
-    /// The number of the trace's allocations before it.
-    pub after: u64,
-    /// Its size.
-    pub bytes: u64,
-    /// Its line.
-    pub site: Option<Site>,
-    /// Whether it is the one that failed in the recording.
-    pub failed_before: bool,
-}
+impl WhatIf {
+    fn conclusion(&self) -> String {
+        let device = self.tightest();
+        if device.misses_failure && self.fits {
+            return CANNOT_TELL.into();
+        }
 
-/// One device of a [`WhatIf`].
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-pub struct DeviceWhatIf {
-    /// The device's index.
-    pub device: u64,
-    /// The blocks that the trace hands out.
-    pub allocations: u64,
-    /// Those whose address the allocator predicts in the run as it was recorded.
-    pub addresses_predicted: u64,
-    /// What the allocator could have, unless there was no limit.
-    pub room: Option<u64>,
-    /// The run that was asked for, or the best one of a search.
-    #[serde(flatten)]
-    pub outcome: Outcome,
-    /// The most bytes in live blocks in the recording.
-    pub recorded_peak_allocated: u64,
-    /// The most bytes that the recording took from the driver.
-    pub recorded_peak_reserved: u64,
-    /// Whether a request failed in the recording.
-    pub has_failure: bool,
-    /// Whether a replay with the recorded options and room passes even so. A pass then proves nothing.
-    pub misses_failure: bool,
-    /// The bytes from before the trace, where their recorded layout could not be kept.
-    pub bytes_placed_afresh: u64,
-    /// Every run, that with the recorded options first.
-    pub tried: Vec<Outcome>,
-}
+        let mut sentences = Vec::new();
+        if self.is_search {
+            sentences.push(self.search_sentence().to_owned());
+        }
+        sentences.push(self.result_sentence(device));
+        if let Some(refused) = &device.outcome.refused {
+            sentences.push(device.refusal_sentence(refused));
+        }
+        sentences.push(device.figures());
+        sentences.join(" ")
+    }
 
-/// The answer of `oomph replay` with `--conf`, `--card` or `--search`.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-pub struct WhatIf {
-    /// Whether every request on every device was granted.
-    pub fits: bool,
-    /// The card that was asked for.
-    pub card: Option<String>,
-    /// What a search found to help.
-    pub best_conf: Option<String>,
-    /// Those that have a trace.
-    pub devices: Vec<DeviceWhatIf>,
-    #[serde(skip)]
-    is_search: bool,
-}
-
-/// The runs of one set of options on all devices. Less is better.
-#[derive(Clone, Copy)]
-struct Score {
-    failures: usize,
-    least_room: u64,
-    peak_reserved: u64,
-}
-
-impl Score {
-    fn of(devices: &[DeviceWhatIf], run: usize) -> Self {
-        let outcomes = || devices.iter().map(|device| &device.tried[run]);
-        Self {
-            failures: outcomes().filter(|outcome| !outcome.fits).count(),
-            least_room: outcomes().map(|outcome| outcome.least_room.unwrap_or(1 << 50)).sum(),
-            peak_reserved: outcomes().map(|outcome| outcome.peak_reserved).sum(),
+    fn search_sentence(&self) -> &'static str {
+        if self.best_conf.is_none() {
+            "No setting helps."
+        } else if self.fits {
+            "A setting helps."
+        } else {
+            "A setting helps, but none is enough."
         }
     }
 
-    fn beats(self, other: Self) -> bool {
-        let saves = |less: u64, more: u64| {
-            more.saturating_sub(less) >= LEAST_SAVING.0.max(more / LEAST_SAVING.1)
+    fn result_sentence(&self, device: &DeviceWhatIf) -> String {
+        let settings = match device.outcome.conf.as_str() {
+            "" => "the default settings".into(),
+            conf => format!("`{conf}`"),
         };
-        if self.failures != other.failures {
-            return self.failures < other.failures;
+        let result = if !self.fits {
+            "fails"
+        } else if device.has_failure {
+            "gets past the request that failed"
+        } else {
+            "passes"
+        };
+        match &self.card {
+            Some(card) => format!("With {settings}, the run {result} on {card}."),
+            None => format!("With {settings}, the run {result}."),
         }
-        // A run that stops early has a low peak.
-        let caches_less = self.failures == 0 && saves(self.peak_reserved, other.peak_reserved);
-        saves(self.least_room, other.least_room)
-            || caches_less && !saves(other.least_room, self.least_room)
     }
-}
 
-fn named(conf: &str) -> String {
-    if conf.is_empty() { "the default settings".into() } else { format!("`{conf}`") }
-}
-
-fn compared(now: u64, before: u64) -> String {
-    match now.abs_diff(before) {
-        0 => format!("{}, as before", format_size(now)),
-        change => format!(
-            "{}, or {} {}",
-            format_size(now),
-            format_size(change),
-            if now < before { "less" } else { "more" }
-        ),
+    /// The limits of the answer, and where to go from here.
+    fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        let mut note = |text: &str| notes.push(text.to_owned());
+        if self.devices.iter().any(|device| device.has_failure) {
+            note(
+                "A trace that ends in a failure proves nothing beyond it: the next request may fail instead.",
+            );
+        }
+        if let Some(bytes) = self.notable_bytes_placed_afresh() {
+            note(&format!(
+                "The trace starts mid-run. Each replay packs the {} from before it afresh, so compare replays with each other, not with the recording.",
+                format_size(bytes)
+            ));
+        }
+        if self.tightest().room.is_none() {
+            note(
+                "The snapshot does not show the card's size, so there was no limit. `--card` sets one.",
+            );
+        } else if self.card.is_none() {
+            note(
+                "The room is what the recording shows that the allocator could have. `--card` sets another.",
+            );
+        }
+        if self.devices.iter().any(|device| device.addresses_predicted < device.allocations) {
+            note(
+                "The allocator does not predict all of this recording, so the figures are estimates.",
+            );
+        }
+        let search_found_nothing = self.is_search && self.best_conf.is_none();
+        if search_found_nothing || !self.fits {
+            note("`oomph explain` shows which lines hold the memory.");
+        }
+        notes
     }
 }
 
 impl DeviceWhatIf {
-    fn refusal(&self) -> Option<String> {
-        let RefusedRequest { after, bytes, site, failed_before } = self.outcome.refused.as_ref()?;
-        let at = site.as_ref().map(|site| format!(" at {}", place(Some(site)))).unwrap_or_default();
-        let request = format!("request for {}{at}", format_size(*bytes));
-        Some(match failed_before {
-            false if *after == 0 && site.is_none() => {
-                "What was there before the trace does not fit.".into()
-            }
-            true => format!("The {request} that failed in the recording fails again."),
-            false => format!(
-                "A {request} fails, after {after} of {}.",
-                counted(self.allocations, "allocation")
-            ),
-        })
+    fn refusal_sentence(&self, refused: &RefusedRequest) -> String {
+        let mut request = format!("request for {}", format_size(refused.bytes));
+        if let Some(site) = &refused.site {
+            request += &format!(" at {}", place(Some(site)));
+        }
+        if refused.failed_before {
+            format!("The {request} that failed in the recording fails again.")
+        } else if refused.after == 0 && refused.site.is_none() {
+            "What was there before the trace does not fit.".into()
+        } else {
+            let allocations = counted(self.allocations, "allocation");
+            format!("A {request} fails, after {} of {allocations}.", refused.after)
+        }
     }
 
+    /// Says how much memory the run needs, and how that compares with the recorded options.
     fn figures(&self) -> String {
-        let (outcome, control) = (&self.outcome, &self.tried[0]);
-        let is_changed = outcome.conf != control.conf;
-        let needs = match (outcome.least_room, control.least_room) {
-            (Some(now), Some(before)) if is_changed => compared(now, before),
-            (Some(now), _) => format_size(now),
-            (None, _) => return "No card would hold it.".into(),
-        };
-        let of =
-            self.room.map(|room| format!(" There is {}.", format_size(room))).unwrap_or_default();
-        let reserved = match (outcome.fits, is_changed && control.fits) {
-            (false, _) => String::new(),
-            (true, true) => format!(
-                " Reserved memory peaks at {}.",
-                compared(outcome.peak_reserved, control.peak_reserved)
-            ),
-            (true, false) => {
-                format!(" Reserved memory peaks at {}.", format_size(outcome.peak_reserved))
-            }
-        };
-        format!("The room that it needs is {needs}.{of}{reserved}")
+        let outcome = &self.outcome;
+        let Some(least_room) = outcome.least_room else { return "No card would hold it.".into() };
+        // Under the recorded options, there is nothing to compare with.
+        let control = Some(self.control()).filter(|control| control.conf != outcome.conf);
+
+        let needed = compared(least_room, control.and_then(|control| control.least_room));
+        let mut figures = format!("The room that it needs is {needed}.");
+        if let Some(room) = self.room {
+            figures += &format!(" There is {}.", format_size(room));
+        }
+        if let Some(peak) = full_peak_reserved(outcome) {
+            let peak = compared(peak, control.and_then(full_peak_reserved));
+            figures += &format!(" Reserved memory peaks at {peak}.");
+        }
+        figures
     }
 
-    fn table(&self) -> Table {
+    /// The recording, its replay under the recorded options, and then each run under other options.
+    fn runs_table(&self) -> Table {
         let title = format!("GPU {} with", self.device);
         let mut table =
             Table::new(&[&title, ">peak allocated", ">peak reserved", ">room needed", "result"]);
-        let [allocated, reserved] =
-            [self.recorded_peak_allocated, self.recorded_peak_reserved].map(format_size);
-        let result = if self.has_failure { "failed" } else { "passed" };
         table.row([
             "the recording itself".into(),
-            allocated,
-            reserved,
+            format_size(self.recorded_peak_allocated),
+            format_size(self.recorded_peak_reserved),
             String::new(),
-            result.into(),
+            if self.has_failure { "failed" } else { "passed" }.into(),
         ]);
-        let control = &self.tried[0];
-        for outcome in
-            [control].into_iter().chain(self.tried.iter().filter(|it| it.conf != control.conf))
-        {
-            let name = if outcome.conf.is_empty() { "the defaults" } else { &outcome.conf };
-            let peak = |bytes| if outcome.fits { format_size(bytes) } else { String::new() };
-            table.row([
-                format!("{name}{}", if outcome == control { ", as recorded" } else { "" }),
-                peak(outcome.peak_allocated),
-                peak(outcome.peak_reserved),
-                outcome.least_room.map(format_size).unwrap_or_default(),
-                if outcome.fits { "passes" } else { "fails" }.into(),
-            ]);
+
+        let control = self.control();
+        add_run(&mut table, format!("{}, as recorded", options_of(control)), control);
+        for outcome in self.tried.iter().filter(|outcome| outcome.conf != control.conf) {
+            add_run(&mut table, options_of(outcome).into(), outcome);
         }
         table
     }
 }
 
-impl WhatIf {
-    /// Sums up what was tried on each device.
-    pub fn new(mut devices: Vec<DeviceWhatIf>, card: Option<String>, is_search: bool) -> Self {
-        let mut best_conf = None;
-        if is_search {
-            let score = |run| Score::of(&devices, run);
-            let better = |best, run| if score(run).beats(score(best)) { run } else { best };
-            let best = (1..devices[0].tried.len())
-                .filter(|&run| score(run).beats(score(0)))
-                .fold(0, better);
-            devices.iter_mut().for_each(|device| device.outcome = device.tried[best].clone());
-            best_conf = (best > 0 && !devices.iter().any(|it| it.misses_failure))
-                .then(|| devices[0].outcome.conf.clone());
-        }
-        Self {
-            fits: devices.iter().all(|device| device.outcome.fits),
-            card,
-            best_conf,
-            devices,
-            is_search,
-        }
-    }
-
-    /// The device that decides.
-    fn tightest(&self) -> &DeviceWhatIf {
-        let by_need =
-            |it: &&DeviceWhatIf| (!it.outcome.fits, it.has_failure, it.outcome.least_room);
-        self.devices.iter().max_by_key(by_need).expect("a question needs a trace")
-    }
-
-    fn conclusion(&self) -> String {
-        let device = self.tightest();
-        if device.misses_failure && self.fits {
-            return "The replay cannot tell, because it passes even with the recorded settings and room. What failed the run lies before the trace, as fragmentation from earlier steps would. Try `expandable_segments:True`, or record from the start with a higher `max_entries`.".into();
-        }
-        let card = self.card.as_ref().map(|card| format!(" on {card}")).unwrap_or_default();
-        let result = match (self.fits, device.has_failure) {
-            (false, _) => format!("fails{card}"),
-            (true, true) => format!("gets past the request that failed{card}"),
-            (true, false) => format!("passes{card}"),
-        };
-        let lead = match (&self.best_conf, self.fits) {
-            _ if !self.is_search => "",
-            (Some(_), true) => "A setting helps. ",
-            (Some(_), false) => "A setting helps, but none is enough. ",
-            (None, _) => "No setting helps. ",
-        };
-        let refusal = device.refusal().map(|refusal| format!(" {refusal}")).unwrap_or_default();
-        format!(
-            "{lead}With {}, the run {result}.{refusal} {}",
-            named(&device.outcome.conf),
-            device.figures()
-        )
-    }
+fn options_of(outcome: &Outcome) -> &str {
+    if outcome.conf.is_empty() { "the defaults" } else { &outcome.conf }
 }
 
-impl Report for WhatIf {
-    fn document(&self) -> Document {
-        let (mut document, tightest) = (Document::new(self.conclusion()), self.tightest());
-        if let Some(conf) = &self.best_conf {
-            // The syntax of options leaves nothing in them for a shell to expand.
-            document = document.verbatim(format!("    PYTORCH_CUDA_ALLOC_CONF={conf}"));
-        }
-        for device in
-            self.devices.iter().filter(|it| !self.is_search || it.device == tightest.device)
-        {
-            document = document.table(device.table());
-        }
-        let afresh = self.devices.iter().map(|device| device.bytes_placed_afresh).sum::<u64>();
-        let notes = [
-            (self.devices.iter().any(|it| it.has_failure), "A trace that ends in a failure proves nothing beyond it: the next request may fail instead.".into()),
-            (
-                afresh > tightest.recorded_peak_allocated / 100,
-                format!("The trace starts mid-run. Each replay packs the {} from before it afresh, so compare replays with each other, not with the recording.", format_size(afresh)),
-            ),
-            (tightest.room.is_none(), "The snapshot does not show the card's size, so there was no limit. `--card` sets one.".into()),
-            (
-                tightest.room.is_some() && self.card.is_none(),
-                "The room is what the recording shows that the allocator could have. `--card` sets another.".into(),
-            ),
-            (
-                self.devices.iter().any(|it| it.addresses_predicted < it.allocations),
-                "The allocator does not predict all of this recording, so the figures are estimates.".into(),
-            ),
-            (self.is_search && self.best_conf.is_none() || !self.fits, "`oomph explain` shows which lines hold the memory.".into()),
-        ];
-        let notes = Vec::from_iter(
-            notes.into_iter().filter(|note| note.0).map(|note: (bool, String)| note.1),
-        );
-        if notes.is_empty() { document } else { document.paragraph(notes.join(" ")) }
-    }
+/// The peak of reserved memory, unless the run stopped before its end.
+fn full_peak_reserved(outcome: &Outcome) -> Option<u64> {
+    outcome.fits.then_some(outcome.peak_reserved)
+}
+
+fn add_run(table: &mut Table, name: String, outcome: &Outcome) {
+    // The peaks of a run that stopped early would look like savings.
+    let peak = |bytes: u64| if outcome.fits { format_size(bytes) } else { String::new() };
+    table.row([
+        name,
+        peak(outcome.peak_allocated),
+        peak(outcome.peak_reserved),
+        outcome.least_room.map(format_size).unwrap_or_default(),
+        if outcome.fits { "passes" } else { "fails" }.into(),
+    ]);
 }

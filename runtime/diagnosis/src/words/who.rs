@@ -1,17 +1,28 @@
 //! Which variable holds what, and what dropping it would free.
 
+use oomph_memory::DeviceState;
 use oomph_memory::units::{MIB, counted, format_size};
-use oomph_memory::{Block, DeviceState, Role};
 
-use crate::analysis::holder::{Holder, Survey};
+use crate::analysis::holder::{HolderPart, OpaquePart, Survey, blame};
 use crate::analysis::holdings::Holdings;
-use crate::analysis::lines::{LineUse, by_line};
+use crate::analysis::lines::{LineUse, total_bytes};
 use crate::render::document::{Document, Table};
 use crate::render::text::shortened;
-use crate::words::holder::MAX_PATH_CHARS;
+use crate::words::holder::{self, Holder};
 use crate::words::lines;
-use crate::words::lines::MAX_ROWS;
 use crate::words::report::Report;
+use crate::words::route::{MAX_PATH_CHARS, path};
+
+/// The table of parts has the screen nearly to itself.
+const PART_ROWS: usize = 16;
+/// The table of unreached lines shares the screen with that of the holders.
+const UNREACHED_ROWS: usize = 4;
+const NAMED_OPAQUE_PARTS: usize = 3;
+/// The host gets a column once some variable holds this much there.
+const LEAST_BYTES_FOR_HOST_COLUMN: u64 = MIB;
+/// A variable that training does not need is named instead of the largest one, if it holds more
+/// than one part in so many of that one's bytes. Nobody wants to be told to drop the model.
+const PARTS_FOR_A_SPARE_HOLDER: u64 = 5;
 
 /// The answer of `:who`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
@@ -19,133 +30,189 @@ use crate::words::report::Report;
 pub struct Who {
     /// The device's name.
     pub device: String,
-    /// All that is allocated on it.
+    /// The bytes that are allocated on the device.
     pub allocated_bytes: u64,
     /// The variables that hold memory, the largest first.
     pub holders: Vec<Holder>,
-    /// What no variable reaches, apart from cuBLAS's workspaces.
+    /// The bytes that no variable reaches, apart from cuBLAS's workspaces.
     pub unreached_bytes: u64,
-    /// The lines that made it.
+    /// The lines that made those bytes.
     pub unreached: Vec<LineUse>,
-    /// What cuBLAS keeps for as long as the device exists.
+    /// The bytes that cuBLAS keeps for as long as the device exists.
     pub workspace_bytes: u64,
     /// The parts of variables that cannot be seen into, each with its type.
     pub opaque: Vec<String>,
+    /// The variables that the user has asked about, if the report is only about those.
     #[serde(skip)]
-    in_detail: Option<Vec<String>>,
+    selected: Option<Vec<String>>,
+}
+
+/// The holder that the conclusion names.
+#[derive(Clone, Copy)]
+struct Culprit<'a> {
+    holder: &'a Holder,
+    /// Where the holder stands among all, such as "the most".
+    rank: &'static str,
 }
 
 impl Who {
     /// Follows each variable to its memory.
     pub fn new(holdings: &Holdings, state: &DeviceState) -> Self {
-        let Survey { holders, opaque, reached } = Survey::new(holdings, u64::MAX);
-        let unreached = state.live_blocks().filter(|block| !reached.contains(&block.serial));
-        let (workspaces, unreached): (Vec<&Block>, _) =
-            unreached.partition(|block| block.origin.role == Role::Workspace);
+        let survey = Survey::new(holdings, u64::MAX);
+        let unreached = survey.unreached(state);
+        let with_type = |part: &OpaquePart| {
+            format!("{}: {}", path(&part.variable, &part.route), part.type_name)
+        };
         Self {
             device: state.device.clone(),
             allocated_bytes: state.stats.allocated_bytes.all.current,
-            holders,
-            unreached_bytes: unreached.iter().map(|block| block.size).sum(),
-            unreached: by_line(unreached.into_iter()),
-            workspace_bytes: workspaces.iter().map(|block| block.size).sum(),
-            opaque,
-            in_detail: None,
+            holders: survey.holders,
+            unreached_bytes: total_bytes(&unreached.lines),
+            unreached: unreached.lines,
+            workspace_bytes: unreached.workspace_bytes,
+            opaque: survey.opaque.iter().map(with_type).collect(),
+            selected: None,
         }
     }
 
     /// The same report for only these variables, with their parts.
     pub fn only(mut self, variables: &[String]) -> Self {
-        self.holders.retain(|holder| variables.contains(&holder.variable));
-        let variable = |part: &str| part.split(['.', '[', ':']).next().map(String::from);
-        self.opaque.retain(|part| variable(part).is_some_and(|name| variables.contains(&name)));
-        Self { in_detail: Some(variables.to_vec()), ..self }
+        let is_selected = |name: &str| variables.iter().any(|variable| variable == name);
+        self.holders.retain(|holder| is_selected(&holder.variable));
+        // An opaque part starts with its variable, which a field, an index or the type follows.
+        self.opaque.retain(|part| part.split(['.', '[', ':']).next().is_some_and(is_selected));
+        self.selected = Some(variables.to_vec());
+        self
     }
 
-    /// What a variable holds, if it holds any memory.
+    /// The memory of one variable, if it holds any.
     pub fn holder(&self, variable: &str) -> Option<&Holder> {
         self.holders.iter().find(|holder| holder.variable == variable)
     }
 
-    fn holders_table(&self) -> Table {
-        let with_host = self.holders.iter().any(|holder| holder.host_bytes >= MIB);
-        crate::words::holder::table(&Vec::from_iter(&self.holders), with_host)
+    /// The report on all variables.
+    fn overview(&self) -> Document {
+        let culprit = self.culprit();
+        let mut document = Document::new(self.conclusion(culprit)).table(self.holders_table());
+        if self.workspace_bytes > 0 && self.workspace_bytes < self.allocated_bytes {
+            let workspace = format_size(self.workspace_bytes);
+            document = document.paragraph(format!("{workspace} is cuBLAS's workspace."));
+        }
+        if self.unreached_bytes > 0 {
+            document = self.add_unreached(document);
+        }
+        if let Some(culprit) = culprit {
+            document = document.paragraph(culprit.holder.remedy());
+        }
+        document
     }
 
-    /// The first few parts that cannot be seen into.
-    fn hidden(&self) -> Option<String> {
-        let some =
-            self.opaque.iter().take(3).map(|part| format!("`{}`", shortened(part, MAX_PATH_CHARS)));
-        some.reduce(|all, next| format!("{all}, {next}"))
-    }
-
-    fn detail(&self, variables: &[String]) -> Document {
-        let Some(first) = self.holders.first() else {
-            let names = variables.join("`, `");
-            return Document::new(format!("No memory to speak of can be seen in `{names}`."));
+    /// The holder to name, unless more memory is out of every variable's reach.
+    fn culprit(&self) -> Option<Culprit<'_>> {
+        let bytes_of = |holder: &Holder| blame(holder.weight, holder.host_freed_if_dropped);
+        let largest = self.holders.first()?;
+        let is_spare = |holder: &Holder| {
+            !holder.is_needed && bytes_of(holder) > bytes_of(largest) / PARTS_FOR_A_SPARE_HOLDER
         };
-        let mut parts = Table::new(&["part", ">holds", ">on the host", "as"]);
-        let all = Vec::from_iter(self.holders.iter().flat_map(|holder| &holder.parts));
-        for part in all.iter().take(2 * MAX_ROWS) {
-            let [bytes, host] = [part.bytes, part.host_bytes].map(format_size);
-            parts.row([
+        let culprit = match self.holders.iter().position(is_spare) {
+            Some(0) | None => Culprit { holder: largest, rank: "the most" },
+            Some(spare) => Culprit {
+                holder: &self.holders[spare],
+                rank: "the most after weights, gradients and optimizer state",
+            },
+        };
+        let bytes = bytes_of(culprit.holder);
+        if bytes > 0 && bytes >= self.unreached_bytes { Some(culprit) } else { None }
+    }
+
+    fn conclusion(&self, culprit: Option<Culprit<'_>>) -> String {
+        let finding = if let Some(Culprit { holder, rank }) = culprit {
+            holder.sentence(rank)
+        } else if self.unreached_bytes > 0 {
+            format!("No variable reaches {} of it.", format_size(self.unreached_bytes))
+        } else if self.workspace_bytes > 0 {
+            "All of it is cuBLAS's workspace, which is made once and is no leak.".into()
+        } else {
+            "No variable holds memory there.".into()
+        };
+        format!("{} is allocated on {}. {finding}", format_size(self.allocated_bytes), self.device)
+    }
+
+    fn add_unreached(&self, document: Document) -> Document {
+        let suspects = match self.first_opaque_parts() {
+            Some(parts) => format!("{parts}, which cannot be seen into"),
+            None => "a static, another thread, a cycle of `Rc`s or `mem::forget`".into(),
+        };
+        let unreached = format_size(self.unreached_bytes);
+        document
+            .paragraph(format!("No variable reaches {unreached}. Look at {suspects}."))
+            .table(lines::table("size", &self.unreached, UNREACHED_ROWS))
+    }
+
+    /// The report on the variables that the user has asked about.
+    fn detail(&self, variables: &[String]) -> Document {
+        let conclusion = match self.holders.first() {
+            Some(largest) => format!(
+                "`{}` holds {}, and dropping it frees {}.",
+                largest.variable,
+                format_size(largest.bytes),
+                format_size(largest.freed_if_dropped)
+            ),
+            None => format!("No memory to speak of can be seen in `{}`.", variables.join("`, `")),
+        };
+        let mut document =
+            Document::new(conclusion).table(self.holders_table()).table(self.parts_table());
+        if let Some(parts) = self.first_opaque_parts() {
+            document =
+                document.paragraph(format!("It cannot see into {parts}, which may hold more."));
+        }
+        document
+    }
+
+    fn holders_table(&self) -> Table {
+        let holders: Vec<&Holder> = self.holders.iter().collect();
+        let with_host =
+            holders.iter().any(|holder| holder.host_bytes >= LEAST_BYTES_FOR_HOST_COLUMN);
+        holder::table(&holders, with_host)
+    }
+
+    fn parts_table(&self) -> Table {
+        let parts: Vec<&HolderPart> =
+            self.holders.iter().flat_map(|holder| &holder.parts).collect();
+        let (shown, rest) = parts.split_at(parts.len().min(PART_ROWS));
+
+        let mut table = Table::new(&["part", ">holds", ">on the host", "as"]);
+        for part in shown {
+            table.row([
                 shortened(&part.path, MAX_PATH_CHARS),
-                bytes,
-                host,
+                format_size(part.bytes),
+                format_size(part.host_bytes),
                 part.kind.noun().into(),
             ]);
         }
-        if all.len() > 2 * MAX_ROWS {
-            parts.row([counted((all.len() - 2 * MAX_ROWS) as u64, "smaller part")]);
+        if !rest.is_empty() {
+            table.row([counted(rest.len() as u64, "smaller part")]);
         }
-        let [holds, frees] = [first.bytes, first.freed_if_dropped].map(format_size);
-        let name = &first.variable;
-        Document::new(format!("`{name}` holds {holds}, and dropping it frees {frees}."))
-            .table(self.holders_table())
-            .table(parts)
+        table
+    }
+
+    /// A list of the first few parts that cannot be seen into, if there are any.
+    fn first_opaque_parts(&self) -> Option<String> {
+        if self.opaque.is_empty() {
+            return None;
+        }
+        let named = self.opaque.iter().take(NAMED_OPAQUE_PARTS);
+        let quoted: Vec<String> =
+            named.map(|part| format!("`{}`", shortened(part, MAX_PATH_CHARS))).collect();
+        Some(quoted.join(", "))
     }
 }
 
 impl Report for Who {
     fn document(&self) -> Document {
-        if let Some(variables) = &self.in_detail {
-            let hidden = self
-                .hidden()
-                .map(|hidden| format!("It cannot see into {hidden}, which may hold more."));
-            return hidden.into_iter().fold(self.detail(variables), Document::paragraph);
+        match &self.selected {
+            Some(variables) => self.detail(variables),
+            None => self.overview(),
         }
-        let [allocated, unreached, workspace] =
-            [self.allocated_bytes, self.unreached_bytes, self.workspace_bytes].map(format_size);
-        let size = |holder: &Holder| holder.weight.max(holder.host_freed_if_dropped);
-        let largest = self.holders.first().map_or(0, size);
-        // Nobody wants to be told to drop the model, while something else is nearly as large.
-        let spare = self.holders.iter().find(|it| !it.is_needed && size(it) > largest / 5);
-        let first = spare.or(self.holders.first());
-        let first = first.filter(|first| size(first) >= self.unreached_bytes.max(1));
-        let finding = match first {
-            Some(first) if std::ptr::eq(first, &self.holders[0]) => first.sentence("the most"),
-            Some(first) => first.sentence("the most after weights, gradients and optimizer state"),
-            None if self.unreached_bytes > 0 => format!("No variable reaches {unreached} of it."),
-            None if self.workspace_bytes > 0 => {
-                "All of it is cuBLAS's workspace, which is made once and is no leak.".into()
-            }
-            None => "No variable holds memory there.".into(),
-        };
-        let mut document =
-            Document::new(format!("{allocated} is allocated on {}. {finding}", self.device))
-                .table(self.holders_table());
-        if self.workspace_bytes > 0 && self.workspace_bytes < self.allocated_bytes {
-            document = document.paragraph(format!("{workspace} is cuBLAS's workspace."));
-        }
-        if self.unreached_bytes > 0 {
-            let suspects = self.hidden().map_or(
-                "a static, another thread, a cycle of `Rc`s or `mem::forget`".to_owned(),
-                |hidden| format!("{hidden}, which cannot be seen into"),
-            );
-            document = document
-                .paragraph(format!("No variable reaches {unreached}. Look at {suspects}."))
-                .table(lines::table("size", &self.unreached, MAX_ROWS / 2));
-        }
-        first.iter().fold(document, |document, first| document.paragraph(first.remedy()))
     }
 }

@@ -1,41 +1,71 @@
-//! What variables hold, summed by the part that holds it and by the way in which it is kept.
+//! The memory of variables, summed by the part that holds it and by the way in which it is kept.
 
 use std::collections::BTreeMap;
 
 use oomph_memory::{Block, DeviceState, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::analysis::holdings::graph::{Holdings, ObjectId, ObjectKind, Place};
+use crate::analysis::holdings::part::{PartId, Parts};
 use crate::analysis::holdings::walk::{Visit, Walk, Walker};
-use crate::analysis::holdings::{Holdings, Link, ObjectId, ObjectKind, Place};
 use crate::analysis::leak_kind::LeakKind;
 
-/// A part such as `trainer.history[..].loss`, if a variable has it, and how it keeps things.
+/// The path of a part, unless no variable reaches the memory, and the way in which it is kept.
 pub(crate) type TallyKey = (Option<String>, LeakKind);
 
-/// What one part holds.
+/// The sums of all that one part keeps in one way.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Tally {
-    /// On the device, with padding.
-    pub(crate) bytes: u64,
-    /// On the device, without.
-    pub(crate) requested: u64,
-    pub(crate) host_tensor_bytes: u64,
-    pub(crate) heap: u64,
-    pub(crate) blocks: u64,
-    /// The number of each operation in its graphs.
-    pub(crate) operations: Vec<u64>,
-    pub(crate) is_retained: bool,
-    /// How many tensors it holds itself.
-    pub(crate) tensors: u64,
+    /// The bytes on the device, with padding.
+    pub bytes: u64,
+    /// The bytes on the device, without padding.
+    pub requested: u64,
+    /// The bytes of tensors on the host, without padding.
+    pub host_tensor_bytes: u64,
+    /// The bytes of ordinary heap.
+    pub heap: u64,
+    /// The blocks on the device and on the host.
+    pub blocks: u64,
+    /// The number of each operation in the part's graphs.
+    pub operations: Vec<u64>,
+    /// Whether backward was told to retain any of those graphs.
+    pub is_retained: bool,
+    /// How many tensors the part holds itself, and not through another tensor.
+    pub tensors: u64,
     last_tensor: Option<ObjectId>,
-    /// The line that made the last of those.
-    pub(crate) site: Option<Site>,
-    /// Its largest block, where one that is new counts before any other.
-    pub(crate) largest: Option<Block>,
+    /// The line that made the last of those tensors. Only [`Holdings::tally`] looks it up.
+    pub site: Option<Site>,
+    /// The largest new block, or the largest old one if none is new.
+    pub largest: Option<Block>,
+}
+
+/// The tally of one part of a variable.
+pub(crate) struct PartTally {
+    /// Such as `trainer.history[..].loss`.
+    pub path: String,
+    pub kind: LeakKind,
+    pub tally: Tally,
 }
 
 impl Tally {
-    fn count_block(&mut self, block: &Block, place: Place, new_from: u64) {
+    fn add_visit(&mut self, holdings: &Holdings, visit: &Visit<'_>, new_from: u64) {
+        let object = holdings.object(visit.id);
+        self.heap += object.heap;
+        match &object.kind {
+            ObjectKind::Block(block, place) => self.add_block(block, *place, new_from),
+            ObjectKind::Operation { number, is_retained, .. } => {
+                self.operations.push(*number);
+                self.is_retained |= is_retained;
+            }
+            ObjectKind::Tensor(_) if visit.is_held_tensor() => {
+                self.tensors += 1;
+                self.last_tensor = Some(visit.id);
+            }
+            _ => {}
+        }
+    }
+
+    fn add_block(&mut self, block: &Block, place: Place, new_from: u64) {
         match place {
             Place::Device => {
                 self.bytes += block.size;
@@ -45,120 +75,84 @@ impl Tally {
             Place::Elsewhere => return,
         }
         self.blocks += 1;
+
         let rank = |block: &Block| (block.serial >= new_from, block.requested_size);
         if self.largest.as_ref().is_none_or(|largest| rank(largest) < rank(block)) {
             self.largest = Some(block.clone());
         }
     }
-
-    fn count(&mut self, holdings: &Holdings, visit: &Visit<'_>, new_from: u64) {
-        self.heap += holdings[visit.id].heap;
-        match &holdings[visit.id].what {
-            ObjectKind::Block(block, place) => self.count_block(block, *place, new_from),
-            ObjectKind::Operation { number, is_retained, .. } => {
-                self.operations.push(*number);
-                self.is_retained |= is_retained;
-            }
-            ObjectKind::Tensor(_) if visit.held == Some(visit.id) => {
-                self.tensors += 1;
-                self.last_tensor = Some(visit.id);
-            }
-            _ => {}
-        }
-    }
 }
 
-const ELEMENT: &str = "[..]";
-
-/// A field of a variable, or all elements of a container in it.
-struct Part<'a> {
-    path: String,
-    name: &'a str,
-    owner: Option<usize>,
-    /// Elements go by their container's name.
-    counts_as: usize,
-}
-
-impl<'a> Part<'a> {
-    /// The position of an owner's part. In a list or a tree, a field that comes again is the same part.
-    fn find(parts: &mut Vec<Self>, owner: usize, name: &'a str) -> usize {
-        let mut owners = std::iter::successors(Some(owner), |&at| parts[at].owner);
-        let is_word = name.starts_with(char::is_alphabetic);
-        if let Some(again) = owners.find(|&at| is_word && parts[at].name == name) {
-            return again;
+impl Walk<'_> {
+    /// Sums up each part of the variable at which the walk started, in no particular order. Blocks
+    /// count as new from the serial number `new_from` on.
+    pub(crate) fn tally_parts(&self, variable: &str, new_from: u64) -> Vec<PartTally> {
+        let mut parts = Parts::of(variable);
+        let mut part_of_visit: Vec<PartId> = Vec::with_capacity(self.visits.len());
+        let mut tallies = FxHashMap::<(PartId, LeakKind), Tally>::default();
+        for visit in &self.visits {
+            let part = match visit.arrival {
+                None => Parts::WHOLE,
+                // All that is behind a tensor belongs to the tensor's part.
+                Some(arrival) if self.visits[arrival.owner].held_tensor.is_some() => {
+                    part_of_visit[arrival.owner]
+                }
+                Some(arrival) => parts.follow(part_of_visit[arrival.owner], arrival.link),
+            };
+            part_of_visit.push(part);
+            let tally = tallies.entry((parts.reported_as(part), visit.kind)).or_default();
+            tally.add_visit(self.holdings, visit, new_from);
         }
-        let (path, counts_as) = match name {
-            ELEMENT => (parts[owner].path.clone() + name, parts[owner].counts_as),
-            _ => (format!("{}.{name}", parts[owner].path), parts.len()),
-        };
-        parts.push(Self { path, name, owner: Some(owner), counts_as });
-        parts.len() - 1
+
+        let with_path =
+            |((part, kind), tally)| PartTally { path: parts.path(part).to_owned(), kind, tally };
+        tallies.into_iter().map(with_path).collect()
     }
 }
 
 impl Holdings {
-    /// The line that made a tensor, or for a view with no graph its storage.
-    fn site_of(&self, tensor: ObjectId) -> Option<&Site> {
-        match &self[self.part(tensor, &Link::Graph).or_else(|| self.storage(tensor))?].what {
-            ObjectKind::Operation { site, .. } => site.as_ref(),
-            ObjectKind::Block(block, _) => block.origin.site.as_ref(),
-            _ => None,
-        }
-    }
-
-    /// Sums up each part of each variable, and all that no variable reaches. Blocks count as new
-    /// from the serial number `new_from`.
+    /// Sums up each part of each variable, and all on the device that no variable reaches. Blocks
+    /// count as new from the serial number `new_from` on.
     pub(crate) fn tally(&self, state: &DeviceState, new_from: u64) -> BTreeMap<TallyKey, Tally> {
-        let (mut tallies, mut walker) = (BTreeMap::<TallyKey, Tally>::new(), Walker::new(self));
-        let mut reached = FxHashSet::default();
-        let mut note = |visit: &Visit<'_>| match self.block(visit.id) {
-            Some((block, Place::Device)) => reached.insert(block.serial),
-            _ => true,
-        };
-        for (name, id) in &self.variables {
-            let walk = walker.walk(&[*id]);
-            walk.visits.iter().for_each(|visit| _ = note(visit));
-            tallies.extend(self.tally_parts(name, &walk, new_from));
+        let mut walker = Walker::new(self);
+        let mut tallies = BTreeMap::<TallyKey, Tally>::new();
+        let mut counted_serials = FxHashSet::default();
+        for variable in self.variables() {
+            let walk = walker.walk(&[variable.id]);
+            counted_serials
+                .extend(walk.visits.iter().filter_map(|visit| self.device_serial(visit)));
+            for part in walk.tally_parts(&variable.name, new_from) {
+                tallies.insert((Some(part.path), part.kind), part.tally);
+            }
         }
-        let walk = walker.walk(&self.strays());
-        for visit in walk.visits.iter().filter(|visit| note(visit)) {
-            tallies.entry((None, visit.kind)).or_default().count(self, visit, new_from);
+
+        // A tensor with an unknown owner still shows the way in which its memory is kept.
+        for visit in &walker.walk(&self.strays()).visits {
+            let was_counted = match self.device_serial(visit) {
+                Some(serial) => !counted_serials.insert(serial),
+                None => false,
+            };
+            if !was_counted {
+                tallies.entry((None, visit.kind)).or_default().add_visit(self, visit, new_from);
+            }
         }
-        for block in state.live_blocks().filter(|block| !reached.contains(&block.serial)) {
+
+        for block in state.live_blocks().filter(|block| !counted_serials.contains(&block.serial)) {
             let tally = tallies.entry((None, LeakKind::Unreachable)).or_default();
-            tally.count_block(block, Place::Device, new_from);
+            tally.add_block(block, Place::Device, new_from);
         }
+
         for tally in tallies.values_mut() {
             tally.site = tally.last_tensor.and_then(|tensor| self.site_of(tensor)).cloned();
         }
         tallies
     }
 
-    /// Sums up each part of one variable. All elements of a container are one part.
-    pub(crate) fn tally_parts(
-        &self,
-        variable: &str,
-        walk: &Walk<'_>,
-        new_from: u64,
-    ) -> impl Iterator<Item = (TallyKey, Tally)> + use<> {
-        let whole = Part { path: variable.to_owned(), name: "", owner: None, counts_as: 0 };
-        let (mut parts, mut known) = (vec![whole], FxHashMap::default());
-        let (mut part_of, mut tallies) = (Vec::new(), FxHashMap::<_, Tally>::default());
-        for visit in &walk.visits {
-            let owner = visit.from.map_or(0, |from| part_of[from.0]);
-            let step = match visit.from.filter(|from| walk.visits[from.0].held.is_none()) {
-                Some((_, Link::Field(name))) => Some(&**name),
-                Some((_, Link::Index(_) | Link::Key(_))) => Some(ELEMENT),
-                _ => None,
-            };
-            let part = step.map_or(owner, |name| {
-                *known.entry((owner, name)).or_insert_with(|| Part::find(&mut parts, owner, name))
-            });
-            part_of.push(part);
-            let key = (parts[part].counts_as, visit.kind);
-            tallies.entry(key).or_default().count(self, visit, new_from);
+    /// The serial number of a visit's object, if that is a block on the device.
+    fn device_serial(&self, visit: &Visit<'_>) -> Option<u64> {
+        match self.block(visit.id)? {
+            (block, Place::Device) => Some(block.serial),
+            _ => None,
         }
-        let paths = Vec::from_iter(parts.into_iter().map(|part| part.path));
-        tallies.into_iter().map(move |((part, kind), sum)| ((Some(paths[part].clone()), kind), sum))
     }
 }

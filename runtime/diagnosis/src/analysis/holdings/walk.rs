@@ -1,147 +1,165 @@
 //! The shortest ways from a variable to all that it reaches. No walk recurses, since a graph can be
 //! millions of nodes deep.
 
-use std::fmt::Write;
-
-use oomph_memory::units::format_size;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::holdings::{Holdings, Link, ObjectId, ObjectKind};
+use crate::analysis::holdings::graph::{Holdings, Link, ObjectId, ObjectKind};
 use crate::analysis::leak_kind::LeakKind;
-use crate::words::lines::place;
 
-/// A thing that a walk has reached.
+/// Views pin a storage if they leave out more than they show, by more than a block's rounding.
+const BLOCK_ROUNDING_BYTES: u64 = 512;
+
+/// An object that a walk has reached.
 pub(crate) struct Visit<'a> {
-    pub(crate) id: ObjectId,
-    /// The position of the visit before it, and how that holds it.
-    pub(super) from: Option<(usize, &'a Link)>,
-    /// The first tensor on the way to it.
-    pub(super) held: Option<ObjectId>,
-    /// Whether only a graph leads to it.
-    pub(crate) is_in_graph: bool,
-    /// The way in which it is kept.
-    pub(crate) kind: LeakKind,
+    pub id: ObjectId,
+    /// How the walk came to the object, unless it started there.
+    pub(super) arrival: Option<Arrival<'a>>,
+    /// The first tensor on the way, which is the one that the user's own values hold.
+    pub(super) held_tensor: Option<ObjectId>,
+    /// Whether only an autograd graph leads to the object.
+    pub is_in_graph: bool,
+    /// The way in which the object is kept.
+    pub kind: LeakKind,
 }
 
-/// All that some things reach, each once and after its owner. What needs no graph comes first.
+/// The last reference on the way to an object.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival<'a> {
+    /// The position of the owner's visit.
+    pub owner: usize,
+    pub link: &'a Link,
+}
+
+/// All that some objects reach.
 pub(crate) struct Walk<'a> {
-    holdings: &'a Holdings,
-    pub(crate) visits: Vec<Visit<'a>>,
+    pub(super) holdings: &'a Holdings,
+    /// Each object comes once, and after its owner. The objects that need no graph come first.
+    pub visits: Vec<Visit<'a>>,
     /// For each storage, the bytes of the held tensors that look at it.
-    in_view: FxHashMap<ObjectId, u64>,
+    bytes_in_view: FxHashMap<ObjectId, u64>,
 }
 
-/// Walks from one variable after another, at a cost that follows what each reaches.
+/// Walks from one variable after another. Each walk costs only as much as it reaches.
 pub(crate) struct Walker<'a> {
     holdings: &'a Holdings,
-    /// The last walk that reached each thing, counted from 1.
+    /// For each object, the number of the last walk that reached it, or 0.
     reached_by: Vec<u32>,
-    walks: u32,
+    /// The number of the current walk, counted from 1.
+    walk_number: u32,
+}
+
+/// A walk goes over the objects twice, so that a graph is blamed only for what nothing else holds.
+#[derive(Clone, Copy)]
+enum Pass {
+    OutsideGraphs,
+    ThroughGraphs,
+}
+
+impl Visit<'_> {
+    pub(super) fn is_held_tensor(&self) -> bool {
+        self.held_tensor == Some(self.id)
+    }
 }
 
 impl<'a> Walker<'a> {
     pub(crate) fn new(holdings: &'a Holdings) -> Self {
-        Self { holdings, reached_by: vec![0; holdings.things.len()], walks: 0 }
+        Self { holdings, reached_by: vec![0; holdings.object_count()], walk_number: 0 }
     }
 
     pub(crate) fn walk(&mut self, starts: &[ObjectId]) -> Walk<'a> {
-        self.walks += 1;
-        let (holdings, mut visits) = (self.holdings, Vec::new());
-        let mut visit = |visits: &mut Vec<Visit<'a>>, id: ObjectId, from, is_in_graph| {
-            if std::mem::replace(&mut self.reached_by[id.index()], self.walks) != self.walks {
-                let from: Option<(usize, &Link)> = from;
-                let itself = matches!(holdings[id].what, ObjectKind::Tensor(_)).then_some(id);
-                let held = from.and_then(|from| visits[from.0].held).or(itself);
-                visits.push(Visit { id, from, held, is_in_graph, kind: LeakKind::HostHeap });
-            }
-        };
-        starts.iter().for_each(|&start| visit(&mut visits, start, None, false));
-        for is_in_graph in [false, true] {
-            let mut next = 0;
-            while let Some(id) = visits.get(next).map(|visit| visit.id) {
-                for (link, part) in holdings.parts(id) {
-                    if is_in_graph || *link != Link::Graph {
-                        visit(&mut visits, part, Some((next, link)), is_in_graph);
-                    }
-                }
-                next += 1;
-            }
+        self.walk_number += 1;
+        let mut visits = Vec::new();
+        for &start in starts {
+            self.visit(&mut visits, start, None, Pass::OutsideGraphs);
         }
-        let mut in_view = FxHashMap::default();
-        for visit in visits.iter().filter(|visit| visit.held == Some(visit.id)) {
-            if let (&ObjectKind::Tensor(bytes), Some(storage)) =
-                (&holdings[visit.id].what, holdings.storage(visit.id))
-            {
-                *in_view.entry(storage).or_default() += bytes;
-            }
-        }
-        let mut walk = Walk { holdings, visits, in_view };
-        for at in 0..walk.visits.len() {
-            let Visit { id, from, held, .. } = walk.visits[at];
-            walk.visits[at].kind = match from {
-                _ if held == Some(id) => walk.kind_of_held(id),
-                Some((owner, _)) => walk.visits[owner].kind,
-                None => LeakKind::HostHeap,
-            };
-        }
+        self.spread(&mut visits, Pass::OutsideGraphs);
+        self.spread(&mut visits, Pass::ThroughGraphs);
+
+        let bytes_in_view = bytes_in_view(self.holdings, &visits);
+        let mut walk = Walk { holdings: self.holdings, visits, bytes_in_view };
+        walk.assign_kinds();
         walk
+    }
+
+    /// Extends the visits, breadth first, by all that they lead to.
+    fn spread(&mut self, visits: &mut Vec<Visit<'a>>, pass: Pass) {
+        let follows_graphs = matches!(pass, Pass::ThroughGraphs);
+        let mut owner = 0;
+        while owner < visits.len() {
+            for reference in self.holdings.references_of(visits[owner].id) {
+                if follows_graphs || reference.link != Link::Graph {
+                    let arrival = Arrival { owner, link: &reference.link };
+                    self.visit(visits, reference.part, Some(arrival), pass);
+                }
+            }
+            owner += 1;
+        }
+    }
+
+    /// Adds a visit, unless this walk has reached the object before.
+    fn visit(
+        &mut self,
+        visits: &mut Vec<Visit<'a>>,
+        id: ObjectId,
+        arrival: Option<Arrival<'a>>,
+        pass: Pass,
+    ) {
+        let reached_by = &mut self.reached_by[id.index()];
+        if *reached_by == self.walk_number {
+            return;
+        }
+        *reached_by = self.walk_number;
+
+        let mut held_tensor = arrival.and_then(|arrival| visits[arrival.owner].held_tensor);
+        if held_tensor.is_none() && matches!(self.holdings.object(id).kind, ObjectKind::Tensor(_)) {
+            held_tensor = Some(id);
+        }
+        let is_in_graph = matches!(pass, Pass::ThroughGraphs);
+        visits.push(Visit { id, arrival, held_tensor, is_in_graph, kind: LeakKind::HostHeap });
     }
 }
 
-/// A view has to leave out more than a block's rounding to be worth a word.
-const LEAST_PINNED: u64 = 512;
+fn bytes_in_view(holdings: &Holdings, visits: &[Visit<'_>]) -> FxHashMap<ObjectId, u64> {
+    let mut by_storage = FxHashMap::default();
+    for visit in visits.iter().filter(|visit| visit.is_held_tensor()) {
+        let ObjectKind::Tensor(bytes) = holdings.object(visit.id).kind else { continue };
+        if let Some(storage) = holdings.storage_of(visit.id) {
+            *by_storage.entry(storage).or_default() += bytes;
+        }
+    }
+    by_storage
+}
 
 impl Walk<'_> {
+    /// Gives each held tensor its kind, and passes that on to all behind it. Objects in front of any
+    /// tensor stay heap.
+    fn assign_kinds(&mut self) {
+        for position in 0..self.visits.len() {
+            let visit = &self.visits[position];
+            if visit.is_held_tensor() {
+                self.visits[position].kind = self.kind_of_held(visit.id);
+            } else if let Some(arrival) = visit.arrival {
+                self.visits[position].kind = self.visits[arrival.owner].kind;
+            }
+        }
+    }
+
     fn kind_of_held(&self, tensor: ObjectId) -> LeakKind {
-        match self.holdings.part(tensor, &Link::Graph) {
-            Some(_) => LeakKind::Graph,
-            None if self.pins(tensor).is_some() => LeakKind::View,
-            None => LeakKind::Collection,
+        if self.holdings.graph_of(tensor).is_some() {
+            LeakKind::Graph
+        } else if self.pinning_view_bytes(tensor).is_some() {
+            LeakKind::View
+        } else {
+            LeakKind::Collection
         }
     }
 
-    /// The bytes that are looked at, if a tensor's storage is more than twice as large.
-    fn pins(&self, tensor: ObjectId) -> Option<u64> {
-        let storage = self.holdings.storage(tensor)?;
+    /// The bytes that held tensors show of this tensor's storage, if the storage is much larger.
+    pub(super) fn pinning_view_bytes(&self, tensor: ObjectId) -> Option<u64> {
+        let storage = self.holdings.storage_of(tensor)?;
         let (block, _) = self.holdings.block(storage)?;
-        let seen = *self.in_view.get(&storage)?;
-        (block.requested_size > 2 * seen + LEAST_PINNED).then_some(seen)
-    }
-
-    /// The way to the thing at a position, such as `losses[3] → graph → saved by conv2d at …`.
-    pub(crate) fn path(&self, variable: &str, position: usize) -> String {
-        let back = |&at: &usize| self.visits[at].from.map(|from| from.0);
-        let way = Vec::from_iter(std::iter::successors(Some(position), back));
-        let (mut path, mut is_past_tensor, mut is_in_graph) = (variable.to_owned(), false, false);
-        for visit in way.into_iter().rev().map(|at| &self.visits[at]) {
-            let Some((from, link)) = visit.from else { continue };
-            let owner = &self.holdings[self.visits[from].id].what;
-            is_past_tensor |= matches!(owner, ObjectKind::Tensor(_));
-            _ = match (link, owner, &self.holdings[visit.id].what) {
-                (Link::Field(name), ..) if !is_past_tensor => write!(path, ".{name}"),
-                (Link::Index(index), ..) => write!(path, "[{index}]"),
-                (Link::Key(key), ..) => write!(path, "[{key}]"),
-                (Link::Gradient, ..) => write!(path, " → gradient"),
-                (Link::Graph, _, what) if !std::mem::replace(&mut is_in_graph, true) => {
-                    let is_retained =
-                        matches!(what, ObjectKind::Operation { is_retained: true, .. });
-                    write!(path, " → {}graph", if is_retained { "retained " } else { "" })
-                }
-                (Link::Saved, ObjectKind::Operation { name, site, .. }, _) => {
-                    write!(path, " → saved by `{name}` at {}", place(site.as_ref()))
-                }
-                (_, _, ObjectKind::Block(block, _)) if !is_in_graph => {
-                    match visit.held.and_then(|held| self.pins(held)) {
-                        Some(seen) => {
-                            let (seen, whole) = (format_size(seen), block.origin.tensor());
-                            write!(path, " → view of {seen} in {whole}")
-                        }
-                        None => Ok(()),
-                    }
-                }
-                _ => Ok(()),
-            };
-        }
-        path
+        let shown = *self.bytes_in_view.get(&storage)?;
+        let left_out = block.requested_size.saturating_sub(shown);
+        if left_out > shown + BLOCK_ROUNDING_BYTES { Some(shown) } else { None }
     }
 }

@@ -1,0 +1,258 @@
+//! Memory over time, by role.
+
+use std::collections::BTreeMap;
+
+use oomph_memory::{History, Mark, Role, Site};
+
+/// A longer history is cut into this many stretches, each of which gives one point.
+const MAX_STRETCHES: u64 = 260;
+/// Memory is said to rise after this many rises in a row. The first of them proves nothing, since
+/// a first step makes state, and any one step may end on a tensor that the next one drops.
+const LEAST_RISES: usize = 3;
+
+/// The answer of `:timeline`. Its time is counted in allocations.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Timeline {
+    /// The device's name.
+    pub device: String,
+    /// The bytes that the card leaves for the allocator.
+    pub capacity_bytes: u64,
+    /// The fullest moment in each of some equal stretches of time, and then the present.
+    pub points: Vec<TimelinePoint>,
+    /// The times at which steps ended.
+    pub steps: Vec<u64>,
+    /// The times of failed requests, each with its bytes.
+    pub failures: Vec<(u64, u64)>,
+    /// How many earlier allocations are missing, because the history is bounded.
+    pub allocations_cut: u64,
+    /// The time at which the timeline begins.
+    #[serde(skip)]
+    start: u64,
+    /// The bytes that live tensors had asked for at the end of each step.
+    #[serde(skip)]
+    requested_after_steps: Vec<u64>,
+}
+
+/// One moment of a [`Timeline`].
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct TimelinePoint {
+    /// The number of blocks that were made before the moment.
+    pub time: u64,
+    /// The bytes in live blocks.
+    pub allocated: u64,
+    /// The bytes taken from the driver.
+    pub reserved: u64,
+    /// Allocated bytes by what they are used for.
+    pub roles: BTreeMap<Role, u64>,
+    /// The operation that was allocating, unless this is the present.
+    pub operation: Option<&'static str>,
+    /// That operation's line.
+    pub site: Option<Site>,
+}
+
+/// How the live bytes changed from the end of one step to the next, over the last steps.
+pub(crate) enum LastSteps {
+    Rising {
+        steps: usize,
+        bytes_per_step: u64,
+    },
+    /// The last step ended with the same bytes as the step before it.
+    Level,
+    /// There are too few steps, or they show neither.
+    Unclear,
+}
+
+impl Timeline {
+    /// The history from the time `since` on.
+    pub fn new(history: &History, since: u64) -> Self {
+        let start = since.max(history.complete_from).min(history.now);
+        let levels = Levels::new(history, start);
+        let mut times = levels.fullest_times();
+        times.push(history.now);
+
+        let mut steps = history.step_ends();
+        steps.retain(|&time| time > start);
+        Self {
+            device: history.device.clone(),
+            capacity_bytes: history.driver.room(history.reserved),
+            points: times.into_iter().map(|time| levels.point_at(time)).collect(),
+            requested_after_steps: requested_at(&steps, history),
+            steps,
+            failures: failures_after(start, history),
+            allocations_cut: if start > since { start } else { 0 },
+            start,
+        }
+    }
+
+    pub(crate) fn now(&self) -> &TimelinePoint {
+        self.points.last().expect("the present is always there")
+    }
+
+    /// The number of allocations from the timeline's start to a time.
+    pub(crate) fn elapsed_at(&self, time: u64) -> u64 {
+        time - self.start
+    }
+
+    /// The number of allocations that the timeline covers.
+    pub(crate) fn duration(&self) -> u64 {
+        self.elapsed_at(self.now().time)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.points.len() == 1 && self.failures.is_empty() && self.now().allocated == 0
+    }
+
+    pub(crate) fn peak_allocated(&self) -> u64 {
+        fullest(&self.points).allocated
+    }
+
+    pub(crate) fn peak_reserved(&self) -> u64 {
+        self.points.iter().map(|point| point.reserved).max().unwrap_or(0)
+    }
+
+    /// The roles that have bytes at any point, in the order of reports.
+    pub(crate) fn roles(&self) -> Vec<Role> {
+        let is_used = |role: &Role| self.points.iter().any(|point| point.roles.contains_key(role));
+        Role::ALL.iter().copied().filter(is_used).collect()
+    }
+
+    pub(crate) fn last_steps(&self) -> LastSteps {
+        let levels = &self.requested_after_steps;
+        let rises = levels.windows(2).rev().take_while(|pair| pair[0] < pair[1]).count();
+        match levels[..] {
+            [.., last] if rises >= LEAST_RISES => {
+                let steps = rises - 1;
+                let after_first_rise = levels[levels.len() - rises];
+                LastSteps::Rising {
+                    steps,
+                    bytes_per_step: (last - after_first_rise) / steps as u64,
+                }
+            }
+            [.., before, last] if before == last => LastSteps::Level,
+            _ => LastSteps::Unclear,
+        }
+    }
+}
+
+impl TimelinePoint {
+    /// The bytes of a role, and of all that come before it in the order of reports.
+    pub(crate) fn bytes_up_to(&self, role: Role) -> u64 {
+        self.roles.range(..=role).map(|(_, bytes)| bytes).sum()
+    }
+}
+
+/// The point with the most allocated bytes, of at least one point.
+pub(crate) fn fullest(points: &[TimelinePoint]) -> &TimelinePoint {
+    points.iter().max_by_key(|point| point.allocated).expect("there is a point")
+}
+
+/// Bytes, or changes in bytes, indexed by role.
+type RoleBytes = [i64; Role::ALL.len()];
+
+/// The live bytes of each role at every time from `start` to the present.
+struct Levels<'a> {
+    history: &'a History,
+    start: u64,
+    /// Indexed by the time since `start`.
+    bytes: Vec<RoleBytes>,
+}
+
+impl<'a> Levels<'a> {
+    fn new(history: &'a History, start: u64) -> Self {
+        let index_of = |time: u64| time.saturating_sub(start) as usize;
+        let mut bytes = vec![RoleBytes::default(); index_of(history.now) + 1];
+
+        // Each entry first gets the changes at its time, and then their running total.
+        for lifetime in &history.lifetimes {
+            let role = lifetime.block.origin.role as usize;
+            let size = lifetime.block.size as i64;
+            bytes[index_of(lifetime.block.serial)][role] += size;
+            if let Some(freed_at) = lifetime.freed_at {
+                bytes[index_of(freed_at)][role] -= size;
+            }
+        }
+        let mut total = RoleBytes::default();
+        for entry in &mut bytes {
+            for role in 0..total.len() {
+                total[role] += entry[role];
+            }
+            *entry = total;
+        }
+        Self { history, start, bytes }
+    }
+
+    fn at(&self, time: u64) -> &RoleBytes {
+        &self.bytes[(time - self.start) as usize]
+    }
+
+    fn allocated_at(&self, time: u64) -> u64 {
+        self.at(time).iter().sum::<i64>() as u64
+    }
+
+    /// Cuts the past into equal stretches, and finds the fullest moment of each.
+    fn fullest_times(&self) -> Vec<u64> {
+        let duration = self.history.now - self.start;
+        let stretches = duration.min(MAX_STRETCHES);
+        let start_of = |stretch: u64| self.start + duration * stretch / stretches;
+        let fullest_time = |stretch: u64| {
+            (start_of(stretch)..start_of(stretch + 1)).max_by_key(|&time| self.allocated_at(time))
+        };
+        (0..stretches).filter_map(fullest_time).collect()
+    }
+
+    fn point_at(&self, time: u64) -> TimelinePoint {
+        let mut roles = BTreeMap::new();
+        for (&role, &bytes) in Role::ALL.iter().zip(self.at(time)) {
+            if bytes != 0 {
+                roles.insert(role, bytes as u64);
+            }
+        }
+        let newest = self.history.made_before(time + 1).last();
+        let made_then = newest.filter(|lifetime| lifetime.block.serial == time);
+        let origin = made_then.map(|lifetime| &lifetime.block.origin);
+        TimelinePoint {
+            time,
+            allocated: self.allocated_at(time),
+            reserved: made_then.map_or(self.history.reserved, |lifetime| lifetime.reserved),
+            roles,
+            operation: origin.map(|origin| origin.operation),
+            site: origin.and_then(|origin| origin.site.clone()),
+        }
+    }
+}
+
+/// The time and the bytes of each failed request. From the very start, none is left out.
+fn failures_after(start: u64, history: &History) -> Vec<(u64, u64)> {
+    let mut failures = Vec::new();
+    for timed in history.marks.iter().filter(|timed| start == 0 || timed.time > start) {
+        if let Mark::Failure(bytes) = timed.mark {
+            failures.push((timed.time, bytes));
+        }
+    }
+    failures
+}
+
+/// The bytes that live tensors had asked for at each of some rising times. Padding would blur a trend.
+fn requested_at(times: &[u64], history: &History) -> Vec<u64> {
+    // The change from each time's predecessor to it. The last entry takes all that comes later.
+    let mut changes = vec![0i64; times.len() + 1];
+    let first_after = |event: u64| times.partition_point(|&time| time <= event);
+    for lifetime in &history.lifetimes {
+        let bytes = lifetime.block.requested_size as i64;
+        changes[first_after(lifetime.block.serial)] += bytes;
+        // A block that is freed between a step's last block and the next step's first still counts.
+        if let Some(freed_at) = lifetime.freed_at {
+            changes[first_after(freed_at)] -= bytes;
+        }
+    }
+
+    let mut levels = Vec::new();
+    let mut level = 0;
+    for change in &changes[..times.len()] {
+        level += change;
+        levels.push(level as u64);
+    }
+    levels
+}

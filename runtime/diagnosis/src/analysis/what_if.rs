@@ -1,0 +1,188 @@
+//! How a recorded run would have gone under other options, or on another card.
+
+use oomph_memory::Site;
+use oomph_memory::units::MIB;
+
+/// A saving counts from the size of the segment that the allocator takes for a mid-sized tensor,
+const LEAST_SAVING_BYTES: u64 = 20 * MIB;
+/// and from one part in so many of the whole. Less can be luck in the order of the requests.
+const PARTS_FOR_A_SAVING: u64 = 50;
+/// Stands for the room of a run that never passes: more than any card has, yet safe to sum.
+const UNATTAINABLE_ROOM: u64 = 1 << 50;
+/// The position of the recorded options among those that were tried.
+const AS_RECORDED: usize = 0;
+/// Memory from before the trace blurs a comparison above one part in so many of the peak.
+const PARTS_FOR_A_BLUR: u64 = 100;
+
+/// A trace's requests under one set of options.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Outcome {
+    /// The value of `PYTORCH_CUDA_ALLOC_CONF`.
+    pub conf: String,
+    /// Whether every request was granted.
+    pub fits: bool,
+    /// The most bytes in live blocks, up to any refusal.
+    pub peak_allocated: u64,
+    /// The most bytes taken from the driver, up to any refusal.
+    pub peak_reserved: u64,
+    /// How often the allocator emptied its cache to ask again.
+    pub retries: u64,
+    /// The least room for the allocator in which a run passed, unless none did.
+    pub least_room: Option<u64>,
+    /// The request at which the run stopped.
+    pub refused: Option<RefusedRequest>,
+}
+
+/// The request at which a replay ran out of memory.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct RefusedRequest {
+    /// The number of the trace's allocations before the request.
+    pub after: u64,
+    /// The request's size.
+    pub bytes: u64,
+    /// The request's line.
+    pub site: Option<Site>,
+    /// Whether this is the request that failed in the recording.
+    pub failed_before: bool,
+}
+
+/// One device of a [`WhatIf`].
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct DeviceWhatIf {
+    /// The device's index.
+    pub device: u64,
+    /// The number of blocks that the trace hands out.
+    pub allocations: u64,
+    /// How many of their addresses the allocator predicts in the run as it was recorded.
+    pub addresses_predicted: u64,
+    /// The bytes that the allocator could have, unless there was no limit.
+    pub room: Option<u64>,
+    /// The run that was asked for, or the best one of a search.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// The most bytes in live blocks in the recording.
+    pub recorded_peak_allocated: u64,
+    /// The most bytes that the recording took from the driver.
+    pub recorded_peak_reserved: u64,
+    /// Whether a request failed in the recording.
+    pub has_failure: bool,
+    /// Whether a replay with the recorded options and room passes even so. A pass then proves nothing.
+    pub misses_failure: bool,
+    /// The bytes from before the trace, where their recorded layout could not be kept.
+    pub bytes_placed_afresh: u64,
+    /// Every run, starting with the one under the recorded options.
+    pub tried: Vec<Outcome>,
+}
+
+/// The answer of `oomph replay` with `--conf`, `--card` or `--search`.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct WhatIf {
+    /// Whether every request on every device was granted.
+    pub fits: bool,
+    /// The card that was asked for.
+    pub card: Option<String>,
+    /// The options that a search found to help.
+    pub best_conf: Option<String>,
+    /// The devices that have a trace.
+    pub devices: Vec<DeviceWhatIf>,
+    /// Whether many options were tried, to find the best.
+    #[serde(skip)]
+    pub(crate) is_search: bool,
+}
+
+impl DeviceWhatIf {
+    /// The run under the recorded options, with which the others are compared.
+    pub(crate) fn control(&self) -> &Outcome {
+        &self.tried[AS_RECORDED]
+    }
+}
+
+impl WhatIf {
+    /// Sums up the runs on each device. After a search, each device's outcome becomes that of the
+    /// options that are best for all devices together.
+    pub fn new(mut devices: Vec<DeviceWhatIf>, card: Option<String>, is_search: bool) -> Self {
+        let mut best_conf = None;
+        if is_search {
+            let best = best_run(&devices);
+            for device in &mut devices {
+                device.outcome = device.tried[best].clone();
+            }
+            let proves_nothing = devices.iter().any(|device| device.misses_failure);
+            if best != AS_RECORDED && !proves_nothing {
+                best_conf = Some(devices[0].outcome.conf.clone());
+            }
+        }
+        let fits = devices.iter().all(|device| device.outcome.fits);
+        Self { fits, card, best_conf, devices, is_search }
+    }
+
+    /// The device that decides the answer: one that fails, or failed, or else needs the most room.
+    pub(crate) fn tightest(&self) -> &DeviceWhatIf {
+        let tightness = |device: &&DeviceWhatIf| {
+            (!device.outcome.fits, device.has_failure, device.outcome.least_room)
+        };
+        self.devices.iter().max_by_key(tightness).expect("a question needs a trace")
+    }
+
+    /// The bytes from before the trace that the replays laid out afresh, if those are enough to make
+    /// the replays differ from the recording.
+    pub(crate) fn notable_bytes_placed_afresh(&self) -> Option<u64> {
+        let bytes = self.devices.iter().map(|device| device.bytes_placed_afresh).sum();
+        let is_notable = bytes > self.tightest().recorded_peak_allocated / PARTS_FOR_A_BLUR;
+        is_notable.then_some(bytes)
+    }
+}
+
+/// The position of the best options among those that were tried. Among equals the first wins.
+fn best_run(devices: &[DeviceWhatIf]) -> usize {
+    let control = Score::of(devices, AS_RECORDED);
+    let mut best = AS_RECORDED;
+    for run in AS_RECORDED + 1..devices[0].tried.len() {
+        let score = Score::of(devices, run);
+        if score.beats(control) && score.beats(Score::of(devices, best)) {
+            best = run;
+        }
+    }
+    best
+}
+
+/// The runs under one set of options, summed over all devices. Less is better.
+#[derive(Clone, Copy)]
+struct Score {
+    failures: usize,
+    least_room: u64,
+    peak_reserved: u64,
+}
+
+impl Score {
+    fn of(devices: &[DeviceWhatIf], run: usize) -> Self {
+        let outcomes = || devices.iter().map(|device| &device.tried[run]);
+        Self {
+            failures: outcomes().filter(|outcome| !outcome.fits).count(),
+            least_room: outcomes()
+                .map(|outcome| outcome.least_room.unwrap_or(UNATTAINABLE_ROOM))
+                .sum(),
+            peak_reserved: outcomes().map(|outcome| outcome.peak_reserved).sum(),
+        }
+    }
+
+    /// Fewer failures count first, then less room, and then a lower peak.
+    fn beats(self, other: Self) -> bool {
+        if self.failures != other.failures {
+            return self.failures < other.failures;
+        }
+        if is_clearly_less(self.least_room, other.least_room) {
+            return true;
+        }
+        if is_clearly_less(other.least_room, self.least_room) {
+            return false;
+        }
+        // A run that fails stops early, so its low peak means nothing.
+        self.failures == 0 && is_clearly_less(self.peak_reserved, other.peak_reserved)
+    }
+}
+
+fn is_clearly_less(bytes: u64, other_bytes: u64) -> bool {
+    let saving = other_bytes.saturating_sub(bytes);
+    saving >= LEAST_SAVING_BYTES && saving >= other_bytes / PARTS_FOR_A_SAVING
+}

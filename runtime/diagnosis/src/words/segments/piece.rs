@@ -1,0 +1,56 @@
+//! Runs of blocks that are too small to be drawn one by one.
+
+use oomph_memory::units::format_size;
+use oomph_memory::{Block, BlockState, Segment};
+
+use crate::words::lines::made_by;
+
+/// One block, or some neighbouring blocks that are drawn as one.
+pub(super) struct Piece<'a> {
+    /// The bytes in front of the piece in its segment.
+    pub offset: u64,
+    pub bytes: u64,
+    blocks: &'a [Block],
+}
+
+/// Cuts a segment into pieces. Blocks below `least_bytes` are joined until they reach that size.
+pub(super) fn pieces(segment: &Segment, least_bytes: u64) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    let mut offset = 0;
+    let mut rest = &segment.blocks[..];
+    while !rest.is_empty() {
+        let mut count = 0;
+        let mut bytes = 0;
+        for block in rest {
+            let are_both_small = bytes < least_bytes && block.size < least_bytes;
+            if bytes > 0 && !are_both_small {
+                break;
+            }
+            count += 1;
+            bytes += block.size;
+        }
+        pieces.push(Piece { offset, bytes, blocks: &rest[..count] });
+        offset += bytes;
+        rest = &rest[count..];
+    }
+    pieces
+}
+
+impl Piece<'_> {
+    /// The block that stands for the piece, unless all of the piece is cached.
+    pub(super) fn largest_live_block(&self) -> Option<&Block> {
+        let live = self.blocks.iter().filter(|block| block.state != BlockState::Free);
+        live.max_by_key(|block| block.size)
+    }
+
+    pub(super) fn tooltip(&self) -> String {
+        let mut amount = format_size(self.bytes);
+        let Some(block) = self.largest_live_block() else { return format!("{amount} cached") };
+        if self.blocks.len() > 1 {
+            amount += &format!(" in {} blocks, such as", self.blocks.len());
+        }
+        let origin = &block.origin;
+        let maker = made_by(origin.operation, origin.site.as_ref());
+        format!("{amount}: {}, {}\n{maker}", block.tensor(), origin.role)
+    }
+}
