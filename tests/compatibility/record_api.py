@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PACKAGES = {
     "oomph": "oomph-runtime",
     "oomph_memory": "oomph-memory",
+    "oomph_diagnosis": "oomph-diagnosis",
     "oomph_kernels": "oomph-kernels",
 }
 # How a user names the items of the libraries that the signatures mention.
