@@ -8,7 +8,7 @@ use oomph_memory::Card;
 use oomph_pytorch::input::{self, Input};
 use oomph_pytorch::{Snapshot, failures_in, recorded_runs};
 
-use crate::files::{Answer, Misuse};
+use super::outcome::{Answer, Misuse};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,72 +27,17 @@ pub struct Arguments {
     json: bool,
 }
 
-/// Reads the value of `--card`.
-pub fn card(name: Option<&str>) -> Result<Option<Card>, Misuse> {
-    name.map(|name| name.parse::<Card>().map_err(|error| Misuse(error.to_string()))).transpose()
-}
-
-/// Leaves one device in a snapshot, if one is asked for.
-pub fn keep_gpu(snapshot: &mut Snapshot, gpu: Option<u64>) -> Result<()> {
-    let Some(gpu) = gpu else { return Ok(()) };
-    let all = Vec::from_iter(snapshot.devices.iter().map(|it| it.device.to_string())).join(", ");
-    snapshot.devices.retain(|recording| recording.device == gpu);
-    ensure!(!snapshot.devices.is_empty(), "it has nothing on GPU {gpu}, only on these: {all}");
-    Ok(())
-}
-
-fn cannot(path: &Path) -> String {
-    format!("cannot explain {}", input::name(path))
-}
-
-impl Arguments {
-    fn analyse(&self, mut snapshot: Snapshot, card: Option<&Card>) -> Result<Recorded> {
-        keep_gpu(&mut snapshot, self.gpu)?;
-        Ok(Recorded::new(&recorded_runs(&snapshot, card))?)
-    }
-
-    fn answer(&self, report: &impl Report, page: impl FnOnce() -> Document) -> Result<Answer> {
-        if let Some(path) = &self.html {
-            let inputs = Vec::from_iter([&self.file].into_iter().chain(&self.second));
-            let is_input = |input: &&PathBuf| {
-                path.canonicalize().is_ok_and(|it| input.canonicalize().ok() == Some(it))
-            };
-            ensure!(
-                !inputs.iter().any(is_input),
-                Misuse("`--html` would write over the file that is read".into())
-            );
-            let names =
-                inputs.iter().map(|input| input::name(input.file_name().map_or(input, Path::new)));
-            let page =
-                page().to_page(&format!("GPU memory in {}", Vec::from_iter(names).join(" and ")));
-            std::fs::write(path, page)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        Ok(Answer { report: report.render(), wants_json: self.json, is_success: true })
-    }
-}
-
-/// Explains the messages in a text, or a snapshot, or the difference between two.
+/// Explains the messages in a text, or a snapshot, or the difference between two snapshots.
 pub fn run(arguments: &Arguments, card_name: Option<&str>) -> Result<Answer> {
-    let (card, file) = (card(card_name)?, &arguments.file);
+    let card = card(card_name)?;
     if let Some(second) = &arguments.second {
-        let analyse = |path: &PathBuf| {
-            let analysed =
-                input::snapshot(path).and_then(|it| arguments.analyse(it, card.as_ref()));
-            analysed.with_context(|| format!("cannot compare {}", input::name(path)))
-        };
-        let both = [analyse(file)?, analyse(second)?];
-        let difference = Difference::new(&both[0], &both[1])?;
-        let parts = ["The first snapshot:", "The second snapshot:"].into_iter().zip(&both);
-        let add = |page: Document, (title, it): (_, &Recorded)| {
-            page.paragraph(title).followed_by(it.page())
-        };
-        return arguments.answer(&difference, || parts.fold(difference.document(), add));
+        return arguments.compare(&arguments.file, second, card.as_ref());
     }
-    match input::read(file).with_context(|| cannot(file))? {
+    let cannot_explain = || format!("cannot explain {}", input::name(&arguments.file));
+    match input::read(&arguments.file).with_context(cannot_explain)? {
         Input::Snapshot(snapshot) => {
             let report =
-                arguments.analyse(snapshot, card.as_ref()).with_context(|| cannot(file))?;
+                arguments.diagnose(snapshot, card.as_ref()).with_context(cannot_explain)?;
             arguments.answer(&report, || report.page())
         }
         Input::Text(text) => {
@@ -102,11 +47,80 @@ pub fn run(arguments: &Arguments, card_name: Option<&str>) -> Result<Answer> {
                     "`--card` and `--gpu` are for snapshots. A message names both itself".into()
                 )
             );
-            let report = Explanation::new(&failures_in(&text));
-            let report = report
+            let report = Explanation::new(&failures_in(&text))
                 .context("there is no out-of-memory error in it")
-                .with_context(|| cannot(file))?;
+                .with_context(cannot_explain)?;
             arguments.answer(&report, || report.document())
         }
     }
+}
+
+/// Reads the value of `--card`.
+pub fn card(name: Option<&str>) -> Result<Option<Card>, Misuse> {
+    name.map(|name| name.parse::<Card>().map_err(|error| Misuse(error.to_string()))).transpose()
+}
+
+/// Leaves one device in a snapshot, if one is asked for.
+pub fn keep_gpu(snapshot: &mut Snapshot, gpu: Option<u64>) -> Result<()> {
+    let Some(gpu) = gpu else { return Ok(()) };
+    let present: Vec<String> =
+        snapshot.devices.iter().map(|recording| recording.device.to_string()).collect();
+    snapshot.devices.retain(|recording| recording.device == gpu);
+    ensure!(
+        !snapshot.devices.is_empty(),
+        "it has nothing on GPU {gpu}, only on these: {}",
+        present.join(", ")
+    );
+    Ok(())
+}
+
+impl Arguments {
+    fn diagnose(&self, mut snapshot: Snapshot, card: Option<&Card>) -> Result<Recorded> {
+        keep_gpu(&mut snapshot, self.gpu)?;
+        Ok(Recorded::new(&recorded_runs(&snapshot, card))?)
+    }
+
+    fn compare(&self, first: &Path, second: &Path, card: Option<&Card>) -> Result<Answer> {
+        let diagnose_file = |path: &Path| {
+            input::snapshot(path)
+                .and_then(|snapshot| self.diagnose(snapshot, card))
+                .with_context(|| format!("cannot compare {}", input::name(path)))
+        };
+        let first = diagnose_file(first)?;
+        let second = diagnose_file(second)?;
+        let difference = Difference::new(&first, &second)?;
+        self.answer(&difference, || {
+            difference
+                .document()
+                .paragraph("The first snapshot:")
+                .followed_by(first.page())
+                .paragraph("The second snapshot:")
+                .followed_by(second.page())
+        })
+    }
+
+    /// `page` makes the long form of the report, which only `--html` needs.
+    fn answer(&self, report: &impl Report, page: impl FnOnce() -> Document) -> Result<Answer> {
+        if let Some(path) = &self.html {
+            self.write_page(path, &page())?;
+        }
+        Ok(Answer { report: report.render(), wants_json: self.json, is_success: true })
+    }
+
+    fn write_page(&self, path: &Path, page: &Document) -> Result<()> {
+        let mut names = Vec::new();
+        for file in std::iter::once(&self.file).chain(&self.second) {
+            ensure!(
+                !is_same_file(file, path),
+                Misuse("`--html` would write over the file that is read".into())
+            );
+            names.push(input::name(file.file_name().map_or(file, Path::new)));
+        }
+        let html = page.to_page(&format!("GPU memory in {}", names.join(" and ")));
+        std::fs::write(path, html).with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    matches!((first.canonicalize(), second.canonicalize()), (Ok(first), Ok(second)) if first == second)
 }

@@ -9,7 +9,7 @@ use oomph_pytorch::input;
 use oomph_pytorch::replay::{Question, replay, what_if};
 
 use super::explain;
-use crate::files::Answer;
+use super::outcome::Answer;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,7 +31,8 @@ pub struct Arguments {
 
 /// People paste the whole line that sets the variable.
 fn options(text: &str) -> Result<Box<AllocatorConfig>, InvalidInput> {
-    text.split_once("ALLOC_CONF=").map_or(text, |halves| halves.1).parse().map(Box::new)
+    let value = text.split_once("ALLOC_CONF=").map_or(text, |(_name, value)| value);
+    value.parse().map(Box::new)
 }
 
 /// Answers a question about a recorded run. With none, it checks the allocator's predictions, and
@@ -42,16 +43,18 @@ pub fn run(arguments: &Arguments, card: Option<&str>) -> Result<Answer> {
         card: explain::card(card)?,
         search: arguments.search,
     };
-    let answer = || {
-        let mut snapshot = input::snapshot(&arguments.snapshot)?;
-        explain::keep_gpu(&mut snapshot, arguments.gpu)?;
-        if question.conf.is_some() || question.card.is_some() || question.search {
-            return Ok((what_if(&snapshot, &question)?.render(), true));
-        }
-        let report = replay(&snapshot, None)?;
-        anyhow::Ok((report.render(), report.is_exact()))
-    };
-    let (report, is_success) =
-        answer().with_context(|| format!("cannot replay {}", input::name(&arguments.snapshot)))?;
-    Ok(Answer { report, wants_json: arguments.json, is_success })
+    answer(arguments, &question)
+        .with_context(|| format!("cannot replay {}", input::name(&arguments.snapshot)))
+}
+
+fn answer(arguments: &Arguments, question: &Question) -> Result<Answer> {
+    let mut snapshot = input::snapshot(&arguments.snapshot)?;
+    explain::keep_gpu(&mut snapshot, arguments.gpu)?;
+    let wants_json = arguments.json;
+    if question.conf.is_some() || question.card.is_some() || question.search {
+        let report = what_if(&snapshot, question)?;
+        return Ok(Answer { report: report.render(), wants_json, is_success: true });
+    }
+    let report = replay(&snapshot, None)?;
+    Ok(Answer { report: report.render(), wants_json, is_success: report.is_exact() })
 }
