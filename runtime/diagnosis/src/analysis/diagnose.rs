@@ -9,7 +9,7 @@ use crate::analysis::cache_at_failure::CacheAtFailure;
 use crate::analysis::evidence::{Evidence, Variables};
 use crate::analysis::finding::{Finding, FindingKind};
 use crate::analysis::growth::Steps;
-use crate::analysis::holder::{Holder, Survey};
+use crate::analysis::holder::{Survey, VariableUse};
 use crate::analysis::remedy::{Remedy, Situation};
 use crate::analysis::verdict::{TensorClues, Verdict, Verdicts};
 use crate::analysis::{finding, idle, patterns};
@@ -26,7 +26,7 @@ pub struct Diagnosis {
     /// What a change to the code would save, the most telling first.
     pub findings: Vec<Finding>,
     /// The variables that held memory, the one most to blame first.
-    pub holders: Vec<Holder>,
+    pub holders: Vec<VariableUse>,
     /// How the allocator's cache stood at a failure.
     pub cache: Option<CacheAtFailure>,
     /// What helps against the main cause, the likeliest first.
@@ -95,7 +95,7 @@ fn all_findings(evidence: &Evidence) -> Vec<Finding> {
     findings
 }
 
-fn holders(variables: &Variables) -> Vec<Holder> {
+fn holders(variables: &Variables) -> Vec<VariableUse> {
     let mut holders = Survey::new(&variables.holdings, variables.time).holders;
     holders.retain(|holder| holder.bytes > 0);
     holders.sort_by_key(|holder| Reverse((holder.weight, holder.freed_if_dropped)));

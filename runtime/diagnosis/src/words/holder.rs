@@ -126,8 +126,9 @@ impl Holder {
             return format!("`{variable}` holds {rank}: dropping it frees {freed} on the host.");
         }
 
+        let enters_graph = self.route.iter().any(|hop| matches!(hop, Hop::Graph { .. }));
         let how = match self.kind {
-            LeakKind::Graph if self.path.contains("graph") => ", through its graph",
+            LeakKind::Graph if enters_graph => ", through its graph",
             LeakKind::View => ", through a view of a larger tensor",
             _ => "",
         };
@@ -160,10 +161,17 @@ impl Holder {
     }
 }
 
+/// Whether a table of holders has a column for their memory on the host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HostColumn {
+    Shown,
+    Hidden,
+}
+
 /// The largest holders, and one row for the rest.
-pub(crate) fn table(holders: &[&Holder], with_host: bool) -> Table {
+pub(crate) fn table(holders: &[&Holder], host_column: HostColumn) -> Table {
     let mut titles = vec!["variable", ">holds", ">dropping frees"];
-    if with_host {
+    if host_column == HostColumn::Shown {
         titles.push(">on the host");
     }
     titles.push("path to its largest part");
@@ -176,7 +184,7 @@ pub(crate) fn table(holders: &[&Holder], with_host: bool) -> Table {
             format_size(holder.bytes),
             format_size(holder.freed_if_dropped),
         ];
-        if with_host {
+        if host_column == HostColumn::Shown {
             cells.push(format_size(holder.host_bytes));
         }
         cells.push(holder.path_cell());

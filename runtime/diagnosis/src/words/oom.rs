@@ -13,13 +13,13 @@ use crate::analysis::evidence::{
 };
 use crate::analysis::finding::FindingKind;
 use crate::analysis::growth::Growth;
-use crate::analysis::holder::Holder;
 use crate::analysis::holdings::Holdings;
 use crate::analysis::pinned::PinnedSegment;
 use crate::analysis::remedy::Remedy;
 use crate::analysis::verdict::Verdict;
 use crate::render::document::Document;
 use crate::words::findings::ExplainedFinding;
+use crate::words::holder::Holder;
 use crate::words::lines::request_phrase;
 use crate::words::remedies::advice;
 use crate::words::report::Report;
@@ -129,7 +129,8 @@ impl OutOfMemory {
     #[doc(hidden)]
     pub fn note_holders(&mut self, holdings: Holdings) {
         let variables = Some(Variables { holdings, time: self.time });
-        self.holders = diagnose(&Evidence { variables, ..Evidence::new(self.source) }).holders;
+        let diagnosis = diagnose(&Evidence { variables, ..Evidence::new(self.source) });
+        self.holders = diagnosis.holders.into_iter().map(Holder::new).collect();
     }
 
     /// Records what unwinding freed with a variable. Shadowed variables of one name count together.

@@ -8,7 +8,7 @@ use crate::analysis::holdings::Holdings;
 use crate::analysis::lines::{LineUse, total_bytes};
 use crate::render::document::{Document, Table};
 use crate::render::text::shortened;
-use crate::words::holder::{self, Holder};
+use crate::words::holder::{self, Holder, HostColumn};
 use crate::words::lines;
 use crate::words::report::Report;
 use crate::words::route::{MAX_PATH_CHARS, path};
@@ -66,7 +66,7 @@ impl Who {
         Self {
             device: state.device.clone(),
             allocated_bytes: state.stats.allocated_bytes.all.current,
-            holders: survey.holders,
+            holders: survey.holders.into_iter().map(Holder::new).collect(),
             unreached_bytes: total_bytes(&unreached.lines),
             unreached: unreached.lines,
             workspace_bytes: unreached.workspace_bytes,
@@ -171,9 +171,10 @@ impl Who {
 
     fn holders_table(&self) -> Table {
         let holders: Vec<&Holder> = self.holders.iter().collect();
-        let with_host =
+        let has_much_on_host =
             holders.iter().any(|holder| holder.host_bytes >= LEAST_BYTES_FOR_HOST_COLUMN);
-        holder::table(&holders, with_host)
+        let host_column = if has_much_on_host { HostColumn::Shown } else { HostColumn::Hidden };
+        holder::table(&holders, host_column)
     }
 
     fn parts_table(&self) -> Table {

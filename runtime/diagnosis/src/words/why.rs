@@ -2,9 +2,9 @@
 
 use oomph_memory::units::format_size;
 
-use crate::analysis::holder::Holder;
 use crate::analysis::verdict::Verdict;
 use crate::render::document::{Document, Table};
+use crate::words::holder::{Holder, HostColumn};
 use crate::words::oom::{FAILURE_ROWS, OutOfMemory};
 use crate::words::report::Report;
 use crate::words::{holder, lines, segments};
@@ -97,7 +97,7 @@ fn holders_table(failure: &OutOfMemory) -> Table {
     let least_bytes = failure.figures.allocated / PARTS_FOR_A_ROW;
     let large = failure.holders.iter().filter(|holder| holder.weight >= least_bytes);
     let kept: Vec<&Holder> = large.take(FAILURE_ROWS).collect();
-    let mut table = holder::table(&kept, false);
+    let mut table = holder::table(&kept, HostColumn::Hidden);
     for dropped in
         failure.dropped.iter().filter(|dropped| dropped.bytes >= least_bytes).take(FAILURE_ROWS)
     {

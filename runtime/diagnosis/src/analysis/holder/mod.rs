@@ -6,5 +6,3 @@ mod usage;
 pub(crate) use survey::{OpaquePart, Survey};
 pub(crate) use usage::blame;
 pub use usage::{HolderPart, VariableUse};
-
-pub(crate) use crate::words::holder::Holder;

@@ -11,7 +11,6 @@ use crate::analysis::holdings::{
     Holdings, ObjectId, ObjectKind, Place, Route, Visit, Walk, Walker,
 };
 use crate::analysis::lines::{LineUse, by_line};
-use crate::words::holder::Holder;
 
 /// A variable or a part with less than this on the host, and no tensor on a device, is left out.
 const LEAST_HOST_BYTES: u64 = 64 * KIB;
@@ -36,7 +35,7 @@ pub(crate) struct Unreached {
 /// The memory of all variables.
 pub(crate) struct Survey {
     /// The variables that hold memory worth a word, the one most to blame first.
-    pub holders: Vec<Holder>,
+    pub holders: Vec<VariableUse>,
     pub opaque: Vec<OpaquePart>,
     /// The serial numbers of the device's blocks that some variable reaches.
     reached: FxHashSet<u64>,
@@ -238,7 +237,6 @@ impl<'a> Surveyor<'a> {
         holders.sort_by_key(|usage| {
             Reverse((blame(usage.weight, usage.host_freed_if_dropped), usage.freed_if_dropped))
         });
-        let holders = holders.into_iter().map(Holder::new).collect();
         Survey { holders, opaque: self.opaque, reached: self.reached }
     }
 }

@@ -12,9 +12,9 @@ use crate::analysis::growth::StepGrowth;
 use crate::analysis::loops::LoopKind;
 use crate::analysis::recorded::RecordedRun;
 use crate::analysis::remedy::Remedy;
+use crate::analysis::segments::Segments;
+use crate::analysis::timeline::Timeline;
 use crate::words::recorded::failure::RecordedFailure;
-use crate::words::segments::Segments;
-use crate::words::timeline::Timeline;
 
 /// One device of a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]

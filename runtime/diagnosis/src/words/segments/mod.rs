@@ -8,7 +8,7 @@ use oomph_memory::units::{counted, format_size};
 
 use crate::analysis::lines::total_blocks;
 use crate::analysis::pinned::PinnedSegment;
-pub(crate) use crate::analysis::segments::Segments;
+use crate::analysis::segments::Segments;
 use crate::render::document::{Document, Table};
 use crate::words::lines::place;
 use crate::words::report::Report;

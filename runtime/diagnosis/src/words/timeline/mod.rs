@@ -7,8 +7,7 @@ mod text;
 use oomph_memory::HISTORY_LIMIT;
 use oomph_memory::units::{counted, format_size, grouped};
 
-use crate::analysis::timeline::LastSteps;
-pub(crate) use crate::analysis::timeline::Timeline;
+use crate::analysis::timeline::{LastSteps, Timeline};
 use crate::render::document::Document;
 use crate::words::report::Report;
 
