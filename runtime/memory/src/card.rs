@@ -3,29 +3,57 @@
 use std::str::FromStr;
 
 use crate::invalid::InvalidInput;
-use crate::suggest::nearest;
+use crate::suggest::did_you_mean;
 use crate::units::{MIB, parse_size};
 
+/// The context of a card that nobody has measured, which is about that of the others.
 const UNKNOWN_CONTEXT: u64 = 400 * MIB;
+/// The size that PyTorch gives a cuBLAS workspace before Hopper.
 const WORKSPACE: u64 = 8_519_680;
+/// The same from Hopper on.
 const HOPPER_WORKSPACE: u64 = 32 * MIB;
 
-/// Name, capacity and context. `docs/cards.md` says where the figures come from.
-const CARDS: [(&str, u64, u64); 14] = [
-    ("gtx1080", 8_503_951_360, 380 * MIB),
-    ("gtx1080ti", 11_715_084_288, 490 * MIB),
-    ("t4", 15_633_219_584, 141_426_688),
-    ("p100", 17_071_734_784, 840 * MIB),
-    ("v100-16", 16_943_939_584, 1330 * MIB),
-    ("v100-32", 34_080_817_152, 430 * MIB),
-    ("rtx3060", 12_616_466_432, 1850 * MIB),
-    ("rtx3090", 25_447_890_944, 660 * MIB),
-    ("rtx4090", 25_253_904_384, 460 * MIB),
-    ("l4", 23_583_784_960, UNKNOWN_CONTEXT),
-    ("a10", 23_609_475_072, 240 * MIB),
-    ("a100-40", 42_298_834_944, 510 * MIB),
-    ("a100-80", 84_975_550_464, 510 * MIB),
-    ("h100", 85_030_076_416, 980 * MIB),
+/// NVIDIA's architectures, the oldest first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Generation {
+    Pascal,
+    Volta,
+    Turing,
+    Ampere,
+    Ada,
+    Hopper,
+}
+
+/// A row of the table of cards.
+struct NamedCard {
+    name: &'static str,
+    capacity: u64,
+    context: u64,
+    generation: Generation,
+}
+
+impl NamedCard {
+    const fn new(name: &'static str, capacity: u64, context: u64, generation: Generation) -> Self {
+        Self { name, capacity, context, generation }
+    }
+}
+
+/// `docs/cards.md` says where the figures come from.
+static CARDS: [NamedCard; 14] = [
+    NamedCard::new("gtx1080", 8_503_951_360, 380 * MIB, Generation::Pascal),
+    NamedCard::new("gtx1080ti", 11_715_084_288, 490 * MIB, Generation::Pascal),
+    NamedCard::new("t4", 15_633_219_584, 141_426_688, Generation::Turing),
+    NamedCard::new("p100", 17_071_734_784, 840 * MIB, Generation::Pascal),
+    NamedCard::new("v100-16", 16_943_939_584, 1330 * MIB, Generation::Volta),
+    NamedCard::new("v100-32", 34_080_817_152, 430 * MIB, Generation::Volta),
+    NamedCard::new("rtx3060", 12_616_466_432, 1850 * MIB, Generation::Ampere),
+    NamedCard::new("rtx3090", 25_447_890_944, 660 * MIB, Generation::Ampere),
+    NamedCard::new("rtx4090", 25_253_904_384, 460 * MIB, Generation::Ada),
+    NamedCard::new("l4", 23_583_784_960, UNKNOWN_CONTEXT, Generation::Ada),
+    NamedCard::new("a10", 23_609_475_072, 240 * MIB, Generation::Ampere),
+    NamedCard::new("a100-40", 42_298_834_944, 510 * MIB, Generation::Ampere),
+    NamedCard::new("a100-80", 84_975_550_464, 510 * MIB, Generation::Ampere),
+    NamedCard::new("h100", 85_030_076_416, 980 * MIB, Generation::Hopper),
 ];
 
 /// A GPU model, as far as memory goes. Parse one from a name such as `V100 32` or from a size.
@@ -45,11 +73,11 @@ pub struct Card {
 impl Card {
     /// Every card that has a name.
     pub fn all() -> impl Iterator<Item = Card> {
-        CARDS.into_iter().map(|(name, capacity, context)| Card {
-            name: name.into(),
-            capacity,
-            context,
-            workspace: Self::workspace_for(name == "h100"),
+        CARDS.iter().map(|card| Card {
+            name: card.name.into(),
+            capacity: card.capacity,
+            context: card.context,
+            workspace: Self::workspace_for(card.generation >= Generation::Hopper),
         })
     }
 
@@ -60,15 +88,20 @@ impl Card {
 
     /// Whether it computes in `bf16`. Cards before Ampere have only `f16`.
     pub fn has_bf16(&self) -> bool {
-        !["gtx", "t4", "p100", "v100"].iter().any(|old| self.name.starts_with(old))
+        self.in_table().is_none_or(|card| card.generation >= Generation::Ampere)
     }
 
     /// Whether the card is one of [`Card::all`] rather than a bare size.
     pub fn is_named(&self) -> bool {
-        CARDS.iter().any(|card| card.0 == self.name)
+        self.in_table().is_some()
+    }
+
+    fn in_table(&self) -> Option<&'static NamedCard> {
+        CARDS.iter().find(|card| card.name == self.name)
     }
 }
 
+/// A name without the differences that do not matter: case, spaces and dashes.
 fn normalised(name: &str) -> String {
     name.to_lowercase().replace([' ', '-', '_'], "")
 }
@@ -83,18 +116,17 @@ impl FromStr for Card {
             return Ok(card);
         }
         // A bare number such as 3090 is a mistyped name far more often than a size in bytes.
-        if wanted.starts_with(|c: char| c.is_ascii_digit())
+        if wanted.starts_with(|first: char| first.is_ascii_digit())
             && wanted.ends_with(char::is_alphabetic)
             && let Ok(capacity) = parse_size(text)
         {
             let name = text.replace(' ', "");
             return Ok(Card { name, capacity, context: UNKNOWN_CONTEXT, workspace: WORKSPACE });
         }
-        let names = CARDS.map(|card| card.0);
-        let hint = nearest(&wanted, names).map(|name| format!(" Did you mean `{name}`?"));
+        let names = CARDS.each_ref().map(|card| card.name);
         Err(InvalidInput::new(format!(
             "There is no card `{text}`.{} The cards are {}, or any size such as `24GiB`.",
-            hint.unwrap_or_default(),
+            did_you_mean(&wanted, names),
             names.join(", ")
         )))
     }

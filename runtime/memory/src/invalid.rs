@@ -1,4 +1,4 @@
-//! The error of whatever reads a name, an option or a file.
+//! The error for a name, an option or a file that cannot be used.
 
 /// Input that cannot be used, with a message that names the cause.
 #[derive(Debug, Clone, PartialEq, Eq)]

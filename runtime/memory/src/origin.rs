@@ -37,7 +37,7 @@ impl Role {
         Role::Other,
     ];
 
-    /// Those that training cannot do without, whoever holds them.
+    /// The roles that training cannot do without, whoever holds their blocks.
     #[doc(hidden)]
     pub const NEEDED: [Role; 3] = [Role::Parameter, Role::Gradient, Role::OptimizerState];
 }
@@ -104,7 +104,7 @@ impl Site {
     }
 }
 
-/// Every allocation hashes its line, so this leaves the text out.
+/// Every allocation hashes its site, so only the numbers are hashed and the texts are left out.
 impl Hash for Site {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
@@ -159,14 +159,14 @@ impl Origin {
         format!("{} {:?}", self.dtype, self.shape)
     }
 
-    /// Whether oomph's own ledger recorded it. One that was read from PyTorch's stacks is a guess,
-    /// and has no shape.
+    /// Whether oomph's own ledger recorded the origin. An origin that was read from PyTorch's stacks
+    /// is a guess, and has no type or shape.
     #[doc(hidden)]
     pub fn is_exact(&self) -> bool {
         !self.dtype.is_empty()
     }
 
-    /// What is the same for the blocks that one operation makes in each round of a loop.
+    /// The part of the origin that stays the same from one round of a loop to the next.
     #[doc(hidden)]
     pub fn in_loop(&self) -> PlaceInLoop<'_> {
         PlaceInLoop {

@@ -3,17 +3,40 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::origin::Origin;
+use crate::sizes::SizeClass;
 use crate::units::format_size;
 
-/// Blocks only ever serve requests of their own pool. The field order is the order of release.
+/// PyTorch's name for a set of pools: a pair of numbers that means nothing else.
+pub type PoolId = (u64, u64);
+
+/// The pools of ordinary requests. Any other id names the private pools of a CUDA graph.
+pub const DEFAULT_POOL: PoolId = (0, 0);
+
+/// One pool. Its blocks serve only its own requests. The order of the fields is the order of release.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolKey {
-    /// A CUDA graph's private pool, or (0, 0).
-    pub private: (u64, u64),
-    /// Whether it serves requests of up to 1 MiB.
-    pub small: bool,
+    /// [`DEFAULT_POOL`], or the id of a CUDA graph's private pool.
+    pub id: PoolId,
+    /// The size of the requests that it serves.
+    pub size_class: SizeClass,
     /// The stream whose requests it serves.
     pub stream: u64,
+}
+
+impl PoolKey {
+    /// Whether the pool belongs to a CUDA graph.
+    pub fn is_private(&self) -> bool {
+        self.id != DEFAULT_POOL
+    }
+}
+
+/// How the driver provided a segment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SegmentKind {
+    /// As one piece, which can only go back whole.
+    Fixed,
+    /// As a run of mapped pages in an expandable range.
+    Expandable,
 }
 
 /// Memory from the driver, cut into blocks.
@@ -29,37 +52,56 @@ pub struct Segment {
     pub is_small: bool,
     /// Whether it is a mapped run of an expandable range.
     pub is_expandable: bool,
-    /// The CUDA graph pool that owns it, or (0, 0).
-    pub private_pool: (u64, u64),
+    /// The CUDA graph pool that owns it, or [`DEFAULT_POOL`].
+    pub private_pool: PoolId,
     /// Its blocks, by address.
     pub blocks: Vec<Block>,
 }
 
 impl Segment {
     /// A segment with no blocks yet.
-    pub fn new(address: u64, size: u64, pool: PoolKey, is_expandable: bool) -> Self {
-        let PoolKey { private: private_pool, small: is_small, stream } = pool;
-        Self { address, size, stream, is_small, is_expandable, private_pool, blocks: Vec::new() }
+    pub fn new(address: u64, size: u64, pool: PoolKey, kind: SegmentKind) -> Self {
+        Self {
+            address,
+            size,
+            stream: pool.stream,
+            is_small: pool.size_class == SizeClass::Small,
+            is_expandable: kind == SegmentKind::Expandable,
+            private_pool: pool.id,
+            blocks: Vec::new(),
+        }
     }
 
-    /// The pool that it belongs to.
+    /// The address just past the segment.
+    pub fn end(&self) -> u64 {
+        self.address + self.size
+    }
+
+    /// The pool that the segment belongs to.
     pub fn pool(&self) -> PoolKey {
-        PoolKey { private: self.private_pool, small: self.is_small, stream: self.stream }
+        let size_class = if self.is_small { SizeClass::Small } else { SizeClass::Large };
+        PoolKey { id: self.private_pool, size_class, stream: self.stream }
+    }
+
+    /// A copy that has no blocks.
+    pub fn without_blocks(&self) -> Self {
+        Self { blocks: Vec::new(), ..*self }
     }
 
     /// Fills the gaps between its blocks with free ones.
     pub fn add_free_blocks(&mut self) {
-        let (mut blocks, mut end) = (Vec::new(), self.address);
-        let gap = |from: u64, to: u64| {
-            (from < to).then(|| Block::new(from, to - from, 0, BlockState::Free))
-        };
-        for block in self.blocks.drain(..) {
-            blocks.extend(gap(end, block.address));
-            end = block.address + block.size;
-            blocks.push(block);
+        let free = |start: u64, end: u64| Block::new(start, end - start, 0, BlockState::Free);
+        let mut covered = self.address;
+        for block in std::mem::take(&mut self.blocks) {
+            if covered < block.address {
+                self.blocks.push(free(covered, block.address));
+            }
+            covered = block.end();
+            self.blocks.push(block);
         }
-        blocks.extend(gap(end, self.address + self.size));
-        self.blocks = blocks;
+        if covered < self.end() {
+            self.blocks.push(free(covered, self.end()));
+        }
     }
 
     /// The bytes in its free blocks.
@@ -98,12 +140,14 @@ impl Block {
         Self { address, size, requested_size, state, serial: 0, origin: UNKNOWN.clone() }
     }
 
+    /// The address just past the block.
+    pub fn end(&self) -> u64 {
+        self.address + self.size
+    }
+
     /// Its tensor's type and shape, or its size where those were not recorded.
     pub fn tensor(&self) -> String {
-        match self.origin.dtype {
-            "" => format_size(self.requested_size),
-            _ => self.origin.tensor(),
-        }
+        if self.origin.is_exact() { self.origin.tensor() } else { format_size(self.requested_size) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where the allocator's segments come from.
 
-use crate::units::MIB;
+use crate::sizes::DRIVER_PAGE;
 
 /// The driver's view of a device, as `cudaMemGetInfo` gives it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -12,7 +12,7 @@ pub struct DriverMemory {
 }
 
 impl DriverMemory {
-    /// The most that an allocator could have, which has `reserved` bytes now.
+    /// The most that an allocator could have in all, if it has `reserved` bytes now.
     pub fn room(&self, reserved: u64) -> u64 {
         self.free + reserved
     }
@@ -49,36 +49,42 @@ pub struct SimulatedDriver {
     handed_out: u64,
 }
 
+/// Simulated addresses descend from here.
 const SIMULATED_TOP: u64 = 1 << 63;
 
 impl SimulatedDriver {
-    /// A driver whose first `bytes` addresses are taken, and the lowest of those.
-    pub fn after(bytes: u64) -> (Self, u64) {
-        (Self { handed_out: bytes }, SIMULATED_TOP - bytes)
+    /// A driver that has handed out `bytes` addresses already.
+    pub fn after(bytes: u64) -> Self {
+        Self { handed_out: bytes }
+    }
+
+    /// The lowest address that has been handed out.
+    pub fn lowest_address(&self) -> u64 {
+        SIMULATED_TOP - self.handed_out
     }
 }
 
 impl SegmentSource for SimulatedDriver {
     fn allocate(&mut self, size: u64) -> Option<u64> {
-        let end = self.handed_out.checked_add(size.next_multiple_of(2 * MIB))?;
+        let end = self.handed_out.checked_add(size.next_multiple_of(DRIVER_PAGE))?;
         let address = SIMULATED_TOP.checked_sub(end)?;
         self.handed_out = end;
         Some(address)
     }
 
-    fn release(&mut self, _: u64, _: u64) {}
+    fn release(&mut self, _address: u64, _size: u64) {}
 
     fn reserve_range(&mut self, size: u64) -> Option<u64> {
         self.allocate(size)
     }
 
-    fn release_range(&mut self, _: u64, _: u64) {}
+    fn release_range(&mut self, _address: u64, _size: u64) {}
 
-    fn map(&mut self, _: u64, _: u64, _: u64) -> bool {
+    fn map(&mut self, _address: u64, _size: u64, _page: u64) -> bool {
         true
     }
 
-    fn unmap(&mut self, _: u64, _: u64) {}
+    fn unmap(&mut self, _address: u64, _size: u64) {}
 
     fn memory(&self) -> DriverMemory {
         DriverMemory { capacity: SIMULATED_TOP, free: SIMULATED_TOP }

@@ -1,6 +1,6 @@
 //! Copies of a whole device: at one moment, or with the trace that led there.
 
-use crate::segment::{Block, Segment};
+use crate::segment::{Block, DEFAULT_POOL, PoolId, Segment};
 use crate::source::DriverMemory;
 use crate::stats::MemoryStats;
 use crate::trace::{Action, TraceEntry};
@@ -51,17 +51,18 @@ impl DeviceRecording {
         self.trace.iter().filter(|entry| wanted(entry.action)).count() as u64
     }
 
-    /// The place in the trace of the last request that failed.
+    /// The index in the trace of the last request that failed.
     pub fn last_failure(&self) -> Option<usize> {
         self.trace.iter().rposition(|entry| entry.action == Action::Oom)
     }
 
-    /// A trace does not say which requests a CUDA graph captured; the final segments do.
-    pub fn private_pool_at(&self, address: u64) -> (u64, u64) {
+    /// The pool that an address lies in. A trace does not say which requests a CUDA graph captured,
+    /// but the final segments do.
+    pub fn private_pool_at(&self, address: u64) -> PoolId {
         let before = self.segments.partition_point(|segment| segment.address <= address);
-        self.segments[..before]
-            .last()
-            .filter(|segment| address < segment.address + segment.size)
-            .map_or((0, 0), |segment| segment.private_pool)
+        match self.segments[..before].last() {
+            Some(segment) if address < segment.end() => segment.private_pool,
+            _ => DEFAULT_POOL,
+        }
     }
 }

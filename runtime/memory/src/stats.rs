@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::sizes::SizeClass;
+
 /// One quantity over time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stat {
@@ -23,6 +25,11 @@ impl Stat {
         *total = total.saturating_add(by.unsigned_abs());
     }
 
+    pub(crate) fn change_to(&mut self, value: u64) {
+        self.change(value as i64 - self.current as i64);
+    }
+
+    /// Each field with PyTorch's name for it.
     #[doc(hidden)]
     pub fn fields(&self) -> [(&'static str, u64); 4] {
         [
@@ -46,9 +53,12 @@ pub struct PoolStats {
 }
 
 impl PoolStats {
-    pub(crate) fn change(&mut self, small: bool, by: i64) {
+    pub(crate) fn change(&mut self, class: SizeClass, by: i64) {
         self.all.change(by);
-        if small { &mut self.small_pool } else { &mut self.large_pool }.change(by);
+        match class {
+            SizeClass::Small => self.small_pool.change(by),
+            SizeClass::Large => self.large_pool.change(by),
+        }
     }
 }
 
@@ -95,30 +105,37 @@ pub struct MemoryStats {
 impl MemoryStats {
     /// The figures under PyTorch's flat keys, such as `allocated_bytes.all.peak`.
     pub fn to_map(&self) -> BTreeMap<String, i64> {
+        let signed = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
         let mut map = BTreeMap::new();
-        let mut put =
-            |key: String, value: u64| map.insert(key, i64::try_from(value).unwrap_or(i64::MAX));
-        for (name, stat) in self.clone().stats_mut() {
+        self.clone().visit_stats(|name, pool, stat| {
             for (field, value) in stat.fields() {
-                put(format!("{}{}.{field}", name.0, name.1), value);
+                let key = match pool {
+                    Some(pool) => format!("{name}.{pool}.{field}"),
+                    None => format!("{name}.{field}"),
+                };
+                map.insert(key, signed(value));
             }
+        });
+        for (key, count) in [
+            ("num_alloc_retries", self.num_alloc_retries),
+            ("num_ooms", self.num_ooms),
+            ("num_sync_all_streams", self.num_sync_all_streams),
+            ("num_device_alloc", self.num_device_alloc),
+            ("num_device_free", self.num_device_free),
+        ] {
+            map.insert(key.into(), signed(count));
         }
-        put("num_alloc_retries".into(), self.num_alloc_retries);
-        put("num_ooms".into(), self.num_ooms);
-        put("num_sync_all_streams".into(), self.num_sync_all_streams);
-        put("num_device_alloc".into(), self.num_device_alloc);
-        put("num_device_free".into(), self.num_device_free);
-        map.insert("max_split_size".into(), self.max_split_size.map_or(-1, |size| size as i64));
+        map.insert("max_split_size".into(), self.max_split_size.map_or(-1, signed));
         map
     }
 
     pub(crate) fn reset_peaks(&mut self) {
-        self.stats_mut().for_each(|(_, stat)| stat.peak = stat.current);
+        self.visit_stats(|_name, _pool, stat| stat.peak = stat.current);
     }
 
-    /// Every counter, with the two parts of its key.
-    fn stats_mut(&mut self) -> impl Iterator<Item = ((&'static str, &'static str), &mut Stat)> {
-        [
+    /// Calls `visit` with every [`Stat`], its name, and the name of its pool if it has one.
+    fn visit_stats(&mut self, mut visit: impl FnMut(&str, Option<&str>, &mut Stat)) {
+        for (name, pools) in [
             ("allocated_bytes", &mut self.allocated_bytes),
             ("active_bytes", &mut self.active_bytes),
             ("requested_bytes", &mut self.requested_bytes),
@@ -128,19 +145,13 @@ impl MemoryStats {
             ("active", &mut self.active),
             ("segment", &mut self.segment),
             ("inactive_split", &mut self.inactive_split),
-        ]
-        .into_iter()
-        .flat_map(|(name, pools)| {
-            [
-                ((name, ".all"), &mut pools.all),
-                ((name, ".large_pool"), &mut pools.large_pool),
-                ((name, ".small_pool"), &mut pools.small_pool),
-            ]
-        })
-        .chain([
-            (("oversize_allocations", ""), &mut self.oversize_allocations),
-            (("oversize_segments", ""), &mut self.oversize_segments),
-        ])
+        ] {
+            visit(name, Some("all"), &mut pools.all);
+            visit(name, Some("large_pool"), &mut pools.large_pool);
+            visit(name, Some("small_pool"), &mut pools.small_pool);
+        }
+        visit("oversize_allocations", None, &mut self.oversize_allocations);
+        visit("oversize_segments", None, &mut self.oversize_segments);
     }
 }
 

@@ -52,21 +52,46 @@ pub enum Action {
 }
 
 impl Action {
-    /// Each action with PyTorch's name for it.
-    pub const NAMES: [(Action, &str); 8] = [
-        (Action::Alloc, "alloc"),
-        (Action::FreeRequested, "free_requested"),
-        (Action::FreeCompleted, "free_completed"),
-        (Action::SegmentAlloc, "segment_alloc"),
-        (Action::SegmentFree, "segment_free"),
-        (Action::SegmentMap, "segment_map"),
-        (Action::SegmentUnmap, "segment_unmap"),
-        (Action::Oom, "oom"),
+    const ALL: [Action; 8] = [
+        Action::Alloc,
+        Action::FreeRequested,
+        Action::FreeCompleted,
+        Action::SegmentAlloc,
+        Action::SegmentFree,
+        Action::SegmentMap,
+        Action::SegmentUnmap,
+        Action::Oom,
     ];
 
-    /// PyTorch's name for it.
+    /// PyTorch's name for the action.
+    #[inline]
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
+        match self {
+            Action::Alloc => "alloc",
+            Action::FreeRequested => "free_requested",
+            Action::FreeCompleted => "free_completed",
+            Action::SegmentAlloc => "segment_alloc",
+            Action::SegmentFree => "segment_free",
+            Action::SegmentMap => "segment_map",
+            Action::SegmentUnmap => "segment_unmap",
+            Action::Oom => "oom",
+        }
+    }
+
+    /// The action that PyTorch calls by this name, if it is one that changes memory.
+    #[inline]
+    pub fn from_name(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|action| action.name().as_bytes() == name)
+    }
+
+    /// Whether this is a request for a block, served or not.
+    pub fn is_request(self) -> bool {
+        matches!(self, Action::Alloc | Action::Oom)
+    }
+
+    /// Whether pages of an expandable range were mapped or unmapped.
+    pub fn is_on_pages(self) -> bool {
+        matches!(self, Action::SegmentMap | Action::SegmentUnmap)
     }
 
     /// Whether the driver granted memory.
@@ -75,7 +100,7 @@ impl Action {
     }
 
     /// Whether it is a grant, a release or a failure.
-    pub fn is_drivers(self) -> bool {
+    pub fn involves_driver(self) -> bool {
         self.is_growth() || self.is_release() || self == Action::Oom
     }
 
@@ -85,22 +110,23 @@ impl Action {
     }
 }
 
-/// What one stack says. Equal stacks share one.
+/// What a call stack says about a request. Requests with equal stacks share one of these.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Stack {
     /// The line, the operation and the role that it suggests.
     pub origin: Arc<Origin>,
     /// Whether the origin's line is the user's own.
     pub has_users_line: bool,
-    /// Whether it has no frame, like that of a thread without Python where C++ is not recorded.
+    /// Whether the stack has no frame. A thread without Python has none unless C++ is recorded.
     pub is_empty: bool,
     /// Whether the allocator was serving a request.
     pub in_request: bool,
     /// Whether this is the first gradient of a call of `backward()`.
     pub starts_backward: bool,
-    /// Tells apart the paths by which the program got here.
+    /// A hash of the frames, which tells apart the paths by which the program got here.
     pub path: u64,
-    /// The same, up to the first call of a module. `None` where only layers can have led here.
+    /// A hash of the frames outside the outermost call of a module. It is `None` for a request that
+    /// cannot start a round of the user's loop.
     pub outer_path: Option<u64>,
 }
 

@@ -8,16 +8,19 @@ pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 /// 1,024 MiB.
 pub const GIB: u64 = 1 << 30;
+const TIB: u64 = 1 << 40;
+
+/// Sizes are accepted below this, which is far above any device and keeps sums from overflowing.
+const SIZE_LIMIT: u64 = 1024 * TIB;
 
 /// Prints a size as PyTorch's errors do, where exactly 1 GiB is `1024.00 MiB`.
 pub fn format_size(bytes: u64) -> String {
-    let (unit, name) = match bytes {
-        _ if bytes <= KIB => return format!("{bytes} bytes"),
-        _ if bytes <= MIB => (KIB, "KiB"),
-        _ if bytes <= GIB => (MIB, "MiB"),
-        _ => (GIB, "GiB"),
-    };
-    format!("{:.2} {name}", bytes as f64 / unit as f64)
+    for (unit, name) in [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")] {
+        if bytes > unit {
+            return format!("{:.2} {name}", bytes as f64 / unit as f64);
+        }
+    }
+    format!("{bytes} bytes")
 }
 
 /// Reads a size such as `2GiB`, `1.5 GB` or `4096`. Units are binary, even `GB`, as on a card's box.
@@ -28,17 +31,17 @@ pub fn parse_size(text: &str) -> Result<u64, InvalidInput> {
         ))
     };
     let lower = text.trim().to_ascii_lowercase();
-    let number = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let number = lower.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
     let unit = match &lower[number.len()..] {
         "" | "b" | "bytes" => 1,
         "k" | "kb" | "kib" => KIB,
         "m" | "mb" | "mib" => MIB,
         "g" | "gb" | "gib" => GIB,
-        "t" | "tb" | "tib" => 1 << 40,
+        "t" | "tb" | "tib" => TIB,
         _ => return Err(invalid()),
     };
     let bytes = number.trim().parse::<f64>().map_err(|_| invalid())? * unit as f64;
-    if (0.0..(1u64 << 50) as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(invalid()) }
+    if (0.0..SIZE_LIMIT as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(invalid()) }
 }
 
 /// Prints a count with thousands separators and its noun, such as `1,024 blocks`.
@@ -50,7 +53,7 @@ pub fn counted(count: u64, noun: &str) -> String {
 pub fn grouped(number: u64) -> String {
     match number / 1000 {
         0 => number.to_string(),
-        high => format!("{},{:03}", grouped(high), number % 1000),
+        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
     }
 }
 

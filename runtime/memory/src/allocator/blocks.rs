@@ -5,23 +5,29 @@ use std::ops::{Index, IndexMut};
 
 use crate::config::TieBreak;
 use crate::segment::PoolKey;
+use crate::sizes::SizeClass;
 
+/// A block's index in [`Blocks`]. It is used again once the block has been merged or removed.
 pub(crate) type BlockId = usize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum State {
+    /// Cached for reuse.
     Free,
     /// Part of an expandable range with no memory behind it.
     Unmapped,
+    /// Handed out.
     Allocated,
     /// Freed, but another stream's work may still touch it.
     AwaitingFree,
 }
 
+/// A piece of a segment or of an expandable range, linked to its neighbours there.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Block {
     pub address: u64,
     pub size: u64,
+    /// The bytes that were asked for, while the block is in use.
     pub requested: u64,
     pub state: State,
     pub pool: PoolKey,
@@ -37,6 +43,7 @@ pub(crate) struct Block {
 }
 
 impl Block {
+    /// Whether the block shares its segment with another.
     pub fn is_split(&self) -> bool {
         self.prev.is_some() || self.next.is_some()
     }
@@ -46,11 +53,38 @@ impl Block {
     }
 }
 
+/// A free block in its pool. The order of the fields makes the first that fits the best fit.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct FreeEntry {
+    size: u64,
+    /// The number of the block's segment where age breaks ties, and otherwise 0.
+    tie_breaker: u64,
+    address: u64,
+    id: BlockId,
+}
+
+/// The idle blocks of one pool.
 #[derive(Debug, Default)]
 struct Pool {
-    /// By size, tie-breaker and address.
-    free: BTreeSet<(u64, u64, u64, BlockId)>,
+    free: BTreeSet<FreeEntry>,
+    /// The address and the id of each unmapped block.
     unmapped: BTreeSet<(u64, BlockId)>,
+}
+
+/// A change in the free blocks that share a segment, which PyTorch calls "inactive split".
+#[derive(Debug, Default)]
+pub(crate) struct InactiveSplitChange {
+    pub blocks: i64,
+    pub bytes: i64,
+}
+
+/// What all pools of one size class count together.
+#[derive(Debug, Default)]
+struct ClassCounts {
+    /// The searches so far. This is the clock by which cached blocks age.
+    searches: u64,
+    /// The change that the statistics do not have yet.
+    inactive_split: InactiveSplitChange,
 }
 
 /// All blocks of one allocator.
@@ -63,10 +97,8 @@ pub(crate) struct Blocks {
     pools: BTreeMap<PoolKey, Pool>,
     segments_made: u64,
     tie_break: TieBreak,
-    /// Searches of the large and of the small pools, which is the clock that cached blocks age by.
-    pub searches: [u64; 2],
-    /// The unbooked change in the count and the bytes of free blocks in split segments, likewise.
-    pub inactive_split: [(i64, i64); 2],
+    /// Indexed by [`SizeClass`].
+    counts: [ClassCounts; 2],
 }
 
 impl Blocks {
@@ -145,62 +177,102 @@ impl Blocks {
         id
     }
 
+    /// Makes an idle block available in its pool. Its age starts now.
     pub fn list(&mut self, id: BlockId) {
-        self[id].cached_at = self.searches[usize::from(self[id].pool.small)];
-        self.set_listed(id, true);
+        let block = self[id];
+        self[id].cached_at = self.counts[block.pool.size_class as usize].searches;
+        let entry = self.free_entry(id);
+        let pool = self.pools.entry(block.pool).or_default();
+        if block.state == State::Unmapped {
+            pool.unmapped.insert((block.address, id));
+        } else {
+            let is_new = pool.free.insert(entry);
+            debug_assert!(is_new, "a block was listed twice");
+            self.note_inactive_split(&block, 1);
+        }
     }
 
+    /// Takes an idle block out of its pool, so that it can be changed.
     pub fn unlist(&mut self, id: BlockId) {
-        self.set_listed(id, false);
+        let block = self[id];
+        let entry = self.free_entry(id);
+        let pool = self.pools.entry(block.pool).or_default();
+        if block.state == State::Unmapped {
+            pool.unmapped.remove(&(block.address, id));
+        } else {
+            let was_listed = pool.free.remove(&entry);
+            debug_assert!(was_listed, "a block was unlisted twice");
+            self.note_inactive_split(&block, -1);
+        }
     }
 
     /// The free blocks of a pool that hold at least `size` bytes, the best fit first.
-    pub fn free_from(&self, pool: PoolKey, size: u64) -> impl DoubleEndedIterator<Item = BlockId> {
-        let entries = self.pools.get(&pool).map(|pool| pool.free.range((size, 0, 0, 0)..));
-        entries.into_iter().flatten().map(|entry| entry.3)
+    pub fn free_from(&self, pool: PoolKey, size: u64) -> impl Iterator<Item = BlockId> {
+        let smallest = FreeEntry { size, ..FreeEntry::default() };
+        let entries = self.pools.get(&pool).map(|pool| pool.free.range(smallest..));
+        entries.into_iter().flatten().map(|entry| entry.id)
     }
 
     /// The unmapped blocks of a pool, by address.
     pub fn unmapped(&self, pool: PoolKey) -> impl Iterator<Item = BlockId> {
-        self.pools.get(&pool).into_iter().flat_map(|pool| &pool.unmapped).map(|entry| entry.1)
+        self.pools.get(&pool).into_iter().flat_map(|pool| &pool.unmapped).map(|&(_, id)| id)
     }
 
     /// All free blocks: the large pools first, each by stream, size and address.
     pub fn all_free(&self) -> Vec<BlockId> {
-        self.pools.values().flat_map(|pool| &pool.free).map(|entry| entry.3).collect()
+        self.pools.values().flat_map(|pool| &pool.free).map(|entry| entry.id).collect()
     }
 
+    /// All blocks, in no order.
     pub fn iter(&self) -> impl Iterator<Item = &Block> {
         self.slots.iter().flatten()
     }
 
+    /// Changes the order among free blocks of one size.
     pub fn set_tie_break(&mut self, tie_break: TieBreak) {
-        let free = self.all_free();
-        free.iter().for_each(|&id| self.set_listed(id, false));
         self.tie_break = tie_break;
-        free.iter().for_each(|&id| self.set_listed(id, true));
+        let mut pools = std::mem::take(&mut self.pools);
+        for pool in pools.values_mut() {
+            pool.free = pool.free.iter().map(|entry| self.free_entry(entry.id)).collect();
+        }
+        self.pools = pools;
     }
 
-    fn set_listed(&mut self, id: BlockId, listed: bool) {
-        fn set<T: Ord>(members: &mut BTreeSet<T>, entry: T, listed: bool) {
-            let changed = if listed { members.insert(entry) } else { members.remove(&entry) };
-            debug_assert!(changed, "a block was listed or unlisted twice");
-        }
-        let block = self[id];
-        let pool = self.pools.entry(block.pool).or_default();
-        if block.state == State::Unmapped {
-            return set(&mut pool.unmapped, (block.address, id), listed);
-        }
-        let tie = if self.tie_break == TieBreak::Age { block.segment_number } else { 0 };
-        set(&mut pool.free, (block.size, tie, block.address, id), listed);
+    /// Notes a search, which makes every cached block of its class one older.
+    pub fn count_search(&mut self, class: SizeClass) {
+        self.counts[class as usize].searches += 1;
+    }
+
+    /// How many searches a free block has been cached for.
+    pub fn age(&self, id: BlockId) -> u64 {
+        let block = &self[id];
+        self.counts[block.pool.size_class as usize].searches - block.cached_at
+    }
+
+    /// Returns the change since the last call.
+    pub fn take_inactive_split(&mut self, class: SizeClass) -> InactiveSplitChange {
+        std::mem::take(&mut self.counts[class as usize].inactive_split)
+    }
+
+    /// Notes that a free block has been listed (`sign` is 1) or unlisted (-1).
+    fn note_inactive_split(&mut self, block: &Block, sign: i64) {
         if block.is_split() && !block.expandable {
-            let sign = if listed { 1 } else { -1 };
-            let (count, bytes) = &mut self.inactive_split[usize::from(block.pool.small)];
-            *count += sign;
-            *bytes += sign * block.size as i64;
+            let change = &mut self.counts[block.pool.size_class as usize].inactive_split;
+            change.blocks += sign;
+            change.bytes += sign * block.size as i64;
         }
     }
 
+    fn free_entry(&self, id: BlockId) -> FreeEntry {
+        let block = &self[id];
+        let tie_breaker = match self.tie_break {
+            TieBreak::Address => 0,
+            TieBreak::Age => block.segment_number,
+        };
+        FreeEntry { size: block.size, tie_breaker, address: block.address, id }
+    }
+
+    /// Merges a block with the one after it. Both are unlisted.
     fn absorb_next(&mut self, id: BlockId) {
         let next = self.remove(self[id].next.expect("a neighbour to absorb"));
         self[id].size += next.size;
@@ -211,12 +283,12 @@ impl Blocks {
     }
 
     fn store(&mut self, block: Block) -> BlockId {
-        let id = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
-        self.slots[id] = Some(block);
-        id
+        if let Some(id) = self.vacant.pop() {
+            self.slots[id] = Some(block);
+            return id;
+        }
+        self.slots.push(Some(block));
+        self.slots.len() - 1
     }
 }
 

@@ -1,35 +1,34 @@
 //! Expandable segments: one range of addresses for each pool, mapped page by page.
+//!
+//! A *gap* is a block of a range that has no memory behind it.
 
 use std::iter::successors;
 
 use crate::allocator::Allocator;
 use crate::allocator::blocks::{BlockId, State};
 use crate::segment::PoolKey;
+use crate::sizes::{SMALL_SEGMENT, SizeClass};
 use crate::source::SegmentSource;
 use crate::trace::Action;
-use crate::units::MIB;
+
+/// A simulated driver can report no limit at all, so a range is sized for at most this capacity.
+const LARGEST_CAPACITY: u64 = 1 << 50;
 
 impl<S: SegmentSource> Allocator<S> {
     /// A free block's size, with the unmapped gap right after it.
     pub(super) fn reach(&self, id: BlockId) -> u64 {
         let block = &self.blocks[id];
-        let gap =
-            block.next.map(|next| &self.blocks[next]).filter(|next| next.state == State::Unmapped);
-        block.size + gap.map_or(0, |gap| gap.size)
+        match block.next.map(|next| &self.blocks[next]) {
+            Some(gap) if gap.state == State::Unmapped => block.size + gap.size,
+            _ => block.size,
+        }
     }
 
     /// Maps pages until a free block holds `size` bytes.
     pub(super) fn grow_expandable(&mut self, size: u64, pool: PoolKey) -> Option<BlockId> {
         let mut id = match self.lowest_room(size, pool) {
             Some(id) => id,
-            None => {
-                let range = self.range_size(pool);
-                if size > range {
-                    return None;
-                }
-                let address = self.source.reserve_range(range)?;
-                self.add_range(address, range, pool)
-            }
+            None => self.reserve_range(size, pool)?,
         };
         loop {
             let block = self.blocks[id];
@@ -39,8 +38,8 @@ impl<S: SegmentSource> Allocator<S> {
                 _ => (id, size),
             };
             let page = self.page_size(pool);
-            let (address, room) = (self.blocks[gap].address, self.blocks[gap].size);
-            let length = missing.next_multiple_of(page).min(room);
+            let address = self.blocks[gap].address;
+            let length = missing.next_multiple_of(page).min(self.blocks[gap].size);
             if !self.source.map(address, length, page) {
                 self.drop_range_if_empty(gap);
                 return None;
@@ -54,17 +53,32 @@ impl<S: SegmentSource> Allocator<S> {
         let block = self.blocks[id];
         let page = self.page_size(block.pool);
         let offset = block.address - block.base;
-        let (start, end) = (offset.next_multiple_of(page), (offset + block.size) / page * page);
-        if start < end {
-            let (address, size) = (block.base + start, end - start);
-            let pages = self.blocks.carve(id, address, size);
-            self.source.unmap(address, size);
-            self.count_reserved(Action::SegmentUnmap, address, size, block.pool);
-            let gap = self.blocks.settle(pages, State::Unmapped);
-            self.drop_range_if_empty(gap);
+        let start = offset.next_multiple_of(page);
+        let end = (offset + block.size) / page * page;
+        if start >= end {
+            return;
         }
+
+        let address = block.base + start;
+        let size = end - start;
+        let pages = self.blocks.carve(id, address, size);
+        self.source.unmap(address, size);
+        self.count_reserved(Action::SegmentUnmap, address, size, block.pool);
+        let gap = self.blocks.settle(pages, State::Unmapped);
+        self.drop_range_if_empty(gap);
     }
 
+    /// Asks the driver for a new range in which `size` bytes have room.
+    fn reserve_range(&mut self, size: u64, pool: PoolKey) -> Option<BlockId> {
+        let range_size = self.range_size(pool);
+        if size > range_size {
+            return None;
+        }
+        let address = self.source.reserve_range(range_size)?;
+        Some(self.add_range(address, range_size, pool))
+    }
+
+    /// Books a range, as one gap.
     pub(super) fn add_range(&mut self, address: u64, size: u64, pool: PoolKey) -> BlockId {
         let id = self.blocks.add_segment(address, size, pool, State::Unmapped);
         self.blocks.list(id);
@@ -80,22 +94,26 @@ impl<S: SegmentSource> Allocator<S> {
 
     /// A range spans 9/8 of the card, so that gaps do not stop it from filling the card.
     pub(super) fn range_size(&self, pool: PoolKey) -> u64 {
-        let capacity = self.source.memory().capacity.min(1 << 50);
+        let capacity = self.source.memory().capacity.min(LARGEST_CAPACITY);
         (capacity + capacity / 8).next_multiple_of(self.page_size(pool))
     }
 
     /// The start of the lowest run of idle blocks that includes a gap and has room for `size`.
     fn lowest_room(&self, size: u64, pool: PoolKey) -> Option<BlockId> {
         let blocks = &self.blocks;
-        let with_free_front =
-            |gap| blocks[gap].prev.filter(|&prev| blocks[prev].is_idle()).unwrap_or(gap);
-        blocks.unmapped(pool).map(with_free_front).find(|&start| {
-            let run =
-                successors(Some(&blocks[start]), |block| block.next.map(|next| &blocks[next]));
-            run.take_while(|block| block.is_idle()).map(|block| block.size).sum::<u64>() >= size
-        })
+        for gap in blocks.unmapped(pool) {
+            let start = blocks[gap].prev.filter(|&prev| blocks[prev].is_idle()).unwrap_or(gap);
+            let onwards = successors(Some(start), |&id| blocks[id].next).map(|id| &blocks[id]);
+            let room: u64 =
+                onwards.take_while(|block| block.is_idle()).map(|block| block.size).sum();
+            if room >= size {
+                return Some(start);
+            }
+        }
+        None
     }
 
+    /// Gives a range back to the driver if `gap` is all of it.
     fn drop_range_if_empty(&mut self, gap: BlockId) {
         if !self.blocks[gap].is_split() {
             self.blocks.unlist(gap);
@@ -105,6 +123,9 @@ impl<S: SegmentSource> Allocator<S> {
     }
 
     fn page_size(&self, pool: PoolKey) -> u64 {
-        if pool.small { 2 * MIB } else { self.config.large_segment() }
+        match pool.size_class {
+            SizeClass::Small => SMALL_SEGMENT,
+            SizeClass::Large => self.config.large_segment(),
+        }
     }
 }

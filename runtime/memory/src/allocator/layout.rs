@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::allocator::Allocator;
 use crate::allocator::blocks::{BlockId, State};
-use crate::segment::{Block, BlockState, PoolKey, Segment};
+use crate::segment::{Block, BlockState, PoolKey, Segment, SegmentKind};
 use crate::source::SegmentSource;
 
 impl<S: SegmentSource> Allocator<S> {
@@ -20,8 +20,12 @@ impl<S: SegmentSource> Allocator<S> {
                 State::Allocated => (BlockState::Allocated, block.requested),
                 State::AwaitingFree => (BlockState::AwaitingFree, block.requested),
             };
-            if block.prev.is_none_or(|prev| self.blocks[prev].state == State::Unmapped) {
-                segments.push(Segment::new(block.address, 0, block.pool, block.expandable));
+            let starts_segment =
+                block.prev.is_none_or(|prev| self.blocks[prev].state == State::Unmapped);
+            if starts_segment {
+                let kind =
+                    if block.expandable { SegmentKind::Expandable } else { SegmentKind::Fixed };
+                segments.push(Segment::new(block.address, 0, block.pool, kind));
             }
             let segment = segments.last_mut().expect("a run starts with a segment");
             segment.size += block.size;
@@ -31,6 +35,8 @@ impl<S: SegmentSource> Allocator<S> {
     }
 
     /// Adopts segments, sorted by address and apart, with the occupied blocks in them.
+    ///
+    /// `range_bases` has the address at which each pool's expandable range starts, where that is known.
     pub fn restore(&mut self, segments: &[Segment], range_bases: &BTreeMap<PoolKey, u64>) {
         for segment in segments {
             let mut free = if segment.is_expandable {
@@ -51,19 +57,14 @@ impl<S: SegmentSource> Allocator<S> {
 
     /// The unmapped block that a restored run lies in, in a new range if need be.
     fn gap_for(&mut self, run: &Segment, range_bases: &BTreeMap<PoolKey, u64>) -> BlockId {
-        let (pool, end) = (run.pool(), run.address + run.size);
+        let pool = run.pool();
         let existing = self.blocks.unmapped(pool).find(|&id| {
             let gap = &self.blocks[id];
-            gap.address <= run.address && end <= gap.address + gap.size
+            gap.address <= run.address && run.end() <= gap.address + gap.size
         });
         existing.unwrap_or_else(|| {
             let base = range_bases.get(&pool).map_or(run.address, |&base| base.min(run.address));
-            self.add_range(base, self.range_size(pool).max(end - base), pool)
+            self.add_range(base, self.range_size(pool).max(run.end() - base), pool)
         })
-    }
-
-    /// The source of its segments.
-    pub fn source_mut(&mut self) -> &mut S {
-        &mut self.source
     }
 }

@@ -1,21 +1,25 @@
 //! PyTorch's caching allocator. `docs/allocator.md` states its rules.
+//!
+//! This file serves requests and frees, on the data structure in `blocks`. The other files add
+//! expandable segments, the release of cached memory, the statistics, and snapshots of the layout.
 
 mod blocks;
+mod counters;
 mod expandable;
 mod layout;
 mod release;
 
 use rustc_hash::FxHashMap;
 
-use blocks::{BlockId, Blocks, State};
-
-use crate::config::{AllocatorConfig, MIN_BLOCK, Policy};
+use crate::allocator::blocks::{BlockId, Blocks, State};
+use crate::allocator::counters::Change;
+use crate::config::{AllocatorConfig, Policy};
 use crate::refusal::Refusal;
-use crate::segment::{BlockState, PoolKey};
+use crate::segment::{DEFAULT_POOL, PoolId, PoolKey};
+use crate::sizes::{LARGEST_SMALL_REQUEST, MIN_BLOCK, SizeClass};
 use crate::source::{DriverMemory, SegmentSource};
 use crate::stats::MemoryStats;
 use crate::trace::{Action, TraceEntry};
-use crate::units::MIB;
 
 /// PyTorch refuses a request from this size on without asking the driver.
 const EXABYTE: u64 = 1 << 60;
@@ -34,6 +38,7 @@ pub struct Allocator<S: SegmentSource> {
     source: S,
     config: AllocatorConfig,
     blocks: Blocks,
+    /// The blocks that are allocated or awaiting their free, by address.
     live: FxHashMap<u64, BlockId>,
     stats: MemoryStats,
     /// What happened since the last [`Self::take_trace`], once that was called.
@@ -68,17 +73,7 @@ impl<S: SegmentSource> Allocator<S> {
         self.blocks.set_tie_break(config.tie_break);
         self.stats.max_split_size = config.max_split_size;
         self.config = config;
-        // What is already there has to be counted as it will be when it is freed.
-        let (mut segments, mut blocks) = (0, 0);
-        for segment in self.segments() {
-            let is_oversize = |size| self.config.is_oversize(size);
-            segments += u64::from(!segment.is_expandable && is_oversize(segment.size));
-            let live = segment.blocks.iter().filter(|block| block.state == BlockState::Allocated);
-            blocks += live.filter(|block| is_oversize(block.size)).count() as u64;
-        }
-        let MemoryStats { oversize_segments, oversize_allocations, .. } = &mut self.stats;
-        oversize_segments.change(segments as i64 - oversize_segments.current as i64);
-        oversize_allocations.change(blocks as i64 - oversize_allocations.current as i64);
+        self.recount_oversize();
     }
 
     /// The counters of `torch.cuda.memory_stats()`.
@@ -89,6 +84,11 @@ impl<S: SegmentSource> Allocator<S> {
     /// Lowers every peak to its current value.
     pub fn reset_peaks(&mut self) {
         self.stats.reset_peaks();
+    }
+
+    /// The source of its segments.
+    pub fn source_mut(&mut self) -> &mut S {
+        &mut self.source
     }
 
     /// The driver's view of the device.
@@ -103,7 +103,7 @@ impl<S: SegmentSource> Allocator<S> {
 
     /// Hands out a block of at least `requested` bytes for use on `stream`.
     pub fn allocate(&mut self, requested: u64, stream: u64) -> Result<Allocation, Refusal> {
-        self.allocate_in(requested, stream, (0, 0))
+        self.allocate_in(requested, stream, DEFAULT_POOL)
     }
 
     /// Like [`Self::allocate`], in the private pool of a CUDA graph.
@@ -111,7 +111,7 @@ impl<S: SegmentSource> Allocator<S> {
         &mut self,
         requested: u64,
         stream: u64,
-        private: (u64, u64),
+        pool_id: PoolId,
     ) -> Result<Allocation, Refusal> {
         if requested == 0 {
             return Ok(Allocation { address: 0, size: 0 });
@@ -119,13 +119,15 @@ impl<S: SegmentSource> Allocator<S> {
         if requested >= EXABYTE {
             return Err(self.refusal(None));
         }
+
         let size = self.config.round(requested);
-        let pool = PoolKey { private, small: size <= MIB, stream };
+        let pool = PoolKey { id: pool_id, size_class: SizeClass::of_request(size), stream };
         let Some(id) = self.best_fit(size, pool).or_else(|| self.obtain(size, pool)) else {
             self.stats.num_ooms += 1;
             self.record(Action::Oom, 0, size, stream);
             return Err(self.refusal(Some(self.config.segment_size(size))));
         };
+
         let block = self.blocks[id];
         let size = if self.should_split(id, size) { size } else { block.size };
         self.take(id, block.address, size, requested);
@@ -144,7 +146,7 @@ impl<S: SegmentSource> Allocator<S> {
         let Some(id) = self.live_in_state(address, State::Allocated) else { return };
         let block = self.blocks[id];
         self.blocks[id].state = State::AwaitingFree;
-        self.count_allocated(id, -1);
+        self.count_allocated(id, Change::Remove);
         self.record(Action::FreeRequested, address, block.requested, block.pool.stream);
     }
 
@@ -153,10 +155,10 @@ impl<S: SegmentSource> Allocator<S> {
         let Some(id) = self.live_in_state(address, State::AwaitingFree) else { return };
         let block = self.blocks[id];
         self.live.remove(&address);
-        self.count_active(id, -1);
+        self.count_active(id, Change::Remove);
         self.record(Action::FreeCompleted, address, block.requested, block.pool.stream);
         let merged = self.blocks.settle(id, State::Free);
-        self.count_inactive_split(block.pool.small);
+        self.count_inactive_split(block.pool.size_class);
         if self.config.policy == Policy::None {
             self.release(merged);
         }
@@ -166,30 +168,33 @@ impl<S: SegmentSource> Allocator<S> {
         self.live.get(&address).copied().filter(|&id| self.blocks[id].state == state)
     }
 
+    /// The cached block that serves a request, if there is one.
     fn best_fit(&mut self, size: u64, pool: PoolKey) -> Option<BlockId> {
-        self.blocks.searches[usize::from(pool.small)] += 1;
-        let expandable = self.uses_expandable();
+        self.blocks.count_search(pool.size_class);
         let blocks = &self.blocks;
-        let mut fits = blocks.free_from(pool, size);
-        let mut best = fits.find(|&id| expandable || !blocks[id].expandable)?;
+        let mut fitting = blocks.free_from(pool, size);
+        let mut best = fitting.find(|&id| self.uses_expandable() || !blocks[id].expandable)?;
         if self.config.policy != Policy::Native {
             return (blocks[best].size == size).then_some(best);
         }
-        if blocks[best].expandable {
-            // A block that can still grow is kept for a request that needs the room.
-            for next in fits {
-                if !blocks[best].expandable || self.reach(next) >= self.reach(best) {
-                    break;
-                }
-                best = next;
-            }
+
+        // A block that can still grow is kept for a request that needs the room.
+        while blocks[best].expandable
+            && let Some(next) = fitting.next()
+            && self.reach(next) < self.reach(best)
+        {
+            best = next;
         }
-        let wasteful = if self.config.is_oversize(size) {
-            blocks[best].size >= size + self.config.max_non_split_rounding()
+        if self.is_wasteful(blocks[best].size, size) { None } else { Some(best) }
+    }
+
+    /// Whether `max_split_size_mb` forbids using a block of `block_size` for `size` bytes.
+    fn is_wasteful(&self, block_size: u64, size: u64) -> bool {
+        if self.config.is_oversize(size) {
+            block_size >= size + self.config.max_non_split_rounding()
         } else {
-            self.config.is_oversize(blocks[best].size)
-        };
-        (!wasteful).then_some(best)
+            self.config.is_oversize(block_size)
+        }
     }
 
     /// Gets memory from the driver, giving cached memory back in steps while it refuses.
@@ -208,6 +213,7 @@ impl<S: SegmentSource> Allocator<S> {
         self.grow(size, pool)
     }
 
+    /// Asks the driver once for the memory that a request needs.
     fn grow(&mut self, size: u64, pool: PoolKey) -> Option<BlockId> {
         let segment = self.config.segment_size(size);
         if self.allowed().is_some_and(|allowed| self.reserved() + segment > allowed) {
@@ -220,6 +226,7 @@ impl<S: SegmentSource> Allocator<S> {
         Some(self.add_segment(address, segment, pool))
     }
 
+    /// Books a segment, as one free block.
     fn add_segment(&mut self, address: u64, size: u64, pool: PoolKey) -> BlockId {
         let id = self.blocks.add_segment(address, size, pool, State::Free);
         self.blocks.list(id);
@@ -227,13 +234,14 @@ impl<S: SegmentSource> Allocator<S> {
         id
     }
 
+    /// Whether the rest of a block stays cached after `size` bytes, instead of being their padding.
     fn should_split(&self, id: BlockId, size: u64) -> bool {
         let block = &self.blocks[id];
         let rest = block.size - size;
-        if block.pool.small || self.uses_expandable() {
+        if block.pool.size_class == SizeClass::Small || self.uses_expandable() {
             rest >= MIN_BLOCK
         } else {
-            !self.config.is_oversize(size) && rest > MIB
+            !self.config.is_oversize(size) && rest > LARGEST_SMALL_REQUEST
         }
     }
 
@@ -243,9 +251,9 @@ impl<S: SegmentSource> Allocator<S> {
         self.blocks[id].state = State::Allocated;
         self.blocks[id].requested = requested;
         self.live.insert(address, id);
-        self.count_allocated(id, 1);
-        self.count_active(id, 1);
-        self.count_inactive_split(self.blocks[id].pool.small);
+        self.count_allocated(id, Change::Add);
+        self.count_active(id, Change::Add);
+        self.count_inactive_split(self.blocks[id].pool.size_class);
         id
     }
 
@@ -257,6 +265,7 @@ impl<S: SegmentSource> Allocator<S> {
         self.stats.reserved_bytes.all.current
     }
 
+    /// The most bytes that `per_process_memory_fraction` lets the allocator reserve.
     fn allowed(&self) -> Option<u64> {
         // Asking a real driver takes time, so this is skipped where there is no limit.
         self.config.fraction?;
@@ -272,56 +281,12 @@ impl<S: SegmentSource> Allocator<S> {
             reserved: self.reserved(),
         }
     }
-
-    fn count_allocated(&mut self, id: BlockId, sign: i64) {
-        let block = &self.blocks[id];
-        self.stats.allocation.change(block.pool.small, sign);
-        self.stats.allocated_bytes.change(block.pool.small, sign * block.size as i64);
-        if self.config.is_oversize(block.size) {
-            self.stats.oversize_allocations.change(sign);
-        }
-    }
-
-    fn count_active(&mut self, id: BlockId, sign: i64) {
-        let block = &self.blocks[id];
-        self.stats.active.change(block.pool.small, sign);
-        self.stats.active_bytes.change(block.pool.small, sign * block.size as i64);
-        self.stats.requested_bytes.change(block.pool.small, sign * block.requested as i64);
-    }
-
-    /// PyTorch books only the net effect of a request or a free, which shows in the totals.
-    fn count_inactive_split(&mut self, small: bool) {
-        let (count, bytes) = std::mem::take(&mut self.blocks.inactive_split[usize::from(small)]);
-        self.stats.inactive_split.change(small, count);
-        self.stats.inactive_split_bytes.change(small, bytes);
-    }
-
-    fn count_reserved(&mut self, action: Action, address: u64, size: u64, pool: PoolKey) {
-        let sign = if action.is_growth() { 1 } else { -1 };
-        let stats = &mut self.stats;
-        stats.reserved_bytes.change(pool.small, sign * size as i64);
-        *if sign > 0 { &mut stats.num_device_alloc } else { &mut stats.num_device_free } += 1;
-        if matches!(action, Action::SegmentAlloc | Action::SegmentFree) {
-            stats.segment.change(pool.small, sign);
-            if self.config.is_oversize(size) {
-                stats.oversize_segments.change(sign);
-            }
-        }
-        self.record(action, address, size, pool.stream);
-    }
-
-    fn record(&mut self, action: Action, address: u64, size: u64, stream: u64) {
-        let lists =
-            [self.trace.as_mut(), self.driver_events.as_mut().filter(|_| action.is_drivers())];
-        for list in lists.into_iter().flatten() {
-            list.push(TraceEntry::new(action, address, size, stream));
-        }
-    }
 }
 
 impl<S: SegmentSource> Drop for Allocator<S> {
     fn drop(&mut self) {
-        for address in self.live.keys().copied().collect::<Vec<_>>() {
+        let addresses: Vec<u64> = self.live.keys().copied().collect();
+        for address in addresses {
             self.free(address);
         }
         self.empty_cache();

@@ -4,8 +4,12 @@ use crate::allocator::Allocator;
 use crate::allocator::blocks::BlockId;
 use crate::config::Policy;
 use crate::segment::PoolKey;
+use crate::sizes::SizeClass;
 use crate::source::SegmentSource;
 use crate::trace::Action;
+
+/// MXNet empties its cache before a request leaves less than one such part of the card free: 5%.
+const PARTS_OF_CARD: u64 = 20;
 
 impl<S: SegmentSource> Allocator<S> {
     /// Releases every wholly free segment and page, and returns their bytes.
@@ -14,18 +18,17 @@ impl<S: SegmentSource> Allocator<S> {
         self.stats.num_sync_all_streams += 1;
         for id in self.blocks.all_free() {
             // A CUDA graph replays into its private pool, which therefore has to stay.
-            if self.blocks[id].pool.private == (0, 0) {
+            if !self.blocks[id].pool.is_private() {
                 self.release(id);
             }
         }
         before - self.reserved()
     }
 
-    /// The segments that [`Self::empty_cache`] would release whole, in its order.
+    /// The addresses of the segments that [`Self::empty_cache`] would release whole, in its order.
     pub fn free_segments(&self) -> impl Iterator<Item = u64> {
-        let whole = self.blocks.all_free().into_iter().filter(|&id| self.is_whole_segment(id));
-        let blocks = whole.map(|id| &self.blocks[id]);
-        blocks.filter(|block| block.pool.private == (0, 0)).map(|block| block.address)
+        let free = self.blocks.all_free().into_iter();
+        free.filter(|&id| self.is_releasable_segment(id)).map(|id| self.blocks[id].address)
     }
 
     /// Releases as much of a free block as the driver can take back.
@@ -40,14 +43,15 @@ impl<S: SegmentSource> Allocator<S> {
         }
     }
 
-    /// What a policy gives back of its own accord before it asks the driver for `size` bytes.
+    /// Releases what the options say should go before the driver is asked for `size` bytes.
     pub(super) fn make_room(&mut self, size: u64) {
         if self.config.policy == Policy::Exact {
             let driver = self.source.memory();
-            if driver.free < size + driver.capacity / 20 {
+            if driver.free < size + driver.capacity / PARTS_OF_CARD {
                 self.empty_cache();
             }
-        } else if let (Some(threshold), Some(allowed)) = (self.config.gc_threshold, self.allowed())
+        } else if let Some(threshold) = self.config.gc_threshold
+            && let Some(allowed) = self.allowed()
         {
             self.collect_garbage((threshold * allowed as f64) as u64);
         }
@@ -55,19 +59,19 @@ impl<S: SegmentSource> Allocator<S> {
 
     /// Releases old large segments until no more than `target` bytes are reserved.
     fn collect_garbage(&mut self, target: u64) {
-        let now = self.blocks.searches[0];
         let mut candidates = self.blocks.all_free();
         candidates.retain(|&id| {
-            let pool = self.blocks[id].pool;
-            !pool.small && pool.private == (0, 0) && self.is_whole_segment(id)
+            self.blocks[id].pool.size_class == SizeClass::Large && self.is_releasable_segment(id)
         });
+        // Each round releases the candidates of at least the average age.
         while self.reserved() > target && !candidates.is_empty() {
-            let age = |id: BlockId| now - self.blocks[id].cached_at;
-            let total: u64 = candidates.iter().map(|&id| age(id)).sum();
+            let total_age: u64 = candidates.iter().map(|&id| self.blocks.age(id)).sum();
             let count = candidates.len() as u64;
-            let old;
-            (old, candidates) = candidates.into_iter().partition(|&id| age(id) * count >= total);
-            old.into_iter().for_each(|id| self.release(id));
+            let is_old = |id: &mut BlockId| self.blocks.age(*id) * count >= total_age;
+            let old: Vec<BlockId> = candidates.extract_if(.., is_old).collect();
+            for id in old {
+                self.release(id);
+            }
         }
     }
 
@@ -81,6 +85,8 @@ impl<S: SegmentSource> Allocator<S> {
             self.release(id);
             return true;
         }
+
+        // No single block is large enough, so the largest ones go.
         let mut released = 0;
         while released < needed
             && let Some(id) = oversize.pop()
@@ -89,6 +95,10 @@ impl<S: SegmentSource> Allocator<S> {
             self.release(id);
         }
         released >= needed
+    }
+
+    fn is_releasable_segment(&self, id: BlockId) -> bool {
+        self.is_whole_segment(id) && !self.blocks[id].pool.is_private()
     }
 
     fn is_whole_segment(&self, id: BlockId) -> bool {

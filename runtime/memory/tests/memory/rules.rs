@@ -5,14 +5,17 @@ use oomph_memory::{Allocator, AllocatorConfig, Capped, TieBreak};
 
 use crate::allocator;
 
+/// Allocates on the default stream, and returns the address.
 fn take(allocator: &mut Allocator<Capped>, bytes: u64) -> u64 {
     allocator.allocate(bytes, 0).unwrap().address
 }
 
-/// Leaves a free block of each size in the cache.
+/// Leaves a free block of each size in the cache, and returns their addresses.
 fn cache(allocator: &mut Allocator<Capped>, sizes: &[u64]) -> Vec<u64> {
     let addresses: Vec<_> = sizes.iter().map(|&size| take(allocator, size)).collect();
-    addresses.iter().for_each(|&address| allocator.free(address));
+    for &address in &addresses {
+        allocator.free(address);
+    }
     addresses
 }
 
@@ -54,15 +57,17 @@ fn the_smallest_fit_wins_and_ties_go_by_address_or_age() {
 #[test]
 fn freed_neighbours_merge_and_a_live_block_pins_its_segment() {
     let mut allocator = allocator(GIB, "");
-    let [a, b, c] = [(); 3].map(|()| take(&mut allocator, 5 * MIB));
-    allocator.free(a);
-    allocator.free(b);
+    let first = take(&mut allocator, 5 * MIB);
+    let second = take(&mut allocator, 5 * MIB);
+    let third = take(&mut allocator, 5 * MIB);
+    allocator.free(first);
+    allocator.free(second);
     assert_eq!(allocator.stats().inactive_split.all.current, 2);
     assert_eq!(allocator.stats().inactive_split_bytes.large_pool.current, 15 * MIB);
     assert_eq!(allocator.empty_cache(), 0);
-    assert_eq!(take(&mut allocator, 10 * MIB), a);
-    allocator.free(a);
-    allocator.free(c);
+    assert_eq!(take(&mut allocator, 10 * MIB), first);
+    allocator.free(first);
+    allocator.free(third);
     assert_eq!(allocator.empty_cache(), 20 * MIB);
 }
 
@@ -74,10 +79,8 @@ fn streams_keep_apart_and_a_block_in_use_elsewhere_waits() {
     assert_eq!(take(&mut allocator, 12 * MIB), first);
     allocator.request_free(first);
     let stats = allocator.stats();
-    assert_eq!(
-        (stats.allocated_bytes.all.current, stats.active_bytes.all.current),
-        (12 * MIB, 24 * MIB)
-    );
+    assert_eq!(stats.allocated_bytes.all.current, 12 * MIB);
+    assert_eq!(stats.active_bytes.all.current, 24 * MIB);
     assert_ne!(take(&mut allocator, 12 * MIB), first);
     allocator.complete_free(first);
     assert_eq!(take(&mut allocator, 12 * MIB), first);
@@ -88,10 +91,13 @@ fn a_refusal_empties_the_cache_once_before_it_is_final() {
     let mut allocator = allocator(100 * MIB, "");
     cache(&mut allocator, &[40 * MIB, 40 * MIB]);
     take(&mut allocator, 90 * MIB);
-    assert_eq!((allocator.stats().num_alloc_retries, allocator.stats().num_ooms), (1, 0));
+    assert_eq!(allocator.stats().num_alloc_retries, 1);
+    assert_eq!(allocator.stats().num_ooms, 0);
     let refusal = allocator.allocate(2 * MIB, 0).unwrap_err();
-    assert_eq!((refusal.tried, refusal.driver.free), (Some(20 * MIB), 10 * MIB));
-    assert_eq!((allocator.stats().num_alloc_retries, allocator.stats().num_ooms), (2, 1));
+    assert_eq!(refusal.tried, Some(20 * MIB));
+    assert_eq!(refusal.driver.free, 10 * MIB);
+    assert_eq!(allocator.stats().num_alloc_retries, 2);
+    assert_eq!(allocator.stats().num_ooms, 1);
     assert_eq!(allocator.allocate(u64::MAX, 0).unwrap_err().tried, None);
 }
 
@@ -105,9 +111,11 @@ fn expandable_segments_survive_fragmentation() {
         allocator.free(pin);
     }
     let mut allocator = allocator(GIB, "expandable_segments:True");
-    let [a, _] = [50 * MIB, 5 * MIB].map(|size| take(&mut allocator, size));
-    assert_eq!((reserved(&allocator), allocator.stats().segment.all.current), (60 * MIB, 0));
-    allocator.free(a);
+    let large = take(&mut allocator, 50 * MIB);
+    take(&mut allocator, 5 * MIB);
+    assert_eq!(reserved(&allocator), 60 * MIB);
+    assert_eq!(allocator.stats().segment.all.current, 0);
+    allocator.free(large);
     assert_eq!(allocator.empty_cache(), 40 * MIB);
 }
 
@@ -118,12 +126,14 @@ fn oversize_blocks_are_not_split_and_go_first() {
     assert_ne!(cache(&mut allocator, &[30 * MIB])[0], big);
     assert_ne!(take(&mut allocator, 80 * MIB), big);
     let reused = allocator.allocate(82 * MIB, 0).unwrap();
-    assert_eq!((reused.address, reused.size), (big, 100 * MIB));
+    assert_eq!(reused.address, big);
+    assert_eq!(reused.size, 100 * MIB);
     assert_eq!(allocator.stats().oversize_allocations.current, 2);
     allocator.free(big);
     take(&mut allocator, 150 * MIB);
     take(&mut allocator, 70 * MIB);
-    assert_eq!((reserved(&allocator), allocator.stats().num_alloc_retries), (330 * MIB, 0));
+    assert_eq!(reserved(&allocator), 330 * MIB);
+    assert_eq!(allocator.stats().num_alloc_retries, 0);
 }
 
 #[test]
@@ -142,10 +152,12 @@ fn the_other_policies_reuse_exact_sizes_or_nothing() {
     let mut exact = allocator(GIB, "backend:exact");
     let cached = cache(&mut exact, &[30 * MIB])[0];
     assert_ne!(take(&mut exact, 29 * MIB), cached);
-    assert_eq!((take(&mut exact, 30 * MIB), reserved(&exact)), (cached, 59 * MIB));
+    assert_eq!(take(&mut exact, 30 * MIB), cached);
+    assert_eq!(reserved(&exact), 59 * MIB);
     let mut none = allocator(GIB, "backend:none");
     cache(&mut none, &[30 * MIB, 100]);
-    assert_eq!((reserved(&none), none.stats().num_device_free), (0, 2));
+    assert_eq!(reserved(&none), 0);
+    assert_eq!(none.stats().num_device_free, 2);
 }
 
 #[test]
@@ -153,8 +165,10 @@ fn the_statistics_have_pytorchs_keys() {
     let mut allocator = allocator(GIB, "");
     cache(&mut allocator, &[100, 3 * MIB]);
     let stats = allocator.stats().to_map();
-    assert_eq!(stats.len(), 9 * 3 * 4 + 2 * 4 + 6);
+    // Nine quantities in three pools and two in none have four fields each. Six figures stand alone.
+    assert_eq!(stats.len(), (9 * 3 + 2) * 4 + 6);
     assert_eq!(stats["requested_bytes.small_pool.peak"], 100);
     assert_eq!(stats["allocated_bytes.all.freed"], 512 + 3 * MIB as i64);
-    assert_eq!((stats["segment.all.current"], stats["max_split_size"]), (2, -1));
+    assert_eq!(stats["segment.all.current"], 2);
+    assert_eq!(stats["max_split_size"], -1);
 }
