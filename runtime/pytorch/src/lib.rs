@@ -7,6 +7,7 @@
 
 mod evidence;
 pub mod input;
+mod layout;
 mod log;
 pub mod replay;
 mod snapshot;

@@ -1,14 +1,19 @@
-//! The state in which a trace began, found by undoing it from the final segments.
+//! The state in which a trace began.
+//!
+//! A snapshot has the segments only as they were at its end, and its trace may start in the middle of
+//! a run. So the trace is undone, from its last entry to its first.
 
 use std::collections::BTreeMap;
 
-use oomph_memory::units::MIB;
+use oomph_memory::sizes::LARGEST_SMALL_REQUEST;
 use oomph_memory::{
-    Action, AllocatorConfig, Block, BlockState, DeviceRecording, InvalidInput, Policy, PoolKey,
-    Segment, TraceEntry,
+    Action, AllocatorConfig, Block, BlockState, DeviceRecording, InvalidInput, PoolKey, Segment,
+    TraceEntry,
 };
 
-/// Where replay begins.
+use crate::layout::{MOST_PADDING, PoolFinder, SegmentMap, padded};
+
+/// A device just before the first entry of its trace.
 pub(crate) struct Start {
     /// By address, with only their occupied blocks.
     pub segments: Vec<Segment>,
@@ -16,195 +21,124 @@ pub(crate) struct Start {
     pub range_bases: BTreeMap<PoolKey, u64>,
 }
 
-/// Undoes the trace. An error says how the recording contradicts itself.
-pub(crate) fn undo(
-    recording: &DeviceRecording,
-    config: &AllocatorConfig,
-) -> Result<Start, InvalidInput> {
-    undo_entries(recording, config).map_err(|problem| {
-        InvalidInput::new(format!("device {} contradicts itself: {problem}", recording.device))
-    })
+impl Start {
+    /// Undoes the trace. An error says how the recording contradicts itself.
+    pub fn of(recording: &DeviceRecording, config: &AllocatorConfig) -> Result<Self, InvalidInput> {
+        let mut rewinder = Rewinder::at_end_of(recording, config);
+        for entry in recording.trace.iter().rev() {
+            rewinder.undo(entry);
+        }
+        rewinder.finish().map_err(|problem| {
+            InvalidInput::new(format!("device {} contradicts itself: {problem}", recording.device))
+        })
+    }
 }
 
-fn undo_entries(recording: &DeviceRecording, config: &AllocatorConfig) -> Result<Start, String> {
-    let pools = PoolFinder::new(recording);
-    let mut segments = BTreeMap::new();
-    let mut live = BTreeMap::new();
-    let mut range_bases = BTreeMap::new();
-    for segment in &recording.segments {
-        if segment.is_expandable {
-            range_bases.entry(segment.pool()).or_insert(segment.address);
+/// A device's state while its trace is being undone.
+struct Rewinder<'a> {
+    config: &'a AllocatorConfig,
+    pools: PoolFinder,
+    segments: SegmentMap,
+    /// The blocks that are not free, by address.
+    occupied: BTreeMap<u64, Block>,
+    range_bases: BTreeMap<PoolKey, u64>,
+}
+
+impl<'a> Rewinder<'a> {
+    fn at_end_of(recording: &DeviceRecording, config: &'a AllocatorConfig) -> Self {
+        let mut occupied = BTreeMap::new();
+        let mut range_bases = BTreeMap::new();
+        for segment in &recording.segments {
+            if segment.is_expandable {
+                range_bases.entry(segment.pool()).or_insert(segment.address);
+            }
+            occupied.extend(segment.occupied().map(|block| (block.address, block.clone())));
         }
-        live.extend(segment.occupied().map(|block| (block.address, block.clone())));
-        segments.insert(segment.address, Segment { blocks: Vec::new(), ..*segment });
+        let pools = PoolFinder::new(recording);
+        let segments = SegmentMap::of(&recording.segments);
+        Self { config, pools, segments, occupied, range_bases }
     }
-    for entry in recording.trace.iter().rev() {
+
+    fn undo(&mut self, entry: &TraceEntry) {
         let TraceEntry { address, size, .. } = *entry;
         match entry.action {
             Action::Alloc => {
-                live.remove(&address);
-                // A new neighbour reveals the padding of the block before it.
-                if let Some((_, before)) = live.range_mut(..address).next_back()
-                    && !config.expandable
-                    && size > MIB
-                    && before.size > MIB
-                    && (before.size..=before.size + MIB).contains(&(address - before.address))
-                {
-                    before.size = address - before.address;
-                }
+                self.occupied.remove(&address);
+                self.pad_block_before(entry);
             }
             Action::FreeCompleted => {
-                live.insert(
-                    address,
-                    Block::new(address, config.round(size), size, BlockState::AwaitingFree),
-                );
+                let rounded = self.config.round(size);
+                let block = Block::new(address, rounded, size, BlockState::AwaitingFree);
+                self.occupied.insert(address, block);
             }
             Action::FreeRequested => {
-                live.entry(address).and_modify(|block| block.state = BlockState::Allocated);
+                if let Some(block) = self.occupied.get_mut(&address) {
+                    block.state = BlockState::Allocated;
+                }
             }
-            Action::SegmentAlloc | Action::SegmentMap => _ = cut_out(&mut segments, address, size),
+            Action::SegmentAlloc | Action::SegmentMap => {
+                self.segments.cut_out(address, size);
+            }
             Action::SegmentFree | Action::SegmentUnmap => {
-                segments.insert(address, pools.segment(entry));
+                self.segments.insert(self.pools.segment_of(entry));
             }
             Action::Oom => {}
         }
-        if matches!(entry.action, Action::SegmentMap | Action::SegmentUnmap) {
-            let pool = pools.of(entry);
-            if segments.values().any(|run| run.is_expandable && run.pool() == pool) {
-                let base = range_bases.entry(pool).or_insert(address);
-                *base = address.min(*base);
-            } else {
-                // A range ends with its last page, so earlier pages lay in another one.
-                range_bases.remove(&pool);
-            }
+        if entry.action.is_on_pages() {
+            self.update_range_base(entry);
         }
     }
-    let mut segments = join_runs(segments.into_values())?;
-    for segment in &mut segments {
-        fill(segment, &mut live, config)?;
-    }
-    match live.into_keys().next() {
-        Some(address) => Err(format!("the block at {address:#x} lies in no segment")),
-        None => Ok(Start { segments, range_bases }),
-    }
-}
 
-/// Removes `size` bytes at `address` from the segments that cover them, and returns how many did.
-pub(crate) fn cut_out(segments: &mut BTreeMap<u64, Segment>, address: u64, size: u64) -> u64 {
-    let (end, mut removed) = (address + size, 0);
-    while let Some((&start, last)) = segments.range(..end).next_back()
-        && start + last.size > address
-    {
-        let last = segments.remove(&start).expect("it was just found");
-        removed += end.min(start + last.size) - address.max(start);
-        if start + last.size > end {
-            segments.insert(
-                end,
-                Segment { address: end, size: start + last.size - end, ..last.clone() },
-            );
+    /// A large block that is placed just after another reveals that one's padding.
+    fn pad_block_before(&mut self, allocation: &TraceEntry) {
+        if self.config.expandable || allocation.size <= LARGEST_SMALL_REQUEST {
+            return;
         }
-        if start < address {
-            segments.insert(start, Segment { size: address - start, ..last });
-        }
-    }
-    removed
-}
-
-/// The size of a block that has `room` up to the next one, or up to its segment's end.
-pub(crate) fn padded(size: u64, room: u64, segment: &Segment, config: &AllocatorConfig) -> u64 {
-    // The large pool never has a free block this small, and never splits an oversize one.
-    let is_padding = room <= size + MIB || config.is_oversize(size);
-    let can_pad = !segment.is_small && !segment.is_expandable && config.policy == Policy::Native;
-    if can_pad && is_padding { room } else { size }
-}
-
-/// Joins mapped runs that touch, since a block may span both.
-pub(crate) fn join_runs(segments: impl Iterator<Item = Segment>) -> Result<Vec<Segment>, String> {
-    let mut joined: Vec<Segment> = Vec::new();
-    for segment in segments {
-        match joined.last_mut() {
-            Some(last) if last.address + last.size > segment.address => {
-                return Err(format!("two segments overlap at {:#x}", segment.address));
-            }
-            Some(last)
-                if last.is_expandable
-                    && segment.is_expandable
-                    && last.address + last.size == segment.address =>
-            {
-                last.size += segment.size;
-            }
-            _ => joined.push(segment),
-        }
-    }
-    Ok(joined)
-}
-
-/// Moves the live blocks that lie in `segment` into it.
-fn fill(
-    segment: &mut Segment,
-    live: &mut BTreeMap<u64, Block>,
-    config: &AllocatorConfig,
-) -> Result<(), String> {
-    let mut limit = segment.address + segment.size;
-    let mut blocks: Vec<Block> =
-        live.extract_if(segment.address..limit, |_, _| true).map(|entry| entry.1).collect();
-    for block in blocks.iter_mut().rev() {
-        let room = limit - block.address;
-        if room < block.size {
-            return Err(format!("two blocks overlap at {limit:#x}"));
-        }
-        block.size = padded(block.size, room, segment, config);
-        limit = block.address;
-    }
-    segment.blocks = blocks;
-    Ok(())
-}
-
-/// Finds the pool of a segment that only the trace mentions.
-pub(crate) struct PoolFinder {
-    /// Addresses in the expandable ranges, and whether they served the small pool.
-    known: BTreeMap<u64, bool>,
-}
-
-impl PoolFinder {
-    pub fn new(recording: &DeviceRecording) -> Self {
-        let runs = recording.segments.iter().filter(|segment| segment.is_expandable);
-        let mut known: BTreeMap<_, _> = runs.map(|run| (run.address, run.is_small)).collect();
-        if recording
-            .trace
-            .iter()
-            .any(|entry| matches!(entry.action, Action::SegmentMap | Action::SegmentUnmap))
-        {
-            let blocks = recording
-                .trace
-                .iter()
-                .filter(|entry| matches!(entry.action, Action::Alloc | Action::FreeCompleted));
-            known.extend(blocks.map(|entry| (entry.address, entry.size <= MIB)));
-        }
-        Self { known }
-    }
-
-    /// The segment that an entry grants or releases.
-    pub fn segment(&self, entry: &TraceEntry) -> Segment {
-        let is_expandable = matches!(entry.action, Action::SegmentMap | Action::SegmentUnmap);
-        Segment::new(entry.address, entry.size, self.of(entry), is_expandable)
-    }
-
-    fn of(&self, entry: &TraceEntry) -> PoolKey {
-        let small = if matches!(entry.action, Action::SegmentAlloc | Action::SegmentFree) {
-            entry.size == 2 * MIB
-        } else {
-            // Ranges are far apart, so the nearest known address lies in the same one.
-            let neighbours = [
-                self.known.range(..entry.address).next_back(),
-                self.known.range(entry.address..).next(),
-            ];
-            let nearest = neighbours
-                .into_iter()
-                .flatten()
-                .min_by_key(|known| known.0.abs_diff(entry.address));
-            entry.size <= 10 * MIB || nearest.is_some_and(|known| *known.1)
+        let Some((_, before)) = self.occupied.range_mut(..allocation.address).next_back() else {
+            return;
         };
-        PoolKey { private: (0, 0), small, stream: entry.stream }
+        let room = allocation.address - before.address;
+        let is_large = before.size > LARGEST_SMALL_REQUEST;
+        if is_large && (before.size..=before.size + MOST_PADDING).contains(&room) {
+            before.size = room;
+        }
+    }
+
+    fn update_range_base(&mut self, pages: &TraceEntry) {
+        let pool = self.pools.pool_of(pages);
+        if self.segments.has_pages_of(pool) {
+            let base = self.range_bases.entry(pool).or_insert(pages.address);
+            *base = pages.address.min(*base);
+        } else {
+            // A range ends with its last page, so earlier pages lay in another one.
+            self.range_bases.remove(&pool);
+        }
+    }
+
+    fn finish(mut self) -> Result<Start, String> {
+        let mut segments = self.segments.joined()?;
+        for segment in &mut segments {
+            segment.blocks = self.take_blocks_in(segment)?;
+        }
+        if let Some(address) = self.occupied.keys().next() {
+            return Err(format!("the block at {address:#x} lies in no segment"));
+        }
+        Ok(Start { segments, range_bases: self.range_bases })
+    }
+
+    /// Removes and returns the occupied blocks that start in a segment, with their padding.
+    fn take_blocks_in(&mut self, segment: &Segment) -> Result<Vec<Block>, String> {
+        let inside = self.occupied.extract_if(segment.address..segment.end(), |_, _| true);
+        let mut blocks: Vec<Block> = inside.map(|(_, block)| block).collect();
+        let mut limit = segment.end();
+        for block in blocks.iter_mut().rev() {
+            let room = limit - block.address;
+            if room < block.size {
+                return Err(format!("two blocks overlap at {limit:#x}"));
+            }
+            block.size = padded(block.size, room, segment, self.config);
+            limit = block.address;
+        }
+        Ok(blocks)
     }
 }

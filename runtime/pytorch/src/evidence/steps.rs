@@ -1,156 +1,157 @@
-//! What only the order of a trace tells: where steps end, and whom a block without a line serves.
-
-use std::sync::Arc;
+//! Finds where the steps of a recorded run end. PyTorch does not record that.
+//!
+//! Training shows in the phases of its blocks. Any other loop shows only in its rhythm: the same
+//! stacks come back again and again.
 
 use oomph_diagnosis::{Loop, LoopKind};
-use oomph_memory::{BEFORE_THE_RECORDING, Card, Lifetime, Origin, Phase, Role, Site, Stack};
+use oomph_memory::{Lifetime, Phase, Stack};
 use rustc_hash::FxHashMap;
 
 /// Fewer rounds than this are no loop.
 const LEAST_ROUNDS: usize = 3;
 
-/// The last call of `backward()`. Its work is done on another thread, whose stacks lack the call.
-#[derive(Default)]
-pub(super) struct BackwardCall {
-    site: Option<Site>,
-    /// Whether other stacks have frames, so that having none means something.
-    has_frames: bool,
-}
+/// The loop of training, and then any loop after it, such as an evaluation.
+///
+/// `traced` has the blocks that the trace made, and `stacks` has the stack of each.
+pub(super) fn find_loops(traced: &[Lifetime], stacks: &[Option<&Stack>]) -> Vec<Loop> {
+    let ends = training_step_ends(traced, stacks);
+    let end_of_training = ends.last().copied().unwrap_or(0);
+    let trained = traced.partition_point(|lifetime| lifetime.block.serial < end_of_training);
+    let shortest_step = ends.windows(2).map(|pair| pair[1] - pair[0]).min();
 
-impl BackwardCall {
-    fn claims(&self, stack: &Stack) -> bool {
-        !stack.has_users_line
-            && (stack.origin.phase == Phase::Backward || stack.is_empty && self.has_frames)
-    }
-
-    pub fn origin_of(&self, stack: &Stack) -> Arc<Origin> {
-        if !self.claims(stack) {
-            return stack.origin.clone();
-        }
-        let mut origin = Origin::clone(&stack.origin);
-        if stack.is_empty {
-            (origin.role, origin.phase, origin.operation) =
-                (Role::Gradient, Phase::Backward, "backward");
-        }
-        origin.site = self.site.clone().or(origin.site);
-        Arc::new(origin)
-    }
-}
-
-fn with_role(life: &mut Lifetime, role: Role, known: &mut FxHashMap<Arc<Origin>, Arc<Origin>>) {
-    let origin = &mut life.block.origin;
-    let changed = known.entry(origin.clone()).or_insert_with(|| {
-        let mut changed = Origin::clone(origin);
-        changed.role = role;
-        Arc::new(changed)
-    });
-    *origin = changed.clone();
-}
-
-/// Corrects what single stacks suggested. `stacks` belong to the last of the lives.
-pub(super) fn settle_origins(lives: &mut [Lifetime], stacks: &[Option<&Stack>]) -> BackwardCall {
-    let has_frames = stacks.iter().flatten().any(|stack| stack.origin.site.is_some());
-    let (mut call, mut claimed) = (BackwardCall { site: None, has_frames }, FxHashMap::default());
-    let (earlier, traced) = lives.split_at_mut(lives.len() - stacks.len());
-    for (life, stack) in
-        traced.iter_mut().zip(stacks).filter_map(|(life, stack)| Some((life, (*stack)?)))
+    let mut loops = vec![Loop { ends, kind: LoopKind::Marked }];
+    if is_longer_than_a_step(traced.len() - trained, shortest_step.unwrap_or(trained as u64))
+        && let Some(later_loop) = loop_by_rhythm(&traced[trained..], &stacks[trained..])
     {
-        if stack.starts_backward && stack.origin.site != call.site {
-            call.site = stack.origin.site.clone();
-            claimed.clear();
-        } else if call.claims(stack) {
-            life.block.origin =
-                claimed.entry(stack.path).or_insert_with(|| call.origin_of(stack)).clone();
-        }
+        loops.push(later_loop);
     }
-    let mut unseen = Origin::default();
-    unseen.operation = BEFORE_THE_RECORDING;
-    let unseen = Arc::new(unseen);
-    for life in earlier
-        .iter_mut()
-        .filter(|life| !stacks.is_empty() && *life.block.origin == Origin::default())
-    {
-        life.block.origin = unseen.clone();
-    }
-    // What an optimizer frees within its step is not its state. Our own snapshots know their roles.
-    let (mut temporaries, mut workspaces) = Default::default();
-    for run in traced.chunk_by_mut(|a, b| a.block.origin.phase == b.block.origin.phase) {
-        let end = run[run.len() - 1].block.serial + 1;
-        for life in run.iter_mut().filter(|life| life.block.origin.dtype.is_empty()) {
-            match (life.freed_at, life.block.origin.role) {
-                (Some(freed), Role::OptimizerState) if freed <= end => {
-                    with_role(life, Role::Other, &mut temporaries)
-                }
-                (None, _) if life.block.requested_size == Card::workspace_for(false) => {
-                    with_role(life, Role::Workspace, &mut workspaces);
-                }
-                _ => {}
-            }
-        }
-    }
-    call
+    loops
 }
 
-/// Optimizers tell best, then backward passes, then the rhythm of the user's own loop.
-/// Training comes first, and then any loop after it, such as an evaluation.
-pub(super) fn find_loops(lives: &[Lifetime], stacks: &[Option<&Stack>]) -> Vec<Loop> {
-    let traced = &lives[lives.len() - stacks.len()..];
-    let starts_backward = |stack: &Option<&Stack>| stack.is_some_and(|it| it.starts_backward);
+/// The layers of an unfinished step have a rhythm too, and must not be taken for a loop.
+fn is_longer_than_a_step(blocks: usize, blocks_of_a_step: u64) -> bool {
+    // Steps differ a little in their number of blocks.
+    let slack = blocks_of_a_step / 4;
+    blocks as u64 > blocks_of_a_step + slack
+}
+
+/// The ends of the optimizer's steps, or else the ends of the backward passes.
+fn training_step_ends(traced: &[Lifetime], stacks: &[Option<&Stack>]) -> Vec<u64> {
+    let starts_backward = |stack: &Option<&Stack>| stack.is_some_and(|stack| stack.starts_backward);
     // Hooks interrupt a backward pass, so its call is a better start than a change of phase.
-    let has_calls = stacks.iter().any(starts_backward);
-    let (mut optimizer, mut backward, mut before) = (Vec::new(), Vec::new(), Phase::Forward);
-    for (life, stack) in traced.iter().zip(stacks) {
-        let phase = life.block.origin.phase;
-        let is_new = std::mem::replace(&mut before, phase) != phase;
-        let (ends, is_new) = match phase {
-            Phase::Optimizer => (&mut optimizer, is_new),
-            Phase::Backward => {
-                (&mut backward, if has_calls { starts_backward(stack) } else { is_new })
-            }
-            _ => continue,
+    let has_backward_calls = stacks.iter().any(starts_backward);
+
+    let mut optimizer = PassEnds::default();
+    let mut backward = PassEnds::default();
+    let mut previous_phase = Phase::Forward;
+    for (lifetime, stack) in traced.iter().zip(stacks) {
+        let phase = lifetime.block.origin.phase;
+        let ends = match phase {
+            Phase::Optimizer => Some(&mut optimizer),
+            Phase::Backward => Some(&mut backward),
+            _ => None,
         };
-        ends.pop_if(|_| !is_new);
-        ends.push(life.block.serial + 1);
+        let starts_pass = if phase == Phase::Backward && has_backward_calls {
+            starts_backward(stack)
+        } else {
+            phase != previous_phase
+        };
+        match ends {
+            Some(ends) if starts_pass => ends.start_pass(lifetime),
+            Some(ends) => ends.extend_pass(lifetime),
+            None => {}
+        }
+        previous_phase = phase;
     }
-    // An optimizer that works in place allocates only in its first step.
-    let last_backward_but_one = backward.iter().rev().nth(1).copied().unwrap_or(0);
-    let keeps_up = |ends: &[u64]| {
-        ends.len() >= LEAST_ROUNDS && ends[ends.len() - 1] > last_backward_but_one / 2
-    };
-    let ends = if keeps_up(&optimizer) || backward.is_empty() { optimizer } else { backward };
-    let from = traced.partition_point(|life| Some(&life.block.serial) < ends.last());
-    // The layers of an unfinished step have a rhythm too.
-    let step = ends.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(from as u64);
-    let is_long = (traced.len() - from) as u64 > step + step / 4;
-    let rhythm = is_long.then(|| by_rhythm(&traced[from..], &stacks[from..]));
-    [Loop { ends, kind: LoopKind::Marked }].into_iter().chain(rhythm.flatten()).collect()
+
+    if backward.times.is_empty() || optimizer.keeps_up_with(&backward) {
+        optimizer.times
+    } else {
+        backward.times
+    }
+}
+
+/// The time just after the last block of each backward pass, or of each step of an optimizer.
+#[derive(Default)]
+struct PassEnds {
+    times: Vec<u64>,
+}
+
+impl PassEnds {
+    fn start_pass(&mut self, first: &Lifetime) {
+        self.times.push(first.block.serial + 1);
+    }
+
+    fn extend_pass(&mut self, latest: &Lifetime) {
+        self.times.pop();
+        self.start_pass(latest);
+    }
+
+    /// Whether these passes go on into the second half of the others. An optimizer that works in
+    /// place does not, because it allocates only in its first step.
+    fn keeps_up_with(&self, others: &Self) -> bool {
+        // The last of the others may be unfinished.
+        let last_but_one = others.times.iter().rev().nth(1).copied().unwrap_or(0);
+        let halfway = last_but_one / 2;
+        self.times.len() >= LEAST_ROUNDS && self.times.last().is_some_and(|&last| last > halfway)
+    }
+}
+
+/// The times at which one stack made a block, in order. There are at least [`LEAST_ROUNDS`].
+struct Recurrence {
+    times: Vec<u64>,
+}
+
+impl Recurrence {
+    fn first(&self) -> u64 {
+        self.times[0]
+    }
+
+    fn span(&self) -> u64 {
+        self.times[self.times.len() - 1] - self.first()
+    }
 }
 
 /// A round starts with the first block that some line outside all modules makes.
-fn by_rhythm(lives: &[Lifetime], stacks: &[Option<&Stack>]) -> Option<Loop> {
-    let mut times = FxHashMap::<u64, Vec<u64>>::default();
-    let mut before = None;
-    for stack in stacks.iter().flatten() {
-        if std::mem::replace(&mut before, stack.outer_path) != stack.outer_path && before.is_some()
-        {
-            times.entry(stack.path).or_default();
-        }
-    }
-    for (life, stack) in lives.iter().zip(stacks) {
-        if let Some(times) = stack.and_then(|stack| times.get_mut(&stack.path)) {
-            times.push(life.block.serial);
-        }
-    }
-    let mut loops = Vec::from_iter(times.into_values().filter(|times| times.len() >= LEAST_ROUNDS));
-    let span = |times: &Vec<u64>| times[times.len() - 1] - times[0];
-    let widest = loops.iter().map(span).max()?;
-    loops.retain(|times| span(times) >= widest / 2 && span(times) >= lives.len() as u64 / 3);
-    // An inner loop is more frequent, and logging rarer, than most lines of the main loop.
-    loops.sort_unstable_by_key(|times| (times.len(), times[0]));
-    let usual = loops.chunk_by(|a, b| a.len() == b.len()).rev().max_by_key(|same| same.len())?;
-    let first = &lives[(usual[0][0] - lives[0].block.serial) as usize];
+fn loop_by_rhythm(lifetimes: &[Lifetime], stacks: &[Option<&Stack>]) -> Option<Loop> {
+    let mut candidates = recurrences(lifetimes, stacks);
+
+    // A main loop lasts at least half as long as any other, and for a third of the trace.
+    let widest = candidates.iter().map(Recurrence::span).max()?;
+    let least_span = (widest / 2).max(lifetimes.len() as u64 / 3);
+    candidates.retain(|candidate| candidate.span() >= least_span);
+
+    // An inner loop is more frequent, and logging rarer, than most lines of the main loop. So the
+    // most common number of rounds wins, and of its lines the earliest.
+    candidates.sort_unstable_by_key(|candidate| (candidate.times.len(), candidate.first()));
+    let by_rounds = candidates.chunk_by(|left, right| left.times.len() == right.times.len());
+    let main_loop = by_rounds.rev().max_by_key(|lines| lines.len())?.first()?;
+
+    let first_block = &lifetimes[(main_loop.first() - lifetimes[0].block.serial) as usize].block;
     Some(Loop {
-        ends: usual[0][1..].to_vec(),
-        kind: LoopKind::Rhythm { line: first.block.origin.site.clone() },
+        ends: main_loop.times[1..].to_vec(),
+        kind: LoopKind::Rhythm { line: first_block.origin.site.clone() },
     })
+}
+
+/// The stacks that come back, among those that make the first block of a line outside all modules.
+fn recurrences(lifetimes: &[Lifetime], stacks: &[Option<&Stack>]) -> Vec<Recurrence> {
+    let mut times_by_path: FxHashMap<u64, Vec<u64>> = FxHashMap::default();
+    let mut previous_outer_path = None;
+    for stack in stacks.iter().flatten() {
+        if stack.outer_path.is_some() && stack.outer_path != previous_outer_path {
+            times_by_path.entry(stack.path).or_default();
+        }
+        previous_outer_path = stack.outer_path;
+    }
+
+    for (lifetime, stack) in lifetimes.iter().zip(stacks) {
+        if let Some(stack) = stack
+            && let Some(times) = times_by_path.get_mut(&stack.path)
+        {
+            times.push(lifetime.block.serial);
+        }
+    }
+    let repeated = times_by_path.into_values().filter(|times| times.len() >= LEAST_ROUNDS);
+    repeated.map(|times| Recurrence { times }).collect()
 }

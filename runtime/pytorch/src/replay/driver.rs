@@ -5,18 +5,24 @@ use std::collections::VecDeque;
 use oomph_memory::{DriverMemory, SegmentSource, TraceEntry};
 
 /// PyTorch's snapshots do not record the card, so this stands in for one that is large enough.
-const CAPACITY: u64 = 1 << 40;
+const AMPLE_CAPACITY: u64 = 1 << 40;
 
 /// Grants memory where the recording's next segment event is a grant, and refuses otherwise.
 pub(super) struct RecordedDriver {
     /// The segment events of the current request that have not happened yet.
-    pub expected: VecDeque<TraceEntry>,
+    expected: VecDeque<TraceEntry>,
     capacity: u64,
 }
 
 impl RecordedDriver {
     pub fn new(recorded: Option<DriverMemory>) -> Self {
-        Self { expected: VecDeque::new(), capacity: recorded.map_or(CAPACITY, |it| it.capacity) }
+        let capacity = recorded.map_or(AMPLE_CAPACITY, |driver| driver.capacity);
+        Self { expected: VecDeque::new(), capacity }
+    }
+
+    /// Sets the grants and releases that the recording has for the next request.
+    pub fn expect(&mut self, segment_events: &[TraceEntry]) {
+        self.expected = segment_events.iter().cloned().collect();
     }
 
     fn grant(&mut self) -> Option<u64> {
@@ -29,29 +35,30 @@ impl RecordedDriver {
 }
 
 impl SegmentSource for RecordedDriver {
-    fn allocate(&mut self, _: u64) -> Option<u64> {
+    fn allocate(&mut self, _size: u64) -> Option<u64> {
         self.grant()
     }
 
-    fn release(&mut self, _: u64, _: u64) {
+    fn release(&mut self, _address: u64, _size: u64) {
         self.take_back();
     }
 
-    fn reserve_range(&mut self, _: u64) -> Option<u64> {
+    fn reserve_range(&mut self, _size: u64) -> Option<u64> {
+        // A range is not recorded, but it starts where its first pages are mapped.
         self.expected.front().filter(|entry| entry.action.is_growth()).map(|entry| entry.address)
     }
 
-    fn release_range(&mut self, _: u64, _: u64) {}
+    fn release_range(&mut self, _address: u64, _size: u64) {}
 
-    fn map(&mut self, _: u64, _: u64, _: u64) -> bool {
+    fn map(&mut self, _address: u64, _size: u64, _page: u64) -> bool {
         self.grant().is_some()
     }
 
-    fn unmap(&mut self, _: u64, _: u64) {
+    fn unmap(&mut self, _address: u64, _size: u64) {
         self.take_back();
     }
 
     fn memory(&self) -> DriverMemory {
-        DriverMemory { capacity: self.capacity, free: CAPACITY }
+        DriverMemory { capacity: self.capacity, free: AMPLE_CAPACITY }
     }
 }

@@ -1,16 +1,19 @@
 //! A recorded run under other options, or on another card.
 
+use std::{panic, thread};
+
 use oomph_diagnosis::{DeviceWhatIf, Outcome, WhatIf};
 use oomph_memory::{Action, AllocatorConfig, Card, DeviceRecording, InvalidInput};
 
-use super::replay_best;
-use crate::evidence::{FailedRequest, Run};
-use crate::replay::script::{Script, Space};
+use crate::evidence::Run;
+use crate::replay::check::Check;
+use crate::replay::script::calls_of;
+use crate::replay::simulate::{EarlierBlocks, Simulation, Space};
 use crate::snapshot::Snapshot;
-use crate::start;
+use crate::start::Start;
 
-/// What a search tries, beside the recorded options. Among equals the first wins.
-const SETTINGS: [&str; 12] = [
+/// The options that a search tries, beside the recorded ones. Among equals the first wins.
+const SEARCHED_OPTIONS: [&str; 12] = [
     "",
     "expandable_segments:True",
     "max_split_size_mb:1024",
@@ -36,81 +39,135 @@ pub struct Question {
     pub search: bool,
 }
 
-/// Makes the requests of each device's trace again.
-pub fn what_if(snapshot: &Snapshot, question: &Question) -> Result<WhatIf, InvalidInput> {
-    let has_requests = |it: &&DeviceRecording| {
-        it.count(|action| matches!(action, Action::Alloc | Action::Oom)) > 0
-    };
-    let traced = snapshot.devices.iter().filter(has_requests);
-    let devices = traced.map(|recording| ask(snapshot, recording, question));
-    let devices: Vec<_> = devices.collect::<Result<_, _>>()?;
-    if devices.is_empty() {
-        return Err(InvalidInput::new(
-            "it has no trace, so there are no requests to make again. Call `torch.cuda.memory._record_memory_history()` before the run",
-        ));
+impl Question {
+    /// The options to run under. The recorded ones come first, as the baseline.
+    fn configs(&self, recorded: &AllocatorConfig) -> Result<Vec<AllocatorConfig>, InvalidInput> {
+        let mut configs = vec![recorded.clone()];
+        if let Some(conf) = &self.conf {
+            configs.push(conf.clone());
+        }
+        if self.search {
+            for options in SEARCHED_OPTIONS {
+                configs.push(options.parse()?);
+            }
+        }
+        Ok(configs)
     }
-    Ok(WhatIf::new(devices, question.card.as_ref().map(|card| card.name.clone()), question.search))
 }
 
-fn ask(
+/// Makes the requests of each device's trace again.
+pub fn what_if(snapshot: &Snapshot, question: &Question) -> Result<WhatIf, InvalidInput> {
+    let mut devices = Vec::new();
+    for recording in &snapshot.devices {
+        if recording.count(Action::is_request) > 0 {
+            devices.push(answer(snapshot, recording, question)?);
+        }
+    }
+    if devices.is_empty() {
+        return Err(InvalidInput::new(
+            "it has no trace, so there are no requests to make again. Call \
+             `torch.cuda.memory._record_memory_history()` before the run",
+        ));
+    }
+    let card = question.card.as_ref().map(|card| card.name.clone());
+    Ok(WhatIf::new(devices, card, question.search))
+}
+
+fn answer(
     snapshot: &Snapshot,
     recording: &DeviceRecording,
     question: &Question,
 ) -> Result<DeviceWhatIf, InvalidInput> {
-    let recorded = snapshot.config_of(recording)?;
-    let (exact, tie_break) = replay_best(recording, &recorded, None)?;
-    let (run, start) = (Run::new(snapshot, recording), start::undo(recording, &recorded)?);
+    let recorded_config = snapshot.config_of(recording)?;
+    let start = Start::of(recording, &recorded_config)?;
+    let check = Check::in_best_order(recording, &start, &recorded_config);
+    let run = Run::new(snapshot, recording);
+
     let space = match &question.card {
-        Some(card) => {
-            Space { room: Some(card.capacity.saturating_sub(card.context)), context: card.context }
-        }
-        None => Space {
-            // A retry shows that the card was full.
-            room: run.room().or((exact.retries > 0).then_some(run.peak_reserved)),
-            context: recording.driver.map_or(0, |driver| driver.outside(recording.reserved())),
-        },
+        Some(card) => space_of_card(card),
+        None => recorded_space(recording, &run, &check),
     };
-    let mut configs = vec![recorded.clone()];
-    configs.extend(question.conf.clone());
-    for setting in SETTINGS.iter().filter(|_| question.search) {
-        configs.push(setting.parse()?);
-    }
+    let configs = question.configs(&recorded_config)?;
     if space.room.is_none() && configs.iter().any(|config| config.fraction.is_some()) {
         return Err(InvalidInput::new(
             "it does not show the card's size, of which a memory fraction is a part. Add `--card`",
         ));
     }
-    // Other options would have led to another starting layout, so then all runs start without one.
-    let script = Script::new(recording, &start, &run);
-    let keeps_layout = script.can_keep_layout() && configs.iter().all(|config| *config == recorded);
-    let as_recorded = |failure: &FailedRequest| Space { room: Some(failure.room()), ..space };
-    let control = run.failure.as_ref().map(|it| {
-        script.run(&recorded.clone().with_tie_break(tie_break), as_recorded(it), keeps_layout)
+
+    let simulation = Simulation {
+        first_segments: &start.segments,
+        earlier_blocks: placement_of_earlier_blocks(&start, &configs, &recorded_config),
+        calls: calls_of(recording, &start.segments),
+        recorded: &run,
+    };
+    let in_recorded_order = |config: AllocatorConfig| config.with_tie_break(check.tie_break);
+    // A simulation that passes where the recording failed cannot judge a fix for that failure.
+    let misses_failure = run.failure.as_ref().is_some_and(|failure| {
+        let space_at_failure = Space { room: Some(failure.room()), ..space };
+        simulation.run(&in_recorded_order(recorded_config), space_at_failure).fits
     });
-    let outcomes: Vec<Outcome> = std::thread::scope(|scope| {
-        let measure = |config: AllocatorConfig| {
-            let script = &script;
-            scope.spawn(move || {
-                script.measure(&config.with_tie_break(tie_break), space, keeps_layout)
-            })
-        };
-        let threads = Vec::from_iter(configs.into_iter().map(measure));
-        threads
-            .into_iter()
-            .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
+    let tried = measure_each(&simulation, configs.into_iter().map(in_recorded_order), space);
+
     Ok(DeviceWhatIf {
         device: recording.device,
-        allocations: exact.allocations,
-        addresses_predicted: exact.addresses_predicted,
+        allocations: check.report.allocations,
+        addresses_predicted: check.report.addresses_predicted,
         room: space.room,
-        outcome: outcomes[outcomes.len() - 1].clone(),
+        outcome: tried.last().expect("the recorded options are always tried").clone(),
         recorded_peak_allocated: run.peak_allocated,
         recorded_peak_reserved: run.peak_reserved,
-        misses_failure: control.is_some_and(|outcome| outcome.fits),
+        misses_failure,
         has_failure: run.failure.is_some(),
-        bytes_placed_afresh: if keeps_layout { 0 } else { script.earlier_bytes() },
-        tried: outcomes,
+        bytes_placed_afresh: match simulation.earlier_blocks {
+            EarlierBlocks::InPlace => 0,
+            EarlierBlocks::PlacedAfresh => simulation.earlier_bytes(),
+        },
+        tried,
+    })
+}
+
+fn space_of_card(card: &Card) -> Space {
+    Space { room: Some(card.capacity.saturating_sub(card.context)), context: card.context }
+}
+
+/// The card that the run was on, as far as the recording shows it.
+fn recorded_space(recording: &DeviceRecording, run: &Run, check: &Check) -> Space {
+    // A retry shows that the card was full.
+    let room_by_retry = (check.report.retries > 0).then_some(run.peak_reserved);
+    Space {
+        room: run.room().or(room_by_retry),
+        context: recording.driver.map_or(0, |driver| driver.outside(recording.reserved())),
+    }
+}
+
+fn placement_of_earlier_blocks(
+    start: &Start,
+    configs: &[AllocatorConfig],
+    recorded: &AllocatorConfig,
+) -> EarlierBlocks {
+    // Other options would have led to another starting layout. To be compared, all runs start alike.
+    let has_other_options = configs.iter().any(|config| config != recorded);
+    // The recorded ranges would grow into each other on a larger card.
+    let has_ranges = start.segments.iter().any(|segment| segment.is_expandable);
+    if has_other_options || has_ranges {
+        EarlierBlocks::PlacedAfresh
+    } else {
+        EarlierBlocks::InPlace
+    }
+}
+
+/// Measures each set of options on a thread of its own.
+fn measure_each(
+    simulation: &Simulation<'_>,
+    configs: impl Iterator<Item = AllocatorConfig>,
+    space: Space,
+) -> Vec<Outcome> {
+    thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for config in configs {
+            threads.push(scope.spawn(move || simulation.measure(&config, space)));
+        }
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined.map(|outcome| outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
     })
 }

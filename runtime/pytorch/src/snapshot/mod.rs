@@ -1,11 +1,19 @@
 //! Reads PyTorch's memory snapshots.
+//!
+//! `pickle` parses the file into plain values, and `read` takes the segments and the traces from
+//! those. `stack` and `frame` tell from a call stack who asked for a block.
 
 mod frame;
+mod names;
+mod owner;
 mod pickle;
 mod read;
+mod settings;
 mod stack;
 
 use oomph_memory::{Action, AllocatorConfig, DeviceRecording, InvalidInput};
+
+use crate::snapshot::pickle::Pickle;
 
 /// A recording from `torch.cuda.memory._dump_snapshot`.
 #[derive(Debug, Clone, Default)]
@@ -18,6 +26,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Reads a snapshot pickle. Nothing in it is executed, and one that names a class is refused.
+    pub fn from_pickle(bytes: &[u8]) -> Result<Self, InvalidInput> {
+        let pickle = Pickle::parse(bytes)?;
+        let root = pickle.root();
+        Ok(Self { devices: read::devices(root, bytes.len())?, settings: settings::read(root) })
+    }
+
     /// The options that one of its devices ran under.
     pub(crate) fn config_of(
         &self,
@@ -25,8 +40,9 @@ impl Snapshot {
     ) -> Result<AllocatorConfig, InvalidInput> {
         let mut config: AllocatorConfig = self.settings.parse()?;
         // The segments outrank the settings: a platform may lack the option that was asked for.
-        config.expandable = match recording.trace.iter().rfind(|entry| entry.action.is_growth()) {
-            Some(entry) => entry.action == Action::SegmentMap,
+        let last_grant = recording.trace.iter().rfind(|entry| entry.action.is_growth());
+        config.expandable = match last_grant {
+            Some(grant) => grant.action == Action::SegmentMap,
             None => recording.segments.iter().any(|segment| segment.is_expandable),
         };
         Ok(config)

@@ -1,160 +1,192 @@
 //! From a list of frames to the user's line, the operation and the role of a block.
 
-use std::collections::BTreeSet;
 use std::hash::BuildHasher;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use oomph_memory::{Origin, Phase, Role, Stack};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde_json::json;
 
-use crate::snapshot::frame::{Activity, Frame, Owner, printable};
-use crate::snapshot::pickle::Value;
+use crate::snapshot::frame::{Activity, Frame, RawFrame};
+use crate::snapshot::names::{intern, printable};
+use crate::snapshot::owner::Owner;
+use crate::snapshot::pickle::{ListIdentity, NodeId, Value};
 
 /// Deeper than Python's own limit on recursion.
 const MAX_FRAMES: usize = 4096;
-/// Names are kept for good, so a file cannot add many, or long ones.
-const MAX_NAMES: usize = 1 << 14;
-const MAX_NAME_CHARS: usize = 48;
+/// PyTorch's own limit on a tensor's dimensions.
 const MAX_DIMENSIONS: usize = 64;
 
-/// An origin's names are `'static`, since a live device's are constants.
-fn keep_name(name: &str) -> &'static str {
-    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
-    let name = String::from_iter(name.chars().take(MAX_NAME_CHARS));
-    match names.get(&*name) {
-        Some(known) => known,
-        None if names.len() == MAX_NAMES => "",
-        None => {
-            let kept: &str = name.leak();
-            names.insert(kept);
-            kept
-        }
-    }
+/// An index into [`Stacks::frames`].
+type FrameIndex = u32;
+
+struct KnownFrame {
+    frame: Frame,
+    /// The origin that oomph's own snapshots record in their innermost frame.
+    exact_origin: Option<Origin>,
 }
 
-/// A frame's file, line and function.
-type Written<'a> = (&'a [u8], u32, &'a [u8]);
-
-/// Reads each frame and each stack once, however often a file refers to it.
+/// Reads each frame and each stack once, however often a file refers to it or repeats it.
 #[derive(Default)]
 pub(super) struct Stacks<'a> {
-    /// Each with the facts that our own snapshots add.
-    frames: Vec<(Frame, Option<Origin>)>,
-    /// Places among the frames, by a value's identity and by what it says. `None` says nothing.
-    known_frames: FxHashMap<u32, Option<u32>>,
-    equal_frames: FxHashMap<Written<'a>, Option<u32>>,
-    /// The same two for stacks.
-    known: FxHashMap<(u32, u32), Arc<Stack>>,
-    equal: FxHashMap<Vec<u32>, Arc<Stack>>,
+    /// The distinct frames that say something.
+    frames: Vec<KnownFrame>,
+    /// `None` marks a frame that says nothing.
+    frames_by_identity: FxHashMap<NodeId, Option<FrameIndex>>,
+    frames_by_content: FxHashMap<RawFrame<'a>, Option<FrameIndex>>,
+    stacks_by_identity: FxHashMap<ListIdentity, Arc<Stack>>,
+    stacks_by_content: FxHashMap<Vec<FrameIndex>, Arc<Stack>>,
 }
 
 impl<'a> Stacks<'a> {
     /// The stack of a block or of a trace entry, if it has a list of frames.
     pub fn of(&mut self, record: Value<'a>) -> Option<Arc<Stack>> {
         let list = record.get("frames")?;
-        let content = list.content()?;
-        if let Some(known) = self.known.get(&content) {
+        let identity = list.list_identity()?;
+        if let Some(known) = self.stacks_by_identity.get(&identity) {
             return Some(known.clone());
         }
-        let places =
-            Vec::from_iter(list.as_list()?.take(MAX_FRAMES).filter_map(|frame| self.frame(frame)));
-        let stack =
-            self.equal.get(&places).cloned().unwrap_or_else(|| Arc::new(self.read_stack(&places)));
-        self.equal.insert(places, stack.clone());
-        self.known.insert(content, stack.clone());
-        Some(stack)
+
+        let frames = list.as_list()?.take(MAX_FRAMES);
+        let indices: Vec<FrameIndex> = frames.filter_map(|frame| self.index_of(frame)).collect();
+        let stack = self
+            .stacks_by_content
+            .entry(indices)
+            .or_insert_with_key(|indices| Arc::new(read_stack(&self.frames, indices)));
+        self.stacks_by_identity.insert(identity, stack.clone());
+        Some(stack.clone())
     }
 
-    fn frame(&mut self, value: Value<'a>) -> Option<u32> {
-        *self.known_frames.entry(value.identity()).or_insert_with(|| {
-            let line = value.number("line").and_then(|line| line.try_into().ok()).unwrap_or(0);
-            let key = (value.text("filename"), line, value.text("name"));
-            *self.equal_frames.entry(key).or_insert_with(|| {
-                let (frame, ours) =
-                    (Frame::new(key.0, line, key.2), value.get("oomph").map(our_origin));
-                (frame.matters() || ours.is_some()).then(|| {
-                    self.frames.push((frame, ours));
-                    self.frames.len() as u32 - 1
-                })
-            })
+    /// The index of a frame, unless the frame says nothing.
+    #[inline]
+    fn index_of(&mut self, value: Value<'a>) -> Option<FrameIndex> {
+        if let Some(&known) = self.frames_by_identity.get(&value.identity()) {
+            return known;
+        }
+        let index = self.index_by_content(value);
+        self.frames_by_identity.insert(value.identity(), index);
+        index
+    }
+
+    fn index_by_content(&mut self, value: Value<'a>) -> Option<FrameIndex> {
+        let raw = RawFrame {
+            path: value.text("filename"),
+            line: value.number("line").and_then(|line| line.try_into().ok()).unwrap_or(0),
+            function: value.text("name"),
+        };
+        *self.frames_by_content.entry(raw).or_insert_with(|| {
+            let frame = Frame::new(raw);
+            let exact_origin = value.get("oomph").map(read_exact_origin);
+            if !frame.is_informative() && exact_origin.is_none() {
+                return None;
+            }
+            self.frames.push(KnownFrame { frame, exact_origin });
+            Some(self.frames.len() as FrameIndex - 1)
         })
     }
+}
 
-    /// The frames come innermost first.
-    fn read_stack(&self, places: &[u32]) -> Stack {
-        let frames = Vec::from_iter(places.iter().map(|&place| &self.frames[place as usize].0));
-        let first_of = |owner| frames.iter().position(|frame| frame.owner == owner);
-        let line =
-            first_of(Owner::User).or(first_of(Owner::Package)).or(first_of(Owner::Framework));
-        let site = line.map(|at| frames[at].site.clone());
-        let inside = &frames[..line.unwrap_or(frames.len())];
-        let activities = || frames.iter().filter_map(|frame| frame.activity);
-        let does = |wanted| activities().any(|activity| activity == wanted);
-        let innermost = activities().find(|&activity| activity != Activity::Request);
-        let (role, phase) = match innermost {
+fn read_stack(known: &[KnownFrame], indices: &[FrameIndex]) -> Stack {
+    let frames = Frames(indices.iter().map(|&index| &known[index as usize].frame).collect());
+    let exact = indices.first().and_then(|&index| known[index as usize].exact_origin.clone());
+    let mut origin = exact.unwrap_or_else(|| frames.guess_origin());
+    origin.site = frames.blamed_frame().map(|depth| frames.0[depth].site.clone());
+
+    // The layers of a `Sequential` repeat one stack without any loop of the user's.
+    let can_start_round = origin.site.is_some()
+        && origin.phase == Phase::Forward
+        && matches!(origin.role, Role::Activation | Role::Other)
+        && !frames.shows(Activity::Layers);
+    let outside_modules = &indices[frames.depth_outside_modules()..];
+    Stack {
+        origin: Arc::new(origin),
+        has_users_line: frames.innermost_of(Owner::User).is_some(),
+        is_empty: indices.is_empty(),
+        in_request: frames.shows(Activity::Request),
+        starts_backward: frames.innermost_activity() == Some(Activity::BackwardCall)
+            && !frames.shows(Activity::Backward),
+        path: FxBuildHasher.hash_one(indices),
+        outer_path: can_start_round.then(|| FxBuildHasher.hash_one(outside_modules)),
+    }
+}
+
+/// The frames of one stack, the innermost first. A *depth* is an index into them.
+struct Frames<'a>(Vec<&'a Frame>);
+
+impl Frames<'_> {
+    /// The origin without its site, as far as PyTorch's frames suggest it.
+    fn guess_origin(&self) -> Origin {
+        let (role, phase) = match self.innermost_activity() {
             Some(Activity::Workspace) => (Role::Workspace, Phase::Forward),
             Some(Activity::Weights) => (Role::Parameter, Phase::Forward),
             Some(Activity::ModuleCall | Activity::Layers) => (Role::Activation, Phase::Forward),
             Some(Activity::BackwardCall | Activity::Backward) => (Role::Gradient, Phase::Backward),
             Some(Activity::Optimizer) => (Role::OptimizerState, Phase::Optimizer),
-            _ => (Role::Other, Phase::Forward),
+            Some(Activity::Request | Activity::Closure) | None => (Role::Other, Phase::Forward),
         };
-        let ours = places.first().and_then(|&place| self.frames[place as usize].1.clone());
-        let mut origin = ours.unwrap_or_else(|| {
-            let mut guessed = Origin::default();
-            guessed.role = role;
-            // A checkpoint runs modules again during backward.
-            guessed.phase = if does(Activity::Backward) { Phase::Backward } else { phase };
-            guessed.operation = keep_name(operation(&frames));
-            guessed.module = inside.iter().find_map(|frame| frame.in_package.clone());
-            guessed
-        });
-        let in_module = |frame: &&Frame| frame.activity == Some(Activity::ModuleCall);
-        let outer = frames.iter().rposition(in_module).map_or(0, |at| at + 1);
-        let can_start_round = !does(Activity::Layers)
-            && site.is_some()
-            && matches!(
-                (origin.role, origin.phase),
-                (Role::Activation | Role::Other, Phase::Forward)
-            );
-        origin.site = site;
-        Stack {
-            origin: Arc::new(origin),
-            has_users_line: first_of(Owner::User).is_some(),
-            is_empty: frames.is_empty(),
-            in_request: does(Activity::Request),
-            starts_backward: innermost == Some(Activity::BackwardCall) && !does(Activity::Backward),
-            path: FxBuildHasher.hash_one(places),
-            outer_path: can_start_round.then(|| FxBuildHasher.hash_one(&places[outer..])),
-        }
+        let inside_blamed = &self.0[..self.blamed_frame().unwrap_or(self.0.len())];
+
+        let mut origin = Origin::default();
+        origin.role = role;
+        // A checkpoint runs modules again during backward.
+        origin.phase = if self.shows(Activity::Backward) { Phase::Backward } else { phase };
+        origin.operation = intern(self.operation().unwrap_or_default());
+        origin.module = inside_blamed.iter().find_map(|frame| frame.in_package.clone());
+        origin
+    }
+
+    /// The depth of the line to report: the user's, or else a package's, or else the framework's.
+    fn blamed_frame(&self) -> Option<usize> {
+        let owners = [Owner::User, Owner::Package, Owner::Framework];
+        owners.into_iter().find_map(|owner| self.innermost_of(owner))
+    }
+
+    fn innermost_of(&self, owner: Owner) -> Option<usize> {
+        self.0.iter().position(|frame| frame.owner == owner)
+    }
+
+    /// The depth of the frame that called the outermost module, or 0 if none was called.
+    fn depth_outside_modules(&self) -> usize {
+        let outermost =
+            self.0.iter().rposition(|frame| frame.activity == Some(Activity::ModuleCall));
+        outermost.map_or(0, |depth| depth + 1)
+    }
+
+    fn shows(&self, activity: Activity) -> bool {
+        self.0.iter().any(|frame| frame.activity == Some(activity))
+    }
+
+    /// The activity that the allocator was called for.
+    fn innermost_activity(&self) -> Option<Activity> {
+        let mut activities = self.0.iter().filter_map(|frame| frame.activity);
+        activities.find(|&activity| activity != Activity::Request)
+    }
+
+    /// What Python called last: the outermost native operation, or else the innermost function.
+    fn operation(&self) -> Option<&str> {
+        let depth_of_python =
+            self.0.iter().take_while(|frame| frame.owner == Owner::Native).count();
+        let (native, rest) = self.0.split_at(depth_of_python);
+        let mut candidates = native.iter().rev().chain(rest.first());
+        candidates.find_map(|frame| frame.operation.as_deref())
     }
 }
 
-/// What Python called last: the outermost native operation, or else the innermost function.
-fn operation<'a>(frames: &[&'a Frame]) -> &'a str {
-    let native = frames.iter().take_while(|frame| frame.owner == Owner::Native).count();
-    let outermost = frames[..native].iter().rev().chain(frames.get(native));
-    outermost.filter_map(|frame| frame.operation.as_deref()).next().unwrap_or_default()
-}
-
-/// What our own snapshots add to their innermost frame.
-fn our_origin(facts: Value<'_>) -> Origin {
+/// Reads the facts that oomph's own snapshots add to their innermost frame.
+fn read_exact_origin(facts: Value<'_>) -> Origin {
     let text = |key| printable(facts.text(key));
-    let is = |key, name: serde_json::Value| name == *text(key);
-    let phases = [Phase::Backward, Phase::Optimizer];
     let shape = facts.items("shape").take(MAX_DIMENSIONS).filter_map(Value::as_u64);
+    // Roles and phases were written under their names in JSON.
+    let role = Role::ALL.iter().copied().find(|role| json!(role) == text("role"));
+    let phases = [Phase::Forward, Phase::Backward, Phase::Optimizer];
+    let phase = phases.into_iter().find(|phase| json!(phase) == text("phase"));
+
     let mut origin = Origin::default();
     origin.shape = shape.map(|length| length as usize).collect();
-    origin.dtype = keep_name(&text("dtype"));
-    origin.role = Role::ALL
-        .iter()
-        .copied()
-        .find(|role| is("role", serde_json::json!(role)))
-        .unwrap_or_default();
-    origin.operation = keep_name(&text("operation"));
-    origin.phase =
-        phases.into_iter().find(|phase| is("phase", serde_json::json!(phase))).unwrap_or_default();
+    origin.dtype = intern(&text("dtype"));
+    origin.role = role.unwrap_or_default();
+    origin.operation = intern(&text("operation"));
+    origin.phase = phase.unwrap_or_default();
     origin.module = Some(text("module")).filter(|module| !module.is_empty()).map(Arc::from);
     origin
 }

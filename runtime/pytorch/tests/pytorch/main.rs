@@ -1,10 +1,5 @@
-//! Reading and replaying snapshots, from outside.
+//! Reading and replaying snapshots, from outside. The tests write the snapshots themselves.
 
-mod snapshots;
-
-use oomph_memory::{Allocator, Capped, SimulatedDriver};
-
-fn allocator(capacity: u64, options: &str) -> Allocator<Capped> {
-    let driver = Capped::new(Box::new(SimulatedDriver::default()), capacity, 0);
-    Allocator::new(driver, options.parse().unwrap())
-}
+mod bad_files;
+mod examples;
+mod replay;

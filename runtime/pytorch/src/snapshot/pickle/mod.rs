@@ -7,14 +7,17 @@ mod parse;
 
 use std::borrow::Cow;
 
-type NodeId = u32;
+/// A value's index in [`Pickle::nodes`].
+pub(super) type NodeId = u32;
 
-/// Records have a dozen keys and texts are short. What many references share must be cheap to read.
+/// A record has about a dozen keys. Looking at no more than these keeps a huge dictionary, to which
+/// a file may refer a million times, cheap to read.
 const MAX_KEYS: usize = 64;
+/// Texts are cut to so many bytes, for the same reason.
 const MAX_TEXT: usize = 1024;
 
 /// Where a text lies in the file, or a container's items among all items.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Span {
     start: u32,
     length: u32,
@@ -26,17 +29,22 @@ impl Span {
     }
 }
 
-#[derive(Clone, Copy)]
+/// Where a container's items are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Items {
     /// Nearly every container gets all its items at once, and then needs no memory of its own.
     Packed(Span),
-    /// The place of its own list.
+    /// A container that got more items later has a vector, at this index in [`Pickle::grown`].
     Grown(u32),
 }
 
+/// Equal for lists that were written with the very same items.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ListIdentity(Items);
+
 #[derive(Clone, Copy)]
 enum Node {
-    /// Also any integer that is negative or has over 64 bits.
+    /// Python's `None`, and any integer that is negative or has over 64 bits.
     None,
     Int(u64),
     Float(f64),
@@ -51,7 +59,9 @@ enum Node {
 pub(super) struct Pickle<'a> {
     bytes: &'a [u8],
     nodes: Vec<Node>,
+    /// The items of all [`Items::Packed`] containers.
     packed: Vec<NodeId>,
+    /// The items of each [`Items::Grown`] container.
     grown: Vec<Vec<NodeId>>,
     root: NodeId,
 }
@@ -63,30 +73,29 @@ pub(super) struct Value<'a> {
     id: NodeId,
 }
 
-impl<'a> Pickle<'a> {
+impl Pickle<'_> {
     fn items(&self, items: Items) -> &[NodeId] {
         match items {
             Items::Packed(span) => span.of(&self.packed),
-            Items::Grown(place) => &self.grown[place as usize],
+            Items::Grown(index) => &self.grown[index as usize],
         }
     }
 
+    /// The value that was pickled.
     pub fn root(&self) -> Value<'_> {
         Value { pickle: self, id: self.root }
     }
 }
 
 impl<'a> Value<'a> {
-    /// The same for all references to one object.
-    pub fn identity(self) -> u32 {
+    /// A number that is equal for all references to one object.
+    pub fn identity(self) -> NodeId {
         self.id
     }
 
-    /// The same for lists that were written with the very same items.
-    pub fn content(self) -> Option<(u32, u32)> {
+    pub fn list_identity(self) -> Option<ListIdentity> {
         match self.node() {
-            Node::List(Items::Packed(span)) => Some((span.start, span.length)),
-            Node::List(Items::Grown(place)) => Some((place, u32::MAX)),
+            Node::List(items) => Some(ListIdentity(items)),
             _ => None,
         }
     }
@@ -106,43 +115,47 @@ impl<'a> Value<'a> {
     }
 
     pub fn as_bytes(self) -> Option<&'a [u8]> {
-        match self.node() {
-            Node::Text(span) => {
-                Some(&span.of(self.pickle.bytes)[..MAX_TEXT.min(span.length as usize)])
-            }
-            _ => None,
-        }
+        let Node::Text(span) = self.node() else { return None };
+        let text = span.of(self.pickle.bytes);
+        Some(&text[..text.len().min(MAX_TEXT)])
     }
 
-    /// A file's name need not be UTF-8.
+    /// The text, with anything that is not UTF-8 replaced. A file's name can have such bytes.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         self.as_bytes().map(String::from_utf8_lossy)
     }
 
     pub fn as_list(self) -> Option<impl ExactSizeIterator<Item = Value<'a>>> {
-        match self.node() {
-            Node::List(items) => {
-                Some(self.pickle.items(items).iter().map(move |&id| Value { id, ..self }))
-            }
-            _ => None,
-        }
+        let Node::List(items) = self.node() else { return None };
+        Some(self.pickle.items(items).iter().map(move |&id| Value { id, ..self }))
     }
 
+    /// The value under `key`, if this is a dictionary that has one.
     #[inline]
     pub fn get(self, key: &str) -> Option<Value<'a>> {
         let Node::Dict(items) = self.node() else { return None };
-        let is_key = |id: NodeId| matches!(self.pickle.nodes[id as usize], Node::Text(span) if span.length as usize == key.len() && span.of(self.pickle.bytes) == key.as_bytes());
-        (self.pickle.items(items))
-            .chunks_exact(2)
-            .take(MAX_KEYS)
-            .find(|pair| is_key(pair[0]))
-            .map(|pair| Value { id: pair[1], ..self })
+        let (entries, _) = self.pickle.items(items).as_chunks();
+        for &[key_id, value_id] in entries.iter().take(MAX_KEYS) {
+            // Most keys differ in length, which shows without a look at the file.
+            if let Node::Text(span) = self.pickle.nodes[key_id as usize]
+                && span.length as usize == key.len()
+                && span.of(self.pickle.bytes) == key.as_bytes()
+            {
+                return Some(Value { id: value_id, ..self });
+            }
+        }
+        None
     }
 
     /// The whole number under `key`.
     #[inline]
     pub fn number(self, key: &str) -> Option<u64> {
         self.get(key)?.as_u64()
+    }
+
+    /// Whether the value under `key` is `True`.
+    pub fn flag(self, key: &str) -> bool {
+        self.number(key) == Some(1)
     }
 
     /// The text under `key`, or an empty one.

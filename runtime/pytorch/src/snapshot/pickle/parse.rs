@@ -1,197 +1,255 @@
-//! From a pickle's opcodes to its values.
+//! Runs a pickle's opcodes on a stack machine, as Python does, but only those that build plain data.
 
+use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 
-use oomph_memory::InvalidInput;
+use oomph_memory::{InvalidInput, opcode};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Items, Node, NodeId, Span};
-
-use crate::snapshot::pickle::Pickle;
+use crate::snapshot::pickle::{Items, Node, NodeId, Pickle, Span};
 
 /// A snapshot nests six deep.
 const MAX_DEPTH: usize = 64;
 /// About 20 million events.
 const MAX_VALUES: usize = 1 << 27;
+/// A [`Span`] counts in 32 bits, so nothing past this is read.
+const MAX_BYTES: usize = u32::MAX as usize;
 const NO_ITEMS: Items = Items::Packed(Span { start: 0, length: 0 });
-const PROTO: u8 = 0x80;
 
 impl<'a> Pickle<'a> {
+    /// Parses a whole file. Texts are not copied, and stay in `bytes`.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, InvalidInput> {
-        let pickle = Pickle { bytes, ..Self::default() };
-        // A span counts in 32 bits.
-        let rest = &bytes[..bytes.len().min(u32::MAX as usize)];
-        let mut machine = Machine { rest, length: rest.len(), pickle, ..Machine::default() };
-        let root = machine.run().map_err(|fault| {
-            let offset = machine.offset();
-            InvalidInput::new(match fault {
-                _ if bytes.is_empty() => "the file is empty".to_owned(),
-                _ if bytes[0] != PROTO => "it is not a pickle of protocol 2 or later. Save one with `torch.cuda.memory._dump_snapshot(path)`".to_owned(),
-                Fault::Truncated => format!("it is truncated: the data stops in the middle, after {} bytes. Copy or save it again", bytes.len()),
-                Fault::Code => format!("it names a Python class or function at byte {offset}, and a snapshot is plain data. Nothing in it was run"),
-                Fault::TooDeep => format!("it nests deeper than {MAX_DEPTH} levels, which no snapshot does"),
-                Fault::TooMany => format!("it has over {MAX_VALUES} values. Record with a lower `max_entries`"),
-                Fault::Damaged => format!("it is damaged at byte {offset}"),
-            })
-        })?;
-        Ok(Self { root, ..machine.pickle })
+        let readable = &bytes[..bytes.len().min(MAX_BYTES)];
+        let pickle = Pickle { bytes: readable, ..Self::default() };
+        let mut machine = Machine { rest: readable, pickle, ..Machine::default() };
+        match machine.run() {
+            Ok(root) => Ok(Self { root, ..machine.pickle }),
+            Err(fault) => Err(InvalidInput::new(fault.describe(bytes, machine.offset()))),
+        }
     }
 }
 
+/// Why the machine stopped.
 enum Fault {
     Truncated,
+    /// An opcode would have imported or called something.
     Code,
     TooDeep,
-    TooMany,
+    TooManyValues,
     Damaged,
+}
+
+impl Fault {
+    fn describe(self, file: &[u8], offset: usize) -> String {
+        let Some(&first_byte) = file.first() else { return "the file is empty".to_owned() };
+        if first_byte != opcode::PROTO {
+            return "it is not a pickle of protocol 2 or later. Save one with \
+                    `torch.cuda.memory._dump_snapshot(path)`"
+                .to_owned();
+        }
+        match self {
+            Self::Truncated => format!(
+                "it is truncated: the data stops in the middle, after {} bytes. Copy or save it again",
+                file.len()
+            ),
+            Self::Code => format!(
+                "it names a Python class or function at byte {offset}, and a snapshot is plain data. \
+                 Nothing in it was run"
+            ),
+            Self::TooDeep => {
+                format!("it nests deeper than {MAX_DEPTH} levels, which no snapshot does")
+            }
+            Self::TooManyValues => {
+                format!("it has over {MAX_VALUES} values. Record with a lower `max_entries`")
+            }
+            Self::Damaged => format!("it is damaged at byte {offset}"),
+        }
+    }
 }
 
 #[derive(Default)]
 struct Machine<'a> {
+    /// The bytes that have not been read yet.
     rest: &'a [u8],
-    length: usize,
+    /// The values that have been built so far.
     pickle: Pickle<'a>,
     stack: Vec<NodeId>,
+    /// The height of the stack at each `MARK` that is still open.
     marks: Vec<usize>,
+    /// The values that can be referred to again, by their key.
     memo: Vec<NodeId>,
     /// The lists so far, by their hash. A loop repeats its stacks, and equal ones share their items.
     lists: FxHashMap<u64, Span>,
 }
 
 impl<'a> Machine<'a> {
-    /// Runs the opcodes of Python's `pickletools` that build plain data.
+    /// Runs up to `STOP`, and returns the pickled value.
     fn run(&mut self) -> Result<NodeId, Fault> {
+        use opcode::*;
         loop {
             match self.take(1)?[0] {
-                b'.' => return self.top(),
-                PROTO => _ = self.take(1)?,
-                0x95 => _ = self.take(8)?, // FRAME
-                b'(' if self.marks.len() == MAX_DEPTH => return Err(Fault::TooDeep),
-                b'(' => self.marks.push(self.stack.len()),
-                b'N' => self.push(Node::None)?,
-                0x88 => self.push(Node::Int(1))?, // NEWTRUE
-                0x89 => self.push(Node::Int(0))?, // NEWFALSE
-                b'K' => self.push_unsigned(1)?,
-                b'M' => self.push_unsigned(2)?,
-                b'J' => self.push_signed(4)?,
-                0x8a => self.number(1).and_then(|length| self.push_signed(length))?, // LONG1
-                b'G' => {
-                    let bits = self.number(8)?.swap_bytes();
+                STOP => return self.top(),
+                // Neither the protocol's number nor a frame's length changes what follows.
+                PROTO => self.skip(size_of::<u8>())?,
+                FRAME => self.skip(size_of::<u64>())?,
+                MARK => self.open_mark()?,
+
+                NONE => self.push(Node::None)?,
+                NEWTRUE => self.push(Node::Int(1))?,
+                NEWFALSE => self.push(Node::Int(0))?,
+                BININT1 => self.push_unsigned::<u8>()?,
+                BININT2 => self.push_unsigned::<u16>()?,
+                BININT => self.push_signed(size_of::<i32>())?,
+                LONG1 => {
+                    let width = self.unsigned::<u8>()?;
+                    self.push_signed(width as usize)?;
+                }
+                BINFLOAT => {
+                    // Floats alone are written with the high byte first.
+                    let bits = self.unsigned::<u64>()?.swap_bytes();
                     self.push(Node::Float(f64::from_bits(bits)))?;
                 }
-                0x8c | b'C' | b'U' => self.push_text(1)?,
-                b'X' | b'B' | b'T' => self.push_text(4)?,
-                0x8d | 0x8e | 0x96 => self.push_text(8)?,
-                b'}' => self.push(Node::Dict(NO_ITEMS))?,
-                b']' | b')' | 0x8f => self.push(Node::List(NO_ITEMS))?,
-                b't' | 0x91 => self.marked().and_then(|count| self.push_tuple(count))?,
-                opcode @ 0x85..=0x87 => self.push_tuple(usize::from(opcode - 0x84))?, // TUPLE1 to TUPLE3
-                b'a' => self.extend(1)?,
-                b's' => self.extend(2)?,
-                b'e' | b'u' | 0x90 => self.marked().and_then(|count| self.extend(count))?,
-                0x94 => self.remember(self.memo.len() as u64)?, // MEMOIZE
-                b'q' => self.number(1).and_then(|key| self.remember(key))?,
-                b'r' => self.number(4).and_then(|key| self.remember(key))?,
-                opcode @ (b'h' | b'j') => self.recall(opcode)?,
-                b'c' | b'i' | b'o' | b'R' | b'b' | b'P' | b'Q' | 0x81..=0x84 | 0x92 | 0x93 => {
-                    return Err(Fault::Code);
+
+                SHORT_BINUNICODE | SHORT_BINBYTES | SHORT_BINSTRING => self.push_text::<u8>()?,
+                BINUNICODE | BINBYTES | BINSTRING => self.push_text::<u32>()?,
+                BINUNICODE8 | BINBYTES8 | BYTEARRAY8 => self.push_text::<u64>()?,
+
+                EMPTY_DICT => self.push(Node::Dict(NO_ITEMS))?,
+                EMPTY_LIST | EMPTY_TUPLE | EMPTY_SET => self.push(Node::List(NO_ITEMS))?,
+                TUPLE1 => self.push_tuple(1)?,
+                TUPLE2 => self.push_tuple(2)?,
+                TUPLE3 => self.push_tuple(3)?,
+                TUPLE | FROZENSET => {
+                    let count = self.close_mark()?;
+                    self.push_tuple(count)?;
                 }
+                APPEND => self.move_into_container(1)?,
+                SETITEM => self.move_into_container(2)?,
+                APPENDS | SETITEMS | ADDITEMS => {
+                    let count = self.close_mark()?;
+                    self.move_into_container(count)?;
+                }
+
+                MEMOIZE => self.memoize(self.memo.len())?,
+                BINPUT => self.memoize_under_next::<u8>()?,
+                LONG_BINPUT => self.memoize_under_next::<u32>()?,
+                first @ (BINGET | LONG_BINGET) => self.push_references(first)?,
+
+                GLOBAL | STACK_GLOBAL | INST | OBJ | NEWOBJ | NEWOBJ_EX | REDUCE | BUILD
+                | PERSID | BINPERSID | EXT1 | EXT2 | EXT4 => return Err(Fault::Code),
                 _ => return Err(Fault::Damaged),
             }
         }
     }
 
+    /// How many bytes have been read.
     fn offset(&self) -> usize {
-        self.length - self.rest.len()
+        self.pickle.bytes.len() - self.rest.len()
     }
 
-    fn take(&mut self, count: u64) -> Result<&'a [u8], Fault> {
-        let count = usize::try_from(count).map_err(|_| Fault::Truncated)?;
+    fn take(&mut self, count: usize) -> Result<&'a [u8], Fault> {
         self.rest.split_off(..count).ok_or(Fault::Truncated)
     }
 
-    fn number(&mut self, width: u64) -> Result<u64, Fault> {
-        Ok(self.take(width)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
-    }
-
-    fn push(&mut self, node: Node) -> Result<(), Fault> {
-        if self.pickle.nodes.len() == MAX_VALUES {
-            return Err(Fault::TooMany);
-        }
-        self.stack.push(self.pickle.nodes.len() as NodeId);
-        self.pickle.nodes.push(node);
+    fn skip(&mut self, count: usize) -> Result<(), Fault> {
+        self.take(count)?;
         Ok(())
     }
 
-    fn push_unsigned(&mut self, width: u64) -> Result<(), Fault> {
-        let value = self.number(width)?;
-        self.push(Node::Int(value))
-    }
-
-    fn push_signed(&mut self, width: u64) -> Result<(), Fault> {
-        let bytes = self.take(width)?;
-        let is_negative = bytes.last().is_some_and(|&high| high >= 0x80);
-        let value = bytes.iter().rev().try_fold(0u64, |value, &byte| {
-            value.checked_mul(256).map(|value| value | u64::from(byte))
-        });
-        self.push(value.filter(|_| !is_negative).map_or(Node::None, Node::Int))
-    }
-
-    fn push_text(&mut self, width: u64) -> Result<(), Fault> {
-        let length = self.number(width)?;
-        let start = self.offset() as u32;
-        self.take(length)?;
-        self.push(Node::Text(Span { start, length: length as u32 }))
+    /// Reads an unsigned number as wide as the type `Width`, with the low byte first.
+    fn unsigned<Width>(&mut self) -> Result<u64, Fault> {
+        let mut bytes = [0; size_of::<u64>()];
+        bytes[..size_of::<Width>()].copy_from_slice(self.take(size_of::<Width>())?);
+        Ok(u64::from_le_bytes(bytes))
     }
 
     fn top(&self) -> Result<NodeId, Fault> {
         self.stack.last().copied().ok_or(Fault::Damaged)
     }
 
-    /// The number of values since the last mark.
-    fn marked(&mut self) -> Result<usize, Fault> {
-        self.marks.pop().and_then(|mark| self.stack.len().checked_sub(mark)).ok_or(Fault::Damaged)
-    }
-
-    fn push_tuple(&mut self, count: usize) -> Result<(), Fault> {
-        let from = self.stack.len().checked_sub(count).ok_or(Fault::Damaged)?;
-        self.push(Node::List(NO_ITEMS))?;
-        self.stack[from..].rotate_right(1);
-        self.extend(count)
-    }
-
-    /// Moves values from the top of the stack into the container below them.
-    fn extend(&mut self, count: usize) -> Result<(), Fault> {
-        let below = self.stack.len().checked_sub(count + 1).ok_or(Fault::Damaged)?;
-        let (Pickle { nodes, packed, grown, .. }, new) =
-            (&mut self.pickle, &self.stack[below + 1..]);
-        let container = &mut nodes[self.stack[below] as usize];
-        let is_list = matches!(container, Node::List(_)) && count > 0;
-        let (Node::List(items) | Node::Dict(items)) = container else {
-            return Err(Fault::Damaged);
-        };
-        match *items {
-            Items::Packed(Span { length: 0, .. }) => {
-                let span = Span { start: packed.len() as u32, length: count as u32 };
-                let same =
-                    is_list.then(|| *self.lists.entry(FxBuildHasher.hash_one(new)).or_insert(span));
-                let same = same.filter(|same| same.start != span.start && same.of(packed) == new);
-                *items = Items::Packed(same.unwrap_or(span));
-                packed.extend_from_slice(if same.is_some() { &[] } else { new });
-            }
-            Items::Packed(span) => {
-                *items = Items::Grown(grown.len() as u32);
-                grown.push([span.of(packed), new].concat());
-            }
-            Items::Grown(place) => grown[place as usize].extend_from_slice(new),
+    fn push(&mut self, node: Node) -> Result<(), Fault> {
+        if self.pickle.nodes.len() == MAX_VALUES {
+            return Err(Fault::TooManyValues);
         }
+        self.stack.push(self.pickle.nodes.len() as NodeId);
+        self.pickle.nodes.push(node);
+        Ok(())
+    }
+
+    fn push_unsigned<Width>(&mut self) -> Result<(), Fault> {
+        let value = self.unsigned::<Width>()?;
+        self.push(Node::Int(value))
+    }
+
+    /// Reads a number of `width` bytes in two's complement, with the low byte first.
+    fn push_signed(&mut self, width: usize) -> Result<(), Fault> {
+        let bytes = self.take(width)?;
+        let is_negative = bytes.last().is_some_and(|high| high.cast_signed() < 0);
+        let magnitude = bytes.iter().rev().try_fold(0u64, |value, &byte| {
+            Some(value.checked_mul(1 << u8::BITS)? | u64::from(byte))
+        });
+        match magnitude {
+            Some(value) if !is_negative => self.push(Node::Int(value)),
+            _ => self.push(Node::None),
+        }
+    }
+
+    /// Reads a length of the type `Length`, and then a text of so many bytes.
+    fn push_text<Length>(&mut self) -> Result<(), Fault> {
+        let length = u32::try_from(self.unsigned::<Length>()?).map_err(|_| Fault::Truncated)?;
+        let start = self.offset() as u32;
+        self.skip(length as usize)?;
+        self.push(Node::Text(Span { start, length }))
+    }
+
+    fn open_mark(&mut self) -> Result<(), Fault> {
+        if self.marks.len() == MAX_DEPTH {
+            return Err(Fault::TooDeep);
+        }
+        self.marks.push(self.stack.len());
+        Ok(())
+    }
+
+    /// Returns the number of values since the last mark.
+    fn close_mark(&mut self) -> Result<usize, Fault> {
+        let height = self.marks.pop().ok_or(Fault::Damaged)?;
+        self.stack.len().checked_sub(height).ok_or(Fault::Damaged)
+    }
+
+    /// Replaces the top `count` values with a list of them.
+    fn push_tuple(&mut self, count: usize) -> Result<(), Fault> {
+        let first = self.stack.len().checked_sub(count).ok_or(Fault::Damaged)?;
+        self.push(Node::List(NO_ITEMS))?;
+        self.stack[first..].rotate_right(1);
+        self.move_into_container(count)
+    }
+
+    /// Moves the top `count` values into the container below them.
+    fn move_into_container(&mut self, count: usize) -> Result<(), Fault> {
+        let below = self.stack.len().checked_sub(count + 1).ok_or(Fault::Damaged)?;
+        let container = self.stack[below] as usize;
+        let added = &self.stack[below + 1..];
+        self.pickle.nodes[container] = match self.pickle.nodes[container] {
+            Node::List(Items::Packed(Span { length: 0, .. })) if count > 0 => {
+                Node::List(Items::Packed(self.pickle.pack_once(added, &mut self.lists)))
+            }
+            Node::List(items) => Node::List(self.pickle.append(items, added)),
+            Node::Dict(items) => Node::Dict(self.pickle.append(items, added)),
+            _ => return Err(Fault::Damaged),
+        };
         self.stack.truncate(below + 1);
         Ok(())
     }
 
-    /// Python numbers its keys in order, from 0 or from 1.
-    fn remember(&mut self, key: u64) -> Result<(), Fault> {
-        let (top, key) = (self.top()?, key as usize);
+    /// Reads a key of the type `Key`, and memoizes the top value under it.
+    fn memoize_under_next<Key>(&mut self) -> Result<(), Fault> {
+        let key = self.unsigned::<Key>()?;
+        self.memoize(key as usize)
+    }
+
+    fn memoize(&mut self, key: usize) -> Result<(), Fault> {
+        let top = self.top()?;
+        // Python numbers its keys in order, from 0 or from 1.
         if key > self.memo.len() + 1 {
             return Err(Fault::Damaged);
         }
@@ -200,25 +258,73 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    /// Reads a run of references, which is most of a snapshot. Their two widths come in no order, so
-    /// this does not branch on them.
-    fn recall(&mut self, mut opcode: u8) -> Result<(), Fault> {
+    /// Reads a whole run of references, whose first opcode has been read.
+    ///
+    /// References are most of a snapshot. Their two widths come in no order, so the loop avoids
+    /// branching on the width: it always reads four bytes, and masks those that are no part of the key.
+    fn push_references(&mut self, first_opcode: u8) -> Result<(), Fault> {
+        /// The one bit in which the two opcodes differ.
+        const WIDTH_BIT: u8 = opcode::BINGET ^ opcode::LONG_BINGET;
+        /// The widest key, and the opcode after it.
+        const LOOKAHEAD: usize = size_of::<u32>() + 1;
+
+        let mut current = first_opcode;
         let mut rest = self.rest;
-        while let Some(&[a, b, c, d, _]) = rest.first_chunk() {
-            let (width, mask) = if opcode == b'j' { (4, u32::MAX) } else { (1, 0xff) };
-            let key = u32::from_le_bytes([a, b, c, d]) & mask;
+        while let Some(&[key_bytes @ .., _]) = rest.first_chunk::<LOOKAHEAD>() {
+            let is_long = current == opcode::LONG_BINGET;
+            let width = if is_long { size_of::<u32>() } else { size_of::<u8>() };
+            let mask = if is_long { u32::MAX } else { u32::from(u8::MAX) };
+            let key = u32::from_le_bytes(key_bytes) & mask;
             let Some(&id) = self.memo.get(key as usize) else { break };
             self.stack.push(id);
-            opcode = rest[width];
-            if opcode | 2 != b'j' {
+
+            current = rest[width];
+            let is_reference = current | WIDTH_BIT == opcode::LONG_BINGET;
+            if !is_reference {
                 self.rest = &rest[width..];
                 return Ok(());
             }
             rest = &rest[width + 1..];
         }
+
+        // The end of the file is near or the key is unknown, so this reference is read with care.
         self.rest = rest;
-        let key = self.number(if opcode == b'j' { 4 } else { 1 })?;
+        let is_long = current == opcode::LONG_BINGET;
+        let key = if is_long { self.unsigned::<u32>()? } else { self.unsigned::<u8>()? };
         self.stack.push(*self.memo.get(key as usize).ok_or(Fault::Damaged)?);
         Ok(())
+    }
+}
+
+impl Pickle<'_> {
+    /// Stores the first items of a container.
+    fn pack(&mut self, items: &[NodeId]) -> Span {
+        let span = Span { start: self.packed.len() as u32, length: items.len() as u32 };
+        self.packed.extend_from_slice(items);
+        span
+    }
+
+    /// Like [`Self::pack`], but reuses the items of an equal list among those that are `known`.
+    fn pack_once(&mut self, items: &[NodeId], known: &mut FxHashMap<u64, Span>) -> Span {
+        match known.entry(FxBuildHasher.hash_one(items)) {
+            Entry::Vacant(unknown) => *unknown.insert(self.pack(items)),
+            Entry::Occupied(equal) if equal.get().of(&self.packed) == items => *equal.get(),
+            Entry::Occupied(_collision) => self.pack(items),
+        }
+    }
+
+    /// Returns the items of a container after `added` has joined them.
+    fn append(&mut self, items: Items, added: &[NodeId]) -> Items {
+        match items {
+            Items::Packed(Span { length: 0, .. }) => Items::Packed(self.pack(added)),
+            Items::Packed(span) => {
+                self.grown.push([span.of(&self.packed), added].concat());
+                Items::Grown(self.grown.len() as u32 - 1)
+            }
+            Items::Grown(index) => {
+                self.grown[index as usize].extend_from_slice(added);
+                items
+            }
+        }
     }
 }

@@ -1,0 +1,214 @@
+//! Plays a trace at its recorded addresses, and keeps each block's lifetime.
+
+use std::collections::BTreeMap;
+
+use oomph_memory::{
+    Action, AllocatorConfig, Block, BlockState, DeviceRecording, Lifetime, Mark, Segment, Stack,
+    TimedMark, TraceEntry,
+};
+
+use crate::layout::{PoolFinder, SegmentMap, padded};
+
+/// The most bytes so far.
+#[derive(Default)]
+pub(super) struct Peak {
+    pub allocated: u64,
+    /// How many blocks had been made when `allocated` was reached.
+    pub time: u64,
+    pub reserved: u64,
+}
+
+/// The device when a request failed.
+pub(super) struct AtFailure<'a> {
+    pub entry: &'a TraceEntry,
+    /// How many blocks had been made.
+    pub time: u64,
+    /// The origins of their blocks are not final.
+    pub segments: Vec<Segment>,
+}
+
+/// A device's state while its trace is being played, and what has happened so far.
+pub(super) struct Follower<'a> {
+    recording: &'a DeviceRecording,
+    config: &'a AllocatorConfig,
+    pools: PoolFinder,
+    segments: SegmentMap,
+    /// The index in `lifetimes` of each block that is not yet reusable, by address.
+    occupied: BTreeMap<u64, usize>,
+    allocated: u64,
+    pub reserved: u64,
+    /// Every block so far, with those from before the trace first. An index is a serial number.
+    pub lifetimes: Vec<Lifetime>,
+    /// The stack of each block that the trace has made.
+    pub stacks: Vec<Option<&'a Stack>>,
+    /// A mark for each failure.
+    pub marks: Vec<TimedMark>,
+    pub peak: Peak,
+    /// The recording's last failure, once it is reached.
+    pub failure: Option<AtFailure<'a>>,
+}
+
+impl<'a> Follower<'a> {
+    /// Starts with these segments and the blocks in them.
+    pub fn new(
+        recording: &'a DeviceRecording,
+        config: &'a AllocatorConfig,
+        segments: &[Segment],
+    ) -> Self {
+        let reserved = segments.iter().map(|segment| segment.size).sum();
+        let mut follower = Self {
+            recording,
+            config,
+            pools: PoolFinder::new(recording),
+            segments: SegmentMap::of(segments),
+            occupied: BTreeMap::new(),
+            allocated: 0,
+            reserved,
+            // A block has two entries or three, so this is nearly always enough.
+            lifetimes: Vec::with_capacity(recording.trace.len() / 2),
+            stacks: Vec::new(),
+            marks: Vec::new(),
+            peak: Peak::default(),
+            failure: None,
+        };
+        for block in segments.iter().flat_map(Segment::occupied) {
+            follower.begin_lifetime(block.clone());
+            if block.state == BlockState::AwaitingFree {
+                follower.request_free(block.address);
+            }
+        }
+        follower.peak = Peak { allocated: follower.allocated, time: follower.now(), reserved };
+        follower
+    }
+
+    /// How many blocks have been made.
+    pub fn now(&self) -> u64 {
+        self.lifetimes.len() as u64
+    }
+
+    pub fn play(&mut self, trace: &'a [TraceEntry]) {
+        let last_failure = self.recording.last_failure();
+        for (position, entry) in trace.iter().enumerate() {
+            match entry.action {
+                Action::Alloc => self.allocate(entry),
+                Action::FreeRequested => self.request_free(entry.address),
+                Action::FreeCompleted => self.complete_free(entry.address),
+                Action::SegmentAlloc | Action::SegmentMap => self.grant(entry),
+                Action::SegmentFree | Action::SegmentUnmap => self.release(entry),
+                Action::Oom => {
+                    let time = self.now();
+                    self.marks.push(TimedMark { time, mark: Mark::Failure(entry.size) });
+                    if Some(position) == last_failure {
+                        self.failure = Some(AtFailure { entry, time, segments: self.layout() });
+                    }
+                }
+            }
+        }
+    }
+
+    /// The recording's own segments, with the serial number of each block.
+    ///
+    /// With `context="state"` only these blocks have frames, so their lifetimes take their origins.
+    pub fn final_segments(&mut self) -> Vec<Segment> {
+        let mut segments = self.recording.segments.clone();
+        for block in segments.iter_mut().flat_map(|segment| &mut segment.blocks) {
+            let Some(&index) = self.occupied.get(&block.address) else { continue };
+            block.serial = index as u64;
+            let followed = &mut self.lifetimes[index].block;
+            if followed.origin.site.is_none() && block.origin.site.is_some() {
+                followed.origin = block.origin.clone();
+            }
+        }
+        segments
+    }
+
+    fn allocate(&mut self, entry: &'a TraceEntry) {
+        let rounded = self.config.round(entry.size);
+        self.vacate(entry.address, rounded);
+        let size = self.with_padding(entry.address, rounded);
+        let mut block = Block::new(entry.address, size, entry.size, BlockState::Allocated);
+        if let Some(stack) = &entry.stack {
+            block.origin = stack.origin.clone();
+        }
+        self.begin_lifetime(block);
+        self.stacks.push(entry.stack.as_deref());
+
+        if self.allocated > self.peak.allocated {
+            self.peak.allocated = self.allocated;
+            self.peak.time = self.now();
+        }
+    }
+
+    fn with_padding(&self, address: u64, size: u64) -> u64 {
+        let Some(segment) = self.segments.containing(address, size) else { return size };
+        let limit = match self.occupied.range(address..).next() {
+            Some((&next_block, _)) => next_block.min(segment.end()),
+            None => segment.end(),
+        };
+        padded(size, limit - address, segment, self.config)
+    }
+
+    fn begin_lifetime(&mut self, block: Block) {
+        self.allocated += block.size;
+        self.occupied.insert(block.address, self.lifetimes.len());
+        let block = Block { serial: self.now(), state: BlockState::Allocated, ..block };
+        self.lifetimes.push(Lifetime::starting(block, self.reserved));
+    }
+
+    fn request_free(&mut self, address: u64) {
+        let now = self.now();
+        let Some(&index) = self.occupied.get(&address) else { return };
+        let lifetime = &mut self.lifetimes[index];
+        if lifetime.freed_at.is_none() {
+            lifetime.freed_at = Some(now);
+            self.allocated -= lifetime.block.size;
+        }
+    }
+
+    fn complete_free(&mut self, address: u64) {
+        // A recording can leave `free_requested` out.
+        self.request_free(address);
+        self.occupied.remove(&address);
+    }
+
+    /// Frees the blocks that are in the way of a new one. They were freed without a record.
+    fn vacate(&mut self, address: u64, size: u64) {
+        while let Some((&start, &index)) = self.occupied.range(..address + size).next_back()
+            && self.lifetimes[index].block.end() > address
+        {
+            self.complete_free(start);
+        }
+    }
+
+    fn grant(&mut self, entry: &TraceEntry) {
+        // A segment that is in the way was released without a record.
+        self.release(entry);
+        let private_pool = self.recording.private_pool_at(entry.address);
+        self.segments.insert(Segment { private_pool, ..self.pools.segment_of(entry) });
+        self.reserved += entry.size;
+        self.peak.reserved = self.peak.reserved.max(self.reserved);
+    }
+
+    fn release(&mut self, entry: &TraceEntry) {
+        self.reserved -= self.segments.cut_out(entry.address, entry.size);
+    }
+
+    /// The segments as they are now, with their blocks.
+    fn layout(&self) -> Vec<Segment> {
+        let mut segments = self.segments.joined().unwrap_or_default();
+        for segment in &mut segments {
+            for (_, &index) in self.occupied.range(segment.address..segment.end()) {
+                let Lifetime { block, freed_at, .. } = &self.lifetimes[index];
+                let state = match freed_at {
+                    Some(_) => BlockState::AwaitingFree,
+                    None => BlockState::Allocated,
+                };
+                if block.end() <= segment.end() {
+                    segment.blocks.push(Block { state, ..block.clone() });
+                }
+            }
+            segment.add_free_blocks();
+        }
+        segments
+    }
+}

@@ -1,0 +1,219 @@
+//! Replays a recording as it was, and checks each of the allocator's predictions.
+//!
+//! The allocator gets only the requests, the frees and the driver's answers. It has to predict
+//! every block's address, every segment event and the final layout.
+
+use oomph_diagnosis::{DeviceReplay, Replay};
+use oomph_memory::{
+    Action, Allocator, AllocatorConfig, BlockState, DeviceRecording, InvalidInput, Segment,
+    TieBreak, TraceEntry,
+};
+
+use crate::replay::driver::RecordedDriver;
+use crate::snapshot::Snapshot;
+use crate::start::Start;
+
+/// Replays every device of a snapshot.
+///
+/// A snapshot does not say which PyTorch wrote it, so without `tie_break` both orders are tried.
+pub fn replay(snapshot: &Snapshot, tie_break: Option<TieBreak>) -> Result<Replay, InvalidInput> {
+    let mut report = Replay::default();
+    for recording in &snapshot.devices {
+        let config = snapshot.config_of(recording)?;
+        let start = Start::of(recording, &config)?;
+        let check = match tie_break {
+            Some(tie_break) => Check::in_order(recording, &start, &config, tie_break),
+            None => Check::in_best_order(recording, &start, &config),
+        };
+        report.devices.push(check.report);
+    }
+    Ok(report)
+}
+
+/// How well the allocator predicted one device's trace.
+pub(super) struct Check {
+    pub report: DeviceReplay,
+    /// The order among equal blocks that the allocator used.
+    pub tie_break: TieBreak,
+}
+
+impl Check {
+    /// The check in the order that predicts more addresses.
+    pub fn in_best_order(
+        recording: &DeviceRecording,
+        start: &Start,
+        config: &AllocatorConfig,
+    ) -> Self {
+        let by_address = Self::in_order(recording, start, config, TieBreak::Address);
+        if by_address.report.first_miss.is_none() {
+            return by_address;
+        }
+        let by_age = Self::in_order(recording, start, config, TieBreak::Age);
+        let is_better = by_age.report.addresses_predicted > by_address.report.addresses_predicted;
+        if is_better { by_age } else { by_address }
+    }
+
+    fn in_order(
+        recording: &DeviceRecording,
+        start: &Start,
+        config: &AllocatorConfig,
+        tie_break: TieBreak,
+    ) -> Self {
+        let driver = RecordedDriver::new(recording.driver);
+        let mut allocator = Allocator::new(driver, config.clone().with_tie_break(tie_break));
+        allocator.restore(&start.segments, &start.range_bases);
+        allocator.reset_peaks();
+        // This starts the allocator's own trace, which has its predictions.
+        allocator.take_trace();
+
+        let mut player = Player { recording, allocator, position: 0, report: Default::default() };
+        let first_miss = player.play().err();
+
+        let Player { allocator, mut report, .. } = player;
+        let stats = allocator.stats();
+        report.device = recording.device;
+        report.allocations = recording.count(|action| action == Action::Alloc);
+        report.segment_events = recording.count(Action::involves_driver);
+        report.peak_allocated = stats.allocated_bytes.all.peak;
+        report.peak_reserved = stats.reserved_bytes.all.peak;
+        report.retries = stats.num_alloc_retries;
+        report.ooms = stats.num_ooms;
+        report.first_miss = first_miss;
+        Self { report, tie_break }
+    }
+}
+
+/// Makes the calls that a trace implies. Its errors describe the first wrong prediction.
+struct Player<'a> {
+    recording: &'a DeviceRecording,
+    allocator: Allocator<RecordedDriver>,
+    /// The index of the first entry of the trace that is not yet explained.
+    position: usize,
+    /// Counts the right predictions so far.
+    report: DeviceReplay,
+}
+
+impl Player<'_> {
+    fn play(&mut self) -> Result<(), String> {
+        let trace = &self.recording.trace;
+        while let Some(entry) = trace.get(self.position) {
+            match entry.action {
+                Action::FreeRequested => {
+                    self.allocator.request_free(entry.address);
+                    self.advance_past_free();
+                }
+                Action::FreeCompleted => {
+                    self.allocator.complete_free(entry.address);
+                    self.advance_past_free();
+                }
+                _ => {
+                    self.make_call_for(&trace[self.position..]);
+                    self.check_predictions()?;
+                }
+            }
+        }
+        if !layout(&self.allocator.segments()).eq(layout(&self.recording.segments)) {
+            return Err("the final layout of blocks differs from the recorded one".into());
+        }
+        Ok(())
+    }
+
+    fn advance_past_free(&mut self) {
+        self.position += 1;
+        // With no cache, a free also releases its segment.
+        if self.allocator.take_trace().iter().any(|entry| entry.action.is_release()) {
+            self.position += 1;
+            self.report.segment_events_predicted += 1;
+        }
+    }
+
+    /// Makes the call that explains the first of these entries: a request, or `empty_cache`.
+    fn make_call_for(&mut self, entries: &[TraceEntry]) {
+        let is_segment_event =
+            |entry: &&TraceEntry| entry.action.is_growth() || entry.action.is_release();
+        let count = entries.iter().take_while(is_segment_event).count();
+        let (segment_events, rest) = entries.split_at(count);
+
+        let request = rest.first().filter(|entry| entry.action.is_request());
+        let Some(request) = request.filter(|_| self.are_part_of_request(segment_events)) else {
+            self.allocator.empty_cache();
+            return;
+        };
+        self.allocator.source_mut().expect(segment_events);
+        let pool = self.recording.private_pool_at(request.address);
+        // A refusal is a prediction like any other, and is checked in the allocator's trace.
+        let _ = self.allocator.allocate_in(request.size, request.stream, pool);
+    }
+
+    /// Whether the request after these segment events caused them, and `empty_cache` did not.
+    ///
+    /// `empty_cache` is never recorded, and stacks without C++ frames do not show a retry. Both
+    /// release the same, except under `max_split_size_mb`, where only a request releases a part.
+    fn are_part_of_request(&self, segment_events: &[TraceEntry]) -> bool {
+        let Some(first) = segment_events.first() else { return true };
+        if first.action.is_growth() || first.in_retry {
+            return true;
+        }
+        let releases = segment_events.iter().filter(|entry| entry.action == Action::SegmentFree);
+        let released = releases.map(|entry| entry.address);
+        self.allocator.config().max_split_size.is_some()
+            && !released.eq(self.allocator.free_segments())
+    }
+
+    /// Compares what the last call did with the next entries of the recording.
+    fn check_predictions(&mut self) -> Result<(), String> {
+        let predictions = self.allocator.take_trace();
+        if predictions.is_empty() {
+            return Err(self.describe_miss(None));
+        }
+        for predicted in &predictions {
+            let recorded = self.recording.trace.get(self.position);
+            if !recorded.is_some_and(|recorded| is_same_event(predicted, recorded)) {
+                return Err(self.describe_miss(Some(predicted)));
+            }
+            if predicted.action == Action::Alloc {
+                self.report.addresses_predicted += 1;
+            } else {
+                self.report.segment_events_predicted += 1;
+            }
+            self.position += 1;
+        }
+        Ok(())
+    }
+
+    fn describe_miss(&self, predicted: Option<&TraceEntry>) -> String {
+        format!(
+            "at event {} the allocator predicted {}, and the recording has {}",
+            self.position,
+            describe(predicted),
+            describe(self.recording.trace.get(self.position))
+        )
+    }
+}
+
+fn is_same_event(predicted: &TraceEntry, recorded: &TraceEntry) -> bool {
+    predicted.action == recorded.action
+        && predicted.address == recorded.address
+        && predicted.size == recorded.size
+}
+
+fn describe(entry: Option<&TraceEntry>) -> String {
+    let Some(entry) = entry else { return "nothing".to_owned() };
+    format!("{} of {} bytes at {:#x}", entry.action.name(), entry.size, entry.address)
+}
+
+/// The part of a block that the allocator has to predict.
+#[derive(PartialEq)]
+struct Placement {
+    address: u64,
+    size: u64,
+    is_free: bool,
+}
+
+fn layout(segments: &[Segment]) -> impl Iterator<Item = Placement> {
+    segments.iter().flat_map(|segment| &segment.blocks).map(|block| Placement {
+        address: block.address,
+        size: block.size,
+        is_free: block.state == BlockState::Free,
+    })
+}

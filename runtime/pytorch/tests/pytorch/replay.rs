@@ -1,0 +1,59 @@
+//! The replay predicts what the allocator did, and notices what it would not have done.
+
+use oomph_diagnosis::Recorded;
+use oomph_memory::units::MIB;
+use oomph_pytorch::replay::replay;
+use oomph_pytorch::{Snapshot, recorded_runs};
+use serde_json::json;
+
+use crate::examples::{RandomRun, pickle};
+
+fn assert_replays_exactly(run: RandomRun<'_>) {
+    let RandomRun { options, seed, first_recorded_call } = run;
+    let recording = run.record();
+    let snapshot = Snapshot::from_pickle(&pickle(&recording.snapshot)).unwrap();
+
+    let report = replay(&snapshot, None).unwrap();
+    assert!(report.is_exact(), "`{options}`, seed {seed}, from {first_recorded_call}: {report}");
+    let replayed = &report.devices[0];
+    assert_eq!(replayed.peak_reserved, recording.peak_reserved);
+
+    // Following the recorded addresses gives the same peaks as predicting them.
+    let followed = Recorded::new(&recorded_runs(&snapshot, None)).unwrap().devices.remove(0);
+    assert_eq!(followed.peak_allocated, replayed.peak_allocated);
+    assert_eq!(followed.peak_reserved, recording.peak_reserved);
+}
+
+#[test]
+fn a_run_replays_exactly_from_its_start_and_from_its_middle() {
+    for options in ["", "expandable_segments:True", "max_split_size_mb:32"] {
+        for seed in 0..20 {
+            for first_recorded_call in [0, 120] {
+                assert_replays_exactly(RandomRun { options, seed, first_recorded_call });
+            }
+        }
+    }
+}
+
+#[test]
+fn a_block_that_pytorch_would_not_choose_is_a_miss() {
+    // The only block lies 512 bytes into a new segment, and not at its start.
+    let snapshot = json!({
+        "segments": [{
+            "address": 2 * MIB,
+            "total_size": 2 * MIB,
+            "blocks": [
+                {"size": 512, "state": "inactive"},
+                {"size": 512, "state": "active_allocated"},
+                {"size": 2 * MIB - 1024, "state": "inactive"},
+            ],
+        }],
+        "device_traces": [[
+            {"action": "segment_alloc", "addr": 2 * MIB, "size": 2 * MIB},
+            {"action": "alloc", "addr": 2 * MIB + 512, "size": 512},
+        ]],
+    });
+    let report = replay(&Snapshot::from_pickle(&pickle(&snapshot)).unwrap(), None).unwrap();
+    assert!(!report.is_exact());
+    assert_eq!(report.devices[0].addresses_predicted, 0);
+}
