@@ -4,55 +4,89 @@ use std::sync::Arc;
 
 use oomph::Site;
 
-use super::printable;
-use super::program::ModuleCall;
-use super::schema::Graph;
+use crate::names::printable;
+use crate::program::ModuleCall;
+use crate::schema::Graph;
 
 /// Deeper modules count as part of the one at this depth.
 const DEEPEST: usize = 32;
 
-/// The key, the path and the class of each call in `key,path,class;key,path,class`.
-fn calls(stack: &str) -> impl Iterator<Item = (&str, &str, &str)> {
-    stack.split(';').filter_map(|call| {
-        let (key, rest) = call.split_once(',')?;
-        rest.rsplit_once(',').map(|(path, class)| (key, path, class))
+/// One call in a node's stack of modules.
+struct StackEntry<'a> {
+    key: &'a str,
+    /// The attributes that lead from the model to the module. The model's own is empty.
+    path: &'a str,
+    class: &'a str,
+}
+
+/// Reads a stack that is written as `key,path,class;key,path,class`, the outermost call first.
+fn entries(stack: &str) -> impl Iterator<Item = StackEntry<'_>> {
+    stack.split(';').filter_map(|entry| {
+        let (key, rest) = entry.split_once(',')?;
+        let (path, class) = rest.rsplit_once(',')?;
+        Some(StackEntry { key, path, class })
     })
 }
 
+/// The model's class without its package, or `model` if no node names it.
 pub fn model_name(graph: &Graph) -> Arc<str> {
     let stacks = graph.nodes.iter().filter_map(|node| node.metadata.nn_module_stack.as_deref());
-    let mut outermost = stacks.filter_map(|stack| calls(stack).next());
-    let root = outermost.find(|(_, path, _)| path.is_empty());
-    printable(root.and_then(|root| root.2.rsplit('.').next()).unwrap_or("model")).into()
+    let mut outermost = stacks.filter_map(|stack| entries(stack).next());
+    let root = outermost.find(|entry| entry.path.is_empty());
+    let class = root.and_then(|root| root.class.rsplit('.').next());
+    printable(class.unwrap_or("model")).into()
 }
 
 /// The calls below the model itself, or `None` for a node that export has added.
 pub fn modules(model: &str, stack: &str) -> Option<Arc<[ModuleCall]>> {
-    let parts = calls(stack).map(|(key, path, _)| (key, dotted(path)));
-    let parts = parts.filter(|(_, path)| !path.is_empty()).take(DEEPEST);
-    let call = |(key, path): (&str, String)| ModuleCall {
-        key: key.into(),
-        path: format!("{model}.{}", printable(&path)).into(),
-    };
-    (!stack.starts_with("_empty_nn_module_stack")).then(|| parts.map(call).collect())
+    if stack.starts_with("_empty_nn_module_stack") {
+        return None;
+    }
+    let mut calls = Vec::new();
+    for entry in entries(stack) {
+        let path = dotted(entry.path);
+        if !path.is_empty() && calls.len() < DEEPEST {
+            let path = format!("{model}.{}", printable(&path));
+            calls.push(ModuleCall { key: entry.key.into(), path: path.into() });
+        }
+    }
+    Some(calls.into())
 }
 
-/// Older versions write `layers.0` as `getattr(L['self'].layers, '0')`.
+/// A module's path with dots. Older versions write `layers.0` as `getattr(L['self'].layers, '0')`.
 fn dotted(path: &str) -> String {
-    let Some((_, rest)) = path.split_once("L['") else { return path.into() };
-    let words = rest.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-    Vec::from_iter(words.filter(|word| !["", "_modules"].contains(word)).skip(1)).join(".")
+    let Some((_, from_self)) = path.split_once("L['") else { return path.into() };
+    let words = from_self.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let attributes = words.filter(|word| !word.is_empty() && *word != "_modules");
+    let below_self: Vec<&str> = attributes.skip(1).collect();
+    below_self.join(".")
 }
 
-/// The innermost line outside PyTorch itself, or else the innermost.
-pub fn site(trace: &str) -> Option<Site> {
-    let mut frames = trace.lines().rev().filter_map(|line| {
-        let (path, rest) = line.trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
-        Some((path, rest.split(',').next()?.parse().ok()?))
-    });
-    let is_own = |path: &str| !path.replace('\\', "/").contains("-packages/torch/");
-    let (path, line) = frames.clone().find(|frame| is_own(frame.0)).or_else(|| frames.next())?;
-    Some(Site::File { path: printable(path.rsplit(['/', '\\']).next()?).into(), line })
+/// A frame of a Python traceback.
+struct Frame<'a> {
+    path: &'a str,
+    line: u32,
+}
+
+impl<'a> Frame<'a> {
+    /// Reads a line such as `File "net.py", line 9, in forward`.
+    fn parse(text: &'a str) -> Option<Self> {
+        let (path, rest) = text.trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
+        Some(Self { path, line: rest.split(',').next()?.parse().ok()? })
+    }
+
+    fn is_in_pytorch(&self) -> bool {
+        self.path.replace('\\', "/").contains("-packages/torch/")
+    }
+}
+
+/// The innermost line of a traceback that is outside PyTorch itself, or else the innermost.
+pub fn site(traceback: &str) -> Option<Site> {
+    let from_innermost = || traceback.lines().rev().filter_map(Frame::parse);
+    let outside_pytorch = from_innermost().find(|frame| !frame.is_in_pytorch());
+    let frame = outside_pytorch.or_else(|| from_innermost().next())?;
+    let file = frame.path.rsplit(['/', '\\']).next()?;
+    Some(Site::File { path: printable(file).into(), line: frame.line })
 }
 
 #[cfg(test)]
@@ -64,10 +98,8 @@ mod tests {
         let old = "a,,Net;b,L['self'].body,Sequential;c,getattr(L['self'].body, '0'),Linear";
         for stack in [old, "a,,Net;b,body,Sequential;c,body.0,Linear"] {
             let calls = modules("Net", stack).unwrap();
-            assert_eq!(
-                Vec::from_iter(calls.iter().map(|it| &*it.path)),
-                ["Net.body", "Net.body.0"]
-            );
+            let paths: Vec<&str> = calls.iter().map(|call| &*call.path).collect();
+            assert_eq!(paths, ["Net.body", "Net.body.0"]);
         }
     }
 

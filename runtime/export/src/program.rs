@@ -6,17 +6,22 @@ use anyhow::Result;
 use oomph::imported::MemoryOnlyOp;
 use oomph::{DType, Site, Tensor};
 
-use super::expression::{Bindings, Expression};
-use super::operations::Operation;
+use crate::expression::{Bindings, Expression};
 
-/// The number of a tensor.
+/// A tensor's index in [`Program::tensors`].
 pub type Slot = usize;
 
+/// An operation's index in the table of operations.
+#[derive(Clone, Copy)]
+pub struct OperationId(pub usize);
+
+/// A model's forward pass.
+#[derive(Default)]
 pub struct Program {
     /// The model's class.
     pub name: Arc<str>,
     /// What the archive says of each slot.
-    pub tensors: Vec<Recorded>,
+    pub tensors: Vec<RecordedTensor>,
     pub weights: Vec<Weight>,
     pub inputs: Vec<Input>,
     pub steps: Vec<Step>,
@@ -25,7 +30,8 @@ pub struct Program {
     pub assumes_all_trained: bool,
 }
 
-pub struct Recorded {
+/// What the archive says of a tensor.
+pub struct RecordedTensor {
     pub dtype: DType,
     pub sizes: Vec<Expression>,
     pub strides: Vec<Expression>,
@@ -37,11 +43,13 @@ pub struct Weight {
     pub name: String,
     pub slot: Slot,
     pub is_parameter: bool,
+    /// Whether it gets a gradient.
     pub is_trained: bool,
     /// The weight that it is another name of.
     pub tied_to: Option<String>,
 }
 
+/// A tensor that the model's caller passes.
 pub struct Input {
     pub name: String,
     pub slot: Slot,
@@ -49,20 +57,24 @@ pub struct Input {
     pub example: Vec<usize>,
 }
 
+/// One call of an operation.
 pub struct Step {
     /// ATen's name, without the overload.
     pub name: &'static str,
-    pub operation: Operation,
-    pub arguments: Vec<(String, Value)>,
+    pub operation: OperationId,
+    pub arguments: Vec<NamedValue>,
+    /// The slot of each result that is a tensor.
     pub results: Vec<Option<Slot>>,
     /// The tensors that no later step reads.
     pub frees: Vec<Slot>,
     /// The calls of modules that it is within, the outermost first and without the model itself.
     pub modules: Arc<[ModuleCall]>,
+    /// The line of Python that it came from.
     pub site: Option<Site>,
     pub modes: Modes,
 }
 
+/// One call of one of the model's modules.
 #[derive(PartialEq)]
 pub struct ModuleCall {
     /// Tells two calls of one module apart.
@@ -71,14 +83,28 @@ pub struct ModuleCall {
     pub path: Arc<str>,
 }
 
-/// What the model's own code has put in force.
+/// The modes that the model's own code has put in force.
 #[derive(Clone, Copy, Default)]
 pub struct Modes {
     pub no_grad: bool,
-    /// `F32` switches it off.
+    /// The type of the innermost autocast block, where `F32` stands for one that switches it off.
     pub autocast: Option<DType>,
 }
 
+/// Whether a model was in `train()` or in `eval()` when it was exported.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ExportMode {
+    Training,
+    Eval,
+}
+
+/// An argument of a step, under its name in ATen's schema.
+pub struct NamedValue {
+    pub name: String,
+    pub value: Value,
+}
+
+/// The value of an argument.
 pub enum Value {
     None,
     Tensor(Slot),
@@ -86,17 +112,41 @@ pub enum Value {
     Float(f64),
     Bool(bool),
     Text(String),
-    /// A number that depends on the inputs' sizes, and whether it is whole.
-    Symbolic(Expression, bool),
+    /// A whole number that depends on the inputs' sizes.
+    SymbolicInt(Expression),
+    /// Any other number that does.
+    SymbolicFloat(Expression),
     List(Vec<Value>),
 }
 
-impl Recorded {
+impl Value {
+    /// A list's items, or a single value as a list.
+    pub fn items(&self) -> &[Value] {
+        match self {
+            Self::List(items) => items,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    /// The slot of a tensor.
+    pub fn slot(&self) -> Option<Slot> {
+        match self {
+            Self::Tensor(slot) => Some(*slot),
+            _ => None,
+        }
+    }
+}
+
+impl RecordedTensor {
+    pub fn is_scalar(&self) -> bool {
+        self.sizes.is_empty()
+    }
+
     pub fn shape(&self, bindings: &Bindings) -> Result<Vec<usize>> {
         self.sizes.iter().map(|size| size.size(bindings)).collect()
     }
 
-    /// A new tensor of this shape, in the order in memory that PyTorch gave it.
+    /// Gives a new tensor of this shape the order in memory that PyTorch gave it.
     pub fn arrange(&self, tensor: Tensor, bindings: &Bindings) -> Tensor {
         match self.strides.iter().map(|stride| stride.size(bindings)).collect::<Result<Vec<_>>>() {
             Ok(strides) => MemoryOnlyOp::restride(tensor, &strides),
@@ -108,24 +158,38 @@ impl Recorded {
 impl Step {
     /// The tensors among its arguments.
     pub fn reads(&self) -> impl Iterator<Item = Slot> {
-        let values = self.arguments.iter().flat_map(|(_, value)| match value {
-            Value::List(items) => &items[..],
-            single => std::slice::from_ref(single),
-        });
-        values.filter_map(|value| if let Value::Tensor(slot) = value { Some(*slot) } else { None })
+        self.arguments.iter().flat_map(|argument| argument.value.items()).filter_map(Value::slot)
     }
 
-    /// For a dropout or a batch norm, whether it was exported in training mode.
-    pub fn is_training(&self) -> Option<bool> {
-        let flag = self.arguments.iter().find_map(|(name, value)| match (name.as_str(), value) {
-            ("train" | "training", Value::Bool(flag)) => Some(*flag),
-            _ => None,
-        });
-        flag.or(self.name.ends_with("no_training").then_some(false))
+    /// The mode that the step shows. Only dropouts, batch norms and the like show one.
+    pub fn export_mode(&self) -> Option<ExportMode> {
+        for argument in &self.arguments {
+            if let ("train" | "training", Value::Bool(is_training)) =
+                (argument.name.as_str(), &argument.value)
+            {
+                return Some(if *is_training { ExportMode::Training } else { ExportMode::Eval });
+            }
+        }
+        self.name.ends_with("no_training").then_some(ExportMode::Eval)
     }
 }
 
 impl Program {
+    /// The elements of the parameters that are wanted, with tied ones counted once.
+    pub fn count_parameters(&self, is_wanted: impl Fn(&Weight) -> bool) -> u64 {
+        let mut elements = 0;
+        for weight in &self.weights {
+            if weight.is_parameter
+                && weight.tied_to.is_none()
+                && is_wanted(weight)
+                && let Ok(shape) = self.tensors[weight.slot].shape(&Bindings::new())
+            {
+                elements += shape.iter().product::<usize>() as u64;
+            }
+        }
+        elements
+    }
+
     /// The path of the module that owns a weight.
     pub fn owner(&self, weight: &Weight) -> Arc<str> {
         match weight.name.rsplit_once('.') {

@@ -6,24 +6,28 @@ use oomph::DType;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+/// The whole of an archive's graph file.
 #[derive(Deserialize)]
 pub struct ExportedProgram {
     pub graph_module: GraphModule,
     pub range_constraints: HashMap<String, Range>,
 }
 
+/// The values that a symbol may take.
 #[derive(Deserialize, Clone, Copy, Default)]
 pub struct Range {
     pub min_val: Option<f64>,
     pub max_val: Option<f64>,
 }
 
+/// A graph, and what its inputs and outputs mean.
 #[derive(Deserialize)]
 pub struct GraphModule {
     pub graph: Graph,
     pub signature: Signature,
 }
 
+/// What each input and each output of a graph is, in their order.
 #[derive(Deserialize)]
 pub struct Signature {
     pub input_specs: Vec<InputSpec>,
@@ -31,6 +35,7 @@ pub struct Signature {
     pub output_specs: Vec<HashMap<String, IgnoredAny>>,
 }
 
+/// What an input of a graph is. Weights are inputs too.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum InputSpec {
@@ -43,6 +48,7 @@ pub enum InputSpec {
     Token(IgnoredAny),
 }
 
+/// Operations in the order in which they run, and what is known of each value by its name.
 #[derive(Deserialize)]
 pub struct Graph {
     pub inputs: Vec<Argument>,
@@ -54,6 +60,7 @@ pub struct Graph {
     pub sym_float_values: HashMap<String, SymInt>,
 }
 
+/// One call of an operation.
 #[derive(Deserialize)]
 pub struct Node {
     pub target: String,
@@ -63,23 +70,27 @@ pub struct Node {
     pub metadata: Metadata,
 }
 
+/// Where in the model's code a node came from.
 #[derive(Deserialize, Default)]
 pub struct Metadata {
     pub stack_trace: Option<String>,
     pub nn_module_stack: Option<String>,
 }
 
+/// An argument, under its name in the operation's schema.
 #[derive(Deserialize)]
 pub struct NamedArgument {
     pub name: String,
     pub arg: Argument,
 }
 
+/// A reference to a tensor of the graph.
 #[derive(Deserialize)]
 pub struct Named {
     pub name: String,
 }
 
+/// The body of a block such as `with torch.no_grad():`.
 #[derive(Deserialize)]
 pub struct Subgraph {
     pub graph: Box<Graph>,
@@ -112,7 +123,7 @@ pub enum Argument {
     List(Vec<Argument>),
     #[serde(rename = "as_graph")]
     Graph(Subgraph),
-    /// What no supported operation needs to know.
+    /// A kind of value that no supported operation needs.
     #[serde(rename = "as_device", alias = "as_layout", alias = "as_floats", alias = "as_bools")]
     #[serde(alias = "as_strings", alias = "as_sym_bool", alias = "as_sym_bools")]
     #[serde(alias = "as_sym_floats", alias = "as_custom_obj", alias = "as_operator")]
@@ -121,7 +132,7 @@ pub enum Argument {
     Other(IgnoredAny),
 }
 
-/// Infinities and NaN are written as words.
+/// A floating-point number. Infinities and NaN are written as words.
 #[derive(Deserialize)]
 #[serde(untagged)]
 pub enum Float {
@@ -138,14 +149,17 @@ impl Float {
     }
 }
 
+/// What was known of a tensor when the model was exported.
 #[derive(Deserialize)]
 pub struct TensorMeta {
+    /// A code for [`dtype`].
     pub dtype: i64,
     pub sizes: Vec<SymInt>,
     pub strides: Vec<SymInt>,
     pub requires_grad: bool,
 }
 
+/// A number that is fixed, or that depends on the sizes of the inputs.
 #[derive(Deserialize)]
 pub enum SymInt {
     #[serde(rename = "as_int", alias = "as_float")]
@@ -158,30 +172,51 @@ pub enum SymInt {
     },
 }
 
+/// The list of an archive's weights, by their names.
 #[derive(Deserialize)]
 pub struct Payloads {
     pub config: HashMap<String, Payload>,
 }
 
+/// Where in the archive a weight's values are.
 #[derive(Deserialize)]
 pub struct Payload {
     pub path_name: String,
     pub use_pickle: bool,
 }
 
-/// The type that stands for one of the format's, or else its name. The runtime has no integers of
-/// 16 or 32 bits, so those take 64.
+/// The codes of the format's `ScalarType`.
+mod scalar_type {
+    pub const BYTE: i64 = 1;
+    pub const CHAR: i64 = 2;
+    pub const SHORT: i64 = 3;
+    pub const INT: i64 = 4;
+    pub const LONG: i64 = 5;
+    pub const HALF: i64 = 6;
+    pub const FLOAT: i64 = 7;
+    pub const DOUBLE: i64 = 8;
+    pub const FIRST_COMPLEX: i64 = 9;
+    pub const LAST_COMPLEX: i64 = 11;
+    pub const BOOL: i64 = 12;
+    pub const BFLOAT16: i64 = 13;
+    pub const FIRST_FLOAT8: i64 = 29;
+    pub const LAST_FLOAT8: i64 = 33;
+}
+
+/// The runtime's type for one of the format's codes. An error names the tensors that oomph lacks.
 pub fn dtype(code: i64) -> Result<DType, String> {
-    Ok(match code {
-        1 | 2 => DType::U8,
-        3..=5 => DType::I64,
-        6 => DType::F16,
-        7 => DType::F32,
-        8 => DType::F64,
-        12 => DType::Bool,
-        13 => DType::BF16,
-        9..=11 => return Err("complex tensors".into()),
-        29..=33 => return Err("float8 tensors".into()),
-        _ => return Err(format!("tensors of type number {code}")),
-    })
+    use scalar_type::*;
+    match code {
+        BYTE | CHAR => Ok(DType::U8),
+        // The runtime has no integers of 16 or 32 bits, so those take 64.
+        SHORT | INT | LONG => Ok(DType::I64),
+        HALF => Ok(DType::F16),
+        FLOAT => Ok(DType::F32),
+        DOUBLE => Ok(DType::F64),
+        BOOL => Ok(DType::Bool),
+        BFLOAT16 => Ok(DType::BF16),
+        FIRST_COMPLEX..=LAST_COMPLEX => Err("complex tensors".into()),
+        FIRST_FLOAT8..=LAST_FLOAT8 => Err("float8 tensors".into()),
+        _ => Err(format!("tensors of type number {code}")),
+    }
 }

@@ -1,41 +1,96 @@
-//! Tied weights. An archive lists each name of one, and its graph reads only one of the names.
+//! Finds tied weights. An archive lists every name of one, and its graph reads only one of the names.
+//!
+//! So a weight that is never read may be another name of a weight that is. If the archive has the
+//! values, the two share an entry. Without values, a weight is taken to be tied if its own module
+//! reads another module's weight of the same type and shape instead.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use super::program::{Program, Weight};
+use crate::program::{Program, Slot, Weight};
 
-/// Marks each weight that is another's name. `storages` settles that where the values are in the
-/// archive. Without them, a weight is tied if its own module reads another of its shape instead.
-pub fn find(program: &mut Program, storages: &HashMap<String, String>) {
-    let by_slot = HashMap::<_, _>::from_iter(program.weights.iter().map(|it| (it.slot, it)));
-    let kind = |weight: &Weight| {
+/// Sets `tied_to` on each weight that is another's name. `storages` are those of the archive.
+pub fn mark(program: &mut Program, storages: &HashMap<String, String>) {
+    let originals = Reads::of(program, storages).originals();
+    for (weight, original) in program.weights.iter_mut().zip(originals) {
+        weight.tied_to = original;
+    }
+}
+
+/// A weight's type and sizes, in a form that can be a key.
+#[derive(PartialEq, Eq, Hash)]
+struct Signature(String);
+
+impl Signature {
+    fn of(weight: &Weight, program: &Program) -> Self {
         let recorded = &program.tensors[weight.slot];
-        format!("{} {:?}", recorded.dtype, recorded.sizes)
-    };
-    let (mut stored, mut read_within) = (HashMap::new(), HashMap::new());
-    let mut is_read = vec![false; program.tensors.len()];
-    for step in &program.steps {
-        for &weight in step.reads().filter_map(|slot| by_slot.get(&slot)) {
-            is_read[weight.slot] = true;
-            stored.insert((storages.get(&weight.name), kind(weight)), weight);
-            let callers = step.modules.iter().map(|call| &call.path).chain([&program.name]);
-            for path in callers.filter(|&path| *path != program.owner(weight)) {
-                read_within.insert((path.clone(), kind(weight)), weight);
+        Self(format!("{} {:?}", recorded.dtype, recorded.sizes))
+    }
+}
+
+/// The weights that a graph reads.
+struct Reads<'a> {
+    program: &'a Program,
+    storages: &'a HashMap<String, String>,
+    slots: HashSet<Slot>,
+    /// By the entry of the archive that has their values.
+    by_storage: HashMap<(&'a String, Signature), &'a Weight>,
+    /// By the path of each module that reads them and does not own them.
+    by_borrower: HashMap<(Arc<str>, Signature), &'a Weight>,
+}
+
+impl<'a> Reads<'a> {
+    fn of(program: &'a Program, storages: &'a HashMap<String, String>) -> Self {
+        let weights_by_slot: HashMap<Slot, &Weight> =
+            program.weights.iter().map(|weight| (weight.slot, weight)).collect();
+        let mut slots = HashSet::new();
+        let mut by_storage = HashMap::new();
+        let mut by_borrower = HashMap::new();
+        for step in &program.steps {
+            for &weight in step.reads().filter_map(|slot| weights_by_slot.get(&slot)) {
+                slots.insert(weight.slot);
+                if let Some(entry) = storages.get(&weight.name) {
+                    by_storage.insert((entry, Signature::of(weight, program)), weight);
+                }
+                let owner = program.owner(weight);
+                let callers = step.modules.iter().map(|call| &call.path).chain([&program.name]);
+                for borrower in callers.filter(|&path| *path != owner) {
+                    by_borrower.insert((borrower.clone(), Signature::of(weight, program)), weight);
+                }
             }
         }
+        Self { program, storages, slots, by_storage, by_borrower }
     }
-    let twin = |weight: &Weight| match storages.get(&weight.name) {
-        _ if is_read[weight.slot] => None,
-        Some(entry) => stored.get(&(Some(entry), kind(weight))),
-        None => read_within.get(&(program.owner(weight), kind(weight))),
-    };
-    let tied = program.weights.iter().filter_map(twin).map(|&it| (kind(it), it));
-    let tied = HashMap::<_, _>::from_iter(tied);
-    // A module that never runs can hold one more name of a tied weight, as T5's `shared` does.
-    let idle_twin = |weight: &Weight| {
-        tied.get(&kind(weight)).filter(|_| !is_read[weight.slot] && storages.is_empty())
-    };
-    let name = |weight| Some(twin(weight).or_else(|| idle_twin(weight))?.name.clone());
-    let twins = Vec::from_iter(program.weights.iter().map(name));
-    program.weights.iter_mut().zip(twins).for_each(|(weight, twin)| weight.tied_to = twin);
+
+    /// For each weight of the program, the name of the one that it is tied to.
+    fn originals(&self) -> Vec<Option<String>> {
+        let Self { program, storages, .. } = *self;
+        let certain: Vec<Option<&Weight>> =
+            program.weights.iter().map(|weight| self.original_of(weight)).collect();
+        let shared: HashMap<Signature, &Weight> = (certain.iter().flatten())
+            .map(|&original| (Signature::of(original, program), original))
+            .collect();
+
+        let mut names = Vec::new();
+        for (weight, mut original) in program.weights.iter().zip(certain) {
+            // A module that never runs can hold one more name of a tied weight, as T5's `shared` does.
+            if original.is_none() && storages.is_empty() && !self.slots.contains(&weight.slot) {
+                original = shared.get(&Signature::of(weight, program)).copied();
+            }
+            names.push(original.map(|original| original.name.clone()));
+        }
+        names
+    }
+
+    /// The weight that the graph reads in place of this one.
+    fn original_of(&self, weight: &Weight) -> Option<&'a Weight> {
+        if self.slots.contains(&weight.slot) {
+            return None;
+        }
+        let signature = Signature::of(weight, self.program);
+        match self.storages.get(&weight.name) {
+            Some(entry) => self.by_storage.get(&(entry, signature)).copied(),
+            None => self.by_borrower.get(&(self.program.owner(weight), signature)).copied(),
+        }
+    }
 }

@@ -1,85 +1,52 @@
-//! The loop that is simulated: two steps, since the second starts with the optimizer's state.
+//! The loop that is simulated around a program.
 
-use clap::ValueEnum;
+use anyhow::{Result, bail, ensure};
 use oomph::imported::{self, MemoryOnlyOp, at_line, refuse};
 use oomph::optim::{self, GradScaler};
 use oomph::{DType, Tensor, autocast, no_grad, reset_peak};
-use serde::Serialize;
 
-use super::batch::Sizes;
-use super::expression::Bindings;
-use super::forward::forward;
-use super::program::{Program, Recorded};
+use crate::batch::Sizes;
+use crate::expression::Bindings;
+use crate::forward::forward;
+use crate::options::{Loss, Optimizer, Precision, Settings};
+use crate::program::{Program, RecordedTensor};
 
+/// The second step is the first to start with the optimizer's state, and later ones repeat it.
+const STEPS: usize = 2;
+/// Any learning rate takes the same memory.
 const LEARNING_RATE: f64 = 1e-3;
+/// Any momentum above 0 takes the same memory.
+const MOMENTUM: f64 = 0.9;
 
-#[derive(clap::Args, Clone, Copy, Serialize)]
-pub struct Settings {
-    /// Run the forward pass alone, under torch.no_grad()
-    #[arg(long, conflicts_with_all = ["optimizer", "loss"])]
-    pub inference: bool,
-    /// The type of torch.autocast; fp16 comes with a GradScaler
-    #[arg(long, value_enum, ignore_case = true, default_value = "fp32")]
-    pub precision: Precision,
-    /// The optimizer, in its foreach form
-    #[arg(long, value_enum, ignore_case = true, default_value = "adam")]
-    pub optimizer: Optimizer,
-    /// The loss on the first output [default: the model's own if it returns one, else cross-entropy]
-    #[arg(long, value_enum, ignore_case = true)]
-    pub loss: Option<Loss>,
+/// What training minimises.
+#[derive(Clone, Copy)]
+pub struct Objective {
+    pub loss: Loss,
+    /// The index, among the model's outputs, of the one that the loss is taken of.
+    pub output: usize,
 }
 
-#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Precision {
-    /// No autocast: the types that the model was exported with
-    #[value(alias = "float32")]
-    Fp32,
-    #[value(alias = "bfloat16")]
-    Bf16,
-    #[value(alias = "float16")]
-    Fp16,
-}
+impl Objective {
+    /// The `wanted` loss, or else the model's own if it returns one, or else cross-entropy.
+    pub fn choose(program: &Program, wanted: Option<Loss>) -> Result<Self> {
+        ensure!(
+            program.weights.iter().any(|weight| weight.is_trained),
+            "no parameter needs a gradient, so there is nothing to train. Give `--inference`"
+        );
+        let first_float_output = |is_wanted: fn(&RecordedTensor) -> bool| {
+            let mut outputs = program.outputs.iter().map(|&slot| &program.tensors[slot]);
+            outputs.position(|output| output.dtype.is_floating_point() && is_wanted(output))
+        };
+        let own_loss = first_float_output(RecordedTensor::is_scalar);
+        let prediction = first_float_output(|output| !output.is_scalar());
 
-#[derive(ValueEnum, Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Optimizer {
-    Sgd,
-    Momentum,
-    Nesterov,
-    Adagrad,
-    Rmsprop,
-    Adam,
-    Adamw,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Loss {
-    /// The first scalar that the model returns
-    Model,
-    /// Over the last axis, against one label for each row
-    #[value(alias = "cross_entropy")]
-    CrossEntropy,
-    Mse,
-    L1,
-    /// Binary cross-entropy with logits
-    Bce,
-    /// The output's sum, which needs no target
-    Sum,
-}
-
-impl Optimizer {
-    fn of(self, parameters: Vec<Tensor>) -> Box<dyn optim::Optimizer> {
-        let sgd = |parameters| optim::SGD::new(parameters, LEARNING_RATE);
-        match self {
-            Self::Sgd => Box::new(sgd(parameters)),
-            Self::Momentum => Box::new(sgd(parameters).momentum(0.9)),
-            Self::Nesterov => Box::new(sgd(parameters).momentum(0.9).nesterov(true)),
-            Self::Adagrad => Box::new(optim::Adagrad::new(parameters, LEARNING_RATE)),
-            Self::Rmsprop => Box::new(optim::RMSprop::new(parameters, LEARNING_RATE)),
-            Self::Adam => Box::new(optim::Adam::new(parameters, LEARNING_RATE)),
-            Self::Adamw => Box::new(optim::AdamW::new(parameters, LEARNING_RATE)),
+        let default = if own_loss.is_some() { Loss::Model } else { Loss::CrossEntropy };
+        let loss = wanted.unwrap_or(default);
+        match (loss, own_loss, prediction) {
+            (Loss::Model, Some(output), _) => Ok(Self { loss, output }),
+            (Loss::Model, None, _) => bail!("the model returns no scalar that could be its loss"),
+            (_, _, Some(output)) => Ok(Self { loss, output }),
+            (_, _, None) => bail!("the model returns no floating-point tensor to take a loss of"),
         }
     }
 }
@@ -89,36 +56,8 @@ pub struct Training<'a> {
     pub program: &'a Program,
     pub sizes: Sizes,
     pub settings: Settings,
-    /// The loss, and the position of the output that it takes. Inference has none.
-    pub loss: Option<(Loss, usize)>,
-}
-
-/// The loss that is meant, and the output that it takes.
-pub fn choose_loss(program: &Program, wanted: Option<Loss>) -> anyhow::Result<(Loss, usize)> {
-    let first = |is_scalar: bool| {
-        let mut outputs = program.outputs.iter().map(|&slot| &program.tensors[slot]);
-        outputs.position(|it| it.dtype.is_floating_point() && it.sizes.is_empty() == is_scalar)
-    };
-    let loss =
-        wanted.unwrap_or(if first(true).is_some() { Loss::Model } else { Loss::CrossEntropy });
-    match first(loss == Loss::Model) {
-        _ if !program.weights.iter().any(|weight| weight.is_trained) => {
-            anyhow::bail!(
-                "no parameter needs a gradient, so there is nothing to train. Give `--inference`"
-            )
-        }
-        Some(output) => Ok((loss, output)),
-        None if loss == Loss::Model => {
-            anyhow::bail!("the model returns no scalar that could be its loss")
-        }
-        None => anyhow::bail!("the model returns no floating-point tensor to take a loss of"),
-    }
-}
-
-fn shape_of(recorded: &Recorded, bindings: &Bindings) -> Vec<usize> {
-    recorded
-        .shape(bindings)
-        .unwrap_or_else(|problem| refuse(format!("The model cannot run: {problem}.")))
+    /// Inference has none.
+    pub objective: Option<Objective>,
 }
 
 impl Training<'_> {
@@ -127,64 +66,63 @@ impl Training<'_> {
         let bindings = self.sizes.bind(batch).unwrap_or_else(|problem| refuse(problem.to_string()));
         at_line(None, || {
             let given = self.weights_and_inputs(&bindings);
-            match self.loss {
-                Some(loss) => self.train(loss, &bindings, &given),
-                None => (0..2).for_each(|_| {
-                    reset_peak();
-                    no_grad(|| self.in_precision(|| forward(self.program, &bindings, &given)));
-                }),
+            match self.objective {
+                Some(objective) => self.train(objective, &bindings, &given),
+                None => self.infer(&bindings, &given),
             }
         });
     }
 
+    /// Allocates the tensors that the program starts with, each in its slot.
     fn weights_and_inputs(&self, bindings: &Bindings) -> Vec<Option<Tensor>> {
         let program = self.program;
         let mut given = vec![None; program.tensors.len()];
         for weight in program.weights.iter().filter(|weight| weight.tied_to.is_none()) {
             let recorded = &program.tensors[weight.slot];
-            let tensor = imported::weight(
-                &program.owner(weight),
-                &shape_of(recorded, bindings),
-                recorded.dtype,
-            );
-            given[weight.slot] =
-                Some(recorded.arrange(tensor, bindings).requires_grad_(weight.is_trained));
+            let shape = shape_of(recorded, bindings);
+            let tensor = imported::weight(&program.owner(weight), &shape, recorded.dtype);
+            let tensor = recorded.arrange(tensor, bindings);
+            given[weight.slot] = Some(tensor.requires_grad_(weight.is_trained));
         }
         for input in &program.inputs {
             let recorded = &program.tensors[input.slot];
-            let tensor =
-                MemoryOnlyOp::new("input", &shape_of(recorded, bindings), recorded.dtype).run(&[]);
+            let shape = shape_of(recorded, bindings);
+            let tensor = MemoryOnlyOp::new("input", &shape, recorded.dtype).run(&[]);
             given[input.slot] = Some(recorded.arrange(tensor, bindings));
         }
         given
     }
 
-    fn in_precision<T>(&self, body: impl FnOnce() -> T) -> T {
-        match self.settings.precision {
-            Precision::Fp32 => body(),
-            Precision::Bf16 => autocast(DType::BF16, body),
-            Precision::Fp16 => autocast(DType::F16, body),
+    fn infer(&self, bindings: &Bindings, given: &[Option<Tensor>]) {
+        for _ in 0..STEPS {
+            reset_peak();
+            no_grad(|| self.in_precision(|| forward(self.program, bindings, given)));
         }
     }
 
-    fn train(&self, (loss, output): (Loss, usize), bindings: &Bindings, given: &[Option<Tensor>]) {
+    fn train(&self, objective: Objective, bindings: &Bindings, given: &[Option<Tensor>]) {
         let parameters = given.iter().flatten().filter(|tensor| tensor.requires_grad());
-        let mut optimizer = self.settings.optimizer.of(parameters.cloned().collect());
+        let mut optimizer = make_optimizer(self.settings.optimizer, parameters.cloned().collect());
         let mut scaler = (self.settings.precision == Precision::Fp16).then(GradScaler::new);
-        let criterion =
-            criterion(loss, &self.program.tensors[self.program.outputs[output]], bindings);
+        let recorded_output = &self.program.tensors[self.program.outputs[objective.output]];
+        let criterion = make_criterion(objective.loss, recorded_output, bindings);
+        let compute_loss = || {
+            let outputs = forward(self.program, bindings, given);
+            match &outputs[objective.output] {
+                Some(output) if output.requires_grad() => criterion(output),
+                _ => refuse(
+                    "The output does not depend on a parameter that is trained. Give `--inference`."
+                        .into(),
+                ),
+            }
+        };
+
         // As in Python, the last loss lives until the next one replaces it.
         let mut last_loss = None;
-        for _ in 0..2 {
+        for _ in 0..STEPS {
             reset_peak();
             optimizer.zero_grad();
-            let loss = last_loss.insert(self.in_precision(|| {
-                let outputs = forward(self.program, bindings, given);
-                match outputs[output].as_ref().filter(|output| output.requires_grad()) {
-                    Some(output) => criterion(output),
-                    None => refuse("The output does not depend on a parameter that is trained. Give `--inference`.".into()),
-                }
-            }));
+            let loss = last_loss.insert(self.in_precision(compute_loss));
             if let Some(scaler) = &mut scaler {
                 scaler.scale(loss).backward();
                 scaler.step(&mut *optimizer);
@@ -195,10 +133,39 @@ impl Training<'_> {
             }
         }
     }
+
+    fn in_precision<T>(&self, body: impl FnOnce() -> T) -> T {
+        match self.settings.precision {
+            Precision::Fp32 => body(),
+            Precision::Bf16 => autocast(DType::BF16, body),
+            Precision::Fp16 => autocast(DType::F16, body),
+        }
+    }
 }
 
-/// The loss of an output, against a target that lives throughout.
-fn criterion(loss: Loss, output: &Recorded, bindings: &Bindings) -> Box<dyn Fn(&Tensor) -> Tensor> {
+fn shape_of(recorded: &RecordedTensor, bindings: &Bindings) -> Vec<usize> {
+    let shape = recorded.shape(bindings);
+    shape.unwrap_or_else(|problem| refuse(format!("The model cannot run: {problem}.")))
+}
+
+fn make_optimizer(kind: Optimizer, parameters: Vec<Tensor>) -> Box<dyn optim::Optimizer> {
+    let sgd = |parameters| optim::SGD::new(parameters, LEARNING_RATE);
+    match kind {
+        Optimizer::Sgd => Box::new(sgd(parameters)),
+        Optimizer::Momentum => Box::new(sgd(parameters).momentum(MOMENTUM)),
+        Optimizer::Nesterov => Box::new(sgd(parameters).momentum(MOMENTUM).nesterov(true)),
+        Optimizer::Adagrad => Box::new(optim::Adagrad::new(parameters, LEARNING_RATE)),
+        Optimizer::Rmsprop => Box::new(optim::RMSprop::new(parameters, LEARNING_RATE)),
+        Optimizer::Adam => Box::new(optim::Adam::new(parameters, LEARNING_RATE)),
+        Optimizer::Adamw => Box::new(optim::AdamW::new(parameters, LEARNING_RATE)),
+    }
+}
+
+/// A function from the model's output to the loss.
+type Criterion = Box<dyn Fn(&Tensor) -> Tensor>;
+
+/// The criterion for a loss. It allocates its target now, and keeps it.
+fn make_criterion(loss: Loss, output: &RecordedTensor, bindings: &Bindings) -> Criterion {
     let shape = shape_of(output, bindings);
     let against_target = |loss: fn(&Tensor, &Tensor) -> Tensor| {
         let target = MemoryOnlyOp::new("target", &shape, output.dtype).run(&[]);
@@ -211,8 +178,9 @@ fn criterion(loss: Loss, output: &Recorded, bindings: &Bindings) -> Box<dyn Fn(&
         Loss::L1 => against_target(Tensor::l1_loss),
         Loss::Bce => against_target(Tensor::binary_cross_entropy_with_logits),
         Loss::CrossEntropy => {
-            let leading = &shape[..(shape.len() - 1).max(1)];
-            let labels = MemoryOnlyOp::new("labels", leading, DType::I64).run(&[]).flatten(0);
+            // The last axis has the classes, unless it is the only one.
+            let rows = &shape[..(shape.len() - 1).max(1)];
+            let labels = MemoryOnlyOp::new("labels", rows, DType::I64).run(&[]).flatten(0);
             Box::new(move |output| {
                 output.reshape([labels.size(0) as isize, -1]).cross_entropy(&labels)
             })

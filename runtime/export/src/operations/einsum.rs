@@ -1,108 +1,188 @@
 //! `einsum`, as PyTorch does it: operands are aligned, and then multiplied in pairs from the left.
+//!
+//! An *aligned* operand has one dimension for every label of the equation, with a size of 1 for each
+//! label that it lacks. The result's labels come first, and those that are summed over follow.
+
+use std::cmp::Reverse;
 
 use oomph::Tensor;
 
-use super::Call;
+use crate::call::Call;
 
-/// The labels of a term. The dimensions of an ellipsis get numbers, counted from its end.
-fn labels(term: &str, ellipsis: usize) -> Vec<u32> {
-    let letters = |text: &str| Vec::from_iter(text.chars().map(|letter| u32::from(letter) + 1000));
-    match term.split_once("...") {
-        Some((before, after)) => {
-            [letters(before), (0..ellipsis as u32).rev().collect(), letters(after)].concat()
-        }
-        None => letters(term),
-    }
+/// A real equation is far shorter, and the work here grows with the square of its length.
+const LONGEST_EQUATION: usize = 256;
+const ELLIPSIS: &str = "...";
+
+/// The name of a dimension. Labels sort as the result of an equation without `->` has them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Label {
+    /// A dimension of an ellipsis, counted from its end so that ellipses broadcast.
+    Unnamed(Reverse<usize>),
+    Letter(char),
 }
 
 pub fn einsum(call: &Call<'_>) -> Tensor {
     let equation = call.required("equation", call.text("equation")).replace(' ', "");
-    let (left, right) =
-        equation.split_once("->").map_or((&*equation, None), |it| (it.0, Some(it.1)));
-    let (operands, terms) = (call.all(), Vec::from_iter(left.split(',')));
-    let hidden = |term: &str, rank: usize| (rank + 3).saturating_sub(term.len());
-    let terms = Vec::from_iter(
-        terms.iter().zip(&operands).map(|(term, it)| labels(term, hidden(term, it.dim()))),
-    );
-    let is_unique = |term: &Vec<u32>| (0..term.len()).all(|at| !term[..at].contains(&term[at]));
-    if equation.len() > 256 || terms.len() != operands.len() || !terms.iter().all(is_unique) {
+    let (input_terms, output_term) = match equation.split_once("->") {
+        Some((inputs, output)) => (inputs, Some(output)),
+        None => (equation.as_str(), None),
+    };
+    let operands = call.all_tensors();
+    let terms = input_terms.split(',').zip(&operands);
+    let terms: Vec<Vec<Label>> = terms.map(|(term, operand)| labels(term, operand.dim())).collect();
+    if equation.len() > LONGEST_EQUATION
+        || terms.len() != operands.len()
+        || terms.iter().any(|term| has_repeats(term))
+    {
         call.refuse("oomph lacks diagonals, and needs one term for each operand");
     }
-    let mut all = terms.concat();
-    all.sort_by_key(|&label| if label < 1000 { -i64::from(label) } else { i64::from(label) });
-    let is_kept =
-        |label: &u32| *label < 1000 || all.iter().filter(|&other| other == label).count() == 1;
-    let mut order = match right {
-        Some(term) => labels(term, hidden(term, call.shape().len())),
-        None => Vec::from_iter(all.iter().copied().filter(is_kept)),
+
+    let mut all_labels = terms.concat();
+    all_labels.sort();
+    let mut order = match output_term {
+        Some(term) => labels(term, call.result_shape().len()),
+        None => implicit_output(&all_labels),
     };
     order.dedup();
-    let kept = order.len();
-    for label in all {
+    let output_rank = order.len();
+    for label in all_labels {
         if !order.contains(&label) {
             order.push(label);
         }
     }
-    let aligned = Vec::from_iter(operands.iter().zip(&terms).map(|(operand, term)| {
-        let places = order.iter().map(|label| term.iter().position(|own| own == label));
-        let shape = places.clone().map(|at| at.map_or(1, |at| operand.size(at as isize)));
-        operand
-            .permute(Vec::from_iter(places.flatten().map(|at| at as isize)))
-            .reshape(Vec::from_iter(shape))
-    }));
-    let mut result = call.required("tensors", aligned.first()).clone();
-    for at in 1..aligned.len() {
-        let is_last_use =
-            |&dim: &usize| aligned[at + 1..].iter().all(|later| later.shape()[dim] == 1);
-        result = contract(
-            result,
-            aligned[at].clone(),
-            &Vec::from_iter((kept..order.len()).filter(is_last_use)),
-        );
+
+    let operands = operands.iter().zip(&terms);
+    let aligned: Vec<Tensor> =
+        operands.map(|(operand, term)| align(operand, term, &order)).collect();
+    let summed_dims = output_rank..order.len();
+    let mut product = call.required("tensors", aligned.first()).clone();
+    for (index, operand) in aligned.iter().enumerate().skip(1) {
+        let later = &aligned[index + 1..];
+        let is_last_use = |&dim: &usize| later.iter().all(|later| later.shape()[dim] == 1);
+        let finished: Vec<usize> = summed_dims.clone().filter(is_last_use).collect();
+        product = contract(product, operand.clone(), &finished);
     }
-    let left_over = (kept..order.len()).filter(|&dim| result.shape()[dim] != 1);
-    summed(result.clone(), left_over).reshape(call.shape())
+    let left_over: Vec<usize> = summed_dims.filter(|&dim| product.shape()[dim] != 1).collect();
+    sum_over(product.clone(), &left_over).reshape(call.result_shape())
 }
 
-fn summed(tensor: Tensor, dims: impl Iterator<Item = usize>) -> Tensor {
-    let dims = Vec::from_iter(dims.map(|dim| dim as isize));
-    if dims.is_empty() { tensor } else { tensor.sum_dim(&dims[..], true) }
-}
-
-/// The product of two aligned tensors, summed over `dims`, as one batched product of matrices.
-fn contract(left: Tensor, right: Tensor, dims: &[usize]) -> Tensor {
-    let (ours, theirs) = (left.shape().to_vec(), right.shape().to_vec());
-    let group = |is_summed: bool, in_left: bool, in_right: bool| {
-        let is_member = |dim: &usize| {
-            (dims.contains(dim), ours[*dim] != 1, theirs[*dim] != 1)
-                == (is_summed, in_left, in_right)
-        };
-        Vec::from_iter((0..ours.len()).filter(is_member))
+/// The labels of a term, for a tensor with `rank` dimensions.
+fn labels(term: &str, rank: usize) -> Vec<Label> {
+    let Some((before, after)) = term.split_once(ELLIPSIS) else {
+        return term.chars().map(Label::Letter).collect();
     };
-    let left = summed(left, group(true, true, false).into_iter());
-    let right = summed(right, group(true, false, true).into_iter());
-    let inner = group(true, true, true);
+    let unnamed = rank.saturating_sub(before.len() + after.len());
+    let mut labels: Vec<Label> = before.chars().map(Label::Letter).collect();
+    labels.extend((0..unnamed).rev().map(|from_end| Label::Unnamed(Reverse(from_end))));
+    labels.extend(after.chars().map(Label::Letter));
+    labels
+}
+
+fn has_repeats(term: &[Label]) -> bool {
+    term.iter().enumerate().any(|(index, label)| term[..index].contains(label))
+}
+
+/// Without `->`, the result has the ellipsis and the letters that occur once.
+fn implicit_output(sorted_labels: &[Label]) -> Vec<Label> {
+    let occurrences = sorted_labels.chunk_by(|label, next| label == next);
+    let kept = occurrences.filter(|same| same.len() == 1 || matches!(same[0], Label::Unnamed(_)));
+    kept.map(|same| same[0]).collect()
+}
+
+fn align(operand: &Tensor, term: &[Label], order: &[Label]) -> Tensor {
+    let mut permutation = Vec::new();
+    let mut shape = Vec::new();
+    for label in order {
+        if let Some(dim) = term.iter().position(|own| own == label) {
+            permutation.push(dim as isize);
+            shape.push(operand.size(dim as isize));
+        } else {
+            shape.push(1);
+        }
+    }
+    operand.permute(permutation).reshape(shape)
+}
+
+/// Sums over these dimensions, and leaves a size of 1 in each.
+fn sum_over(tensor: Tensor, dims: &[usize]) -> Tensor {
+    if dims.is_empty() { tensor } else { tensor.sum_dim(&signed(dims)[..], true) }
+}
+
+fn signed(dims: &[usize]) -> Vec<isize> {
+    dims.iter().map(|&dim| dim as isize).collect()
+}
+
+/// The dimensions of two aligned tensors, by their part in a batched product of matrices.
+#[derive(Default)]
+struct Parts {
+    /// Kept, and in both tensors.
+    batch: Vec<usize>,
+    /// Kept, and only in the left.
+    rows: Vec<usize>,
+    /// Kept, and only in the right.
+    columns: Vec<usize>,
+    /// Summed over, and in both.
+    inner: Vec<usize>,
+    /// Summed over, and only in the left.
+    left_sums: Vec<usize>,
+    /// Summed over, and only in the right.
+    right_sums: Vec<usize>,
+}
+
+impl Parts {
+    fn of(left: &[usize], right: &[usize], summed_dims: &[usize]) -> Self {
+        let mut parts = Self::default();
+        for dim in 0..left.len() {
+            let is_summed = summed_dims.contains(&dim);
+            let is_in_left = left[dim] != 1;
+            let is_in_right = right[dim] != 1;
+            let part = match (is_in_left, is_in_right) {
+                (true, true) if is_summed => &mut parts.inner,
+                (true, true) => &mut parts.batch,
+                (true, false) if is_summed => &mut parts.left_sums,
+                (true, false) => &mut parts.rows,
+                (false, true) if is_summed => &mut parts.right_sums,
+                (false, true) => &mut parts.columns,
+                (false, false) => continue,
+            };
+            part.push(dim);
+        }
+        parts
+    }
+}
+
+/// The product of two aligned tensors, summed over `summed_dims`, as one batched product of matrices.
+fn contract(left: Tensor, right: Tensor, summed_dims: &[usize]) -> Tensor {
+    let parts = Parts::of(left.shape(), right.shape(), summed_dims);
+    let left = sum_over(left, &parts.left_sums);
+    let right = sum_over(right, &parts.right_sums);
+    let Parts { batch, rows, columns, inner, .. } = &parts;
     if inner.is_empty() {
         return left.mul(&right);
     }
-    let [batch, rows, columns] =
-        [(true, true), (true, false), (false, true)].map(|(l, r)| group(false, l, r));
-    let with_rest = |mut order: Vec<usize>| {
-        order.extend(Vec::from_iter((0..ours.len()).filter(|dim| !order.contains(dim))));
-        order
+    let product = as_matrices(&left, [batch, rows, inner])
+        .matmul(&as_matrices(&right, [batch, inner, columns]));
+
+    // The product's dimensions are split again, and put back into the aligned order.
+    let order = leading_with([batch, rows, columns], left.dim());
+    let size_of = |dim: &usize| {
+        if summed_dims.contains(dim) { 1 } else { left.shape()[*dim].max(right.shape()[*dim]) }
     };
-    let matrices = |tensor: &Tensor, groups: [&[usize]; 3]| {
-        let sizes =
-            groups.map(|dims| dims.iter().map(|&dim| tensor.shape()[dim]).product::<usize>());
-        let order = with_rest(groups.concat()).into_iter().map(|dim| dim as isize);
-        tensor.permute(Vec::from_iter(order)).reshape(sizes)
-    };
-    let product = matrices(&left, [&batch, &rows, &inner])
-        .matmul(&matrices(&right, [&batch, &inner, &columns]));
-    let order = with_rest([batch, rows, columns].concat());
-    let sizes =
-        order.iter().map(|dim| if dims.contains(dim) { 1 } else { ours[*dim].max(theirs[*dim]) });
-    let mut back = Vec::from_iter(0..order.len() as isize);
-    back.sort_by_key(|&at| order[at as usize]);
-    product.view(Vec::from_iter(sizes)).permute(back)
+    let shape: Vec<usize> = order.iter().map(size_of).collect();
+    let mut inverse: Vec<usize> = (0..order.len()).collect();
+    inverse.sort_by_key(|&position| order[position]);
+    product.view(shape).permute(signed(&inverse))
+}
+
+/// Merges each group of dimensions into one: the batch, the rows and the columns.
+fn as_matrices(tensor: &Tensor, groups: [&[usize]; 3]) -> Tensor {
+    let shape = groups.map(|dims| dims.iter().map(|&dim| tensor.shape()[dim]).product::<usize>());
+    tensor.permute(signed(&leading_with(groups, tensor.dim()))).reshape(shape)
+}
+
+/// An order of `rank` dimensions that starts with these groups.
+fn leading_with(groups: [&[usize]; 3], rank: usize) -> Vec<usize> {
+    let leading = groups.concat();
+    let others = (0..rank).filter(|dim| !leading.contains(dim));
+    leading.iter().copied().chain(others).collect()
 }

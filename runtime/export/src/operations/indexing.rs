@@ -1,49 +1,62 @@
 //! Operations that follow indices.
 
+use oomph::imported::MemoryOnlyOp;
 use oomph::{DType, Tensor};
 
-use super::Operation::{One, Several};
-use super::{Call, Table, views};
+use crate::call::Call;
+use crate::operations::table::{Row, one, several};
+use crate::operations::views;
 
-pub const TABLE: Table = &[
-    ("embedding", One(|c| c.tensor("indices").embedding(c.x()))),
-    ("gather", One(|c| c.x().gather(c.int("dim", 0), c.tensor("index")))),
-    ("index_select", One(|c| c.x().index_select(c.int("dim", 0), &c.tensor("index").flatten(0)))),
-    ("index.Tensor _unsafe_index", One(index)),
-    ("index_put scatter.src scatter.value scatter_add", One(|c| put(c, false))),
-    ("index_put_ scatter_.src scatter_.value scatter_add_", One(|c| put(c, true))),
-    ("slice_scatter", One(|c| scatter_view(c, |whole| views::slice(c, whole)))),
-    (
-        "select_scatter",
-        One(|c| scatter_view(c, |it| it.select(c.int("dim", 0), c.int("index", 0)))),
-    ),
-    ("sort topk", Several(with_indices)),
+pub const TABLE: &[Row] = &[
+    one("embedding", |call| call.tensor("indices").embedding(call.input())),
+    one("gather", |call| call.input().gather(call.int("dim", 0), call.tensor("index"))),
+    one("index_select", |call| {
+        call.input().index_select(call.int("dim", 0), &call.tensor("index").flatten(0))
+    }),
+    one("index.Tensor _unsafe_index", index),
+    one("index_put scatter.src scatter.value scatter_add", |call| put(call, call.memory_only())),
+    one("index_put_ scatter_.src scatter_.value scatter_add_", |call| {
+        put(call, call.memory_only().in_place())
+    }),
+    one("slice_scatter", |call| scatter_view(call, |whole| views::slice(call, whole))),
+    one("select_scatter", |call| {
+        scatter_view(call, |whole| whole.select(call.int("dim", 0), call.int("index", 0)))
+    }),
+    several("sort topk", with_indices),
 ];
 
+/// Backward needs the indices, and not the tensor that they point into.
 fn index(call: &Call<'_>) -> Tensor {
-    let inputs = call.all();
+    let inputs = call.all_tensors();
     call.memory_only().saving(1..inputs.len()).run(&inputs)
 }
 
-fn put(call: &Call<'_>, is_in_place: bool) -> Tensor {
-    let indices = [call.list("indices"), call.list("index")].concat();
-    let values = call.optional("values").or(call.optional("src"));
-    let op = call.memory_only().saving(1..=indices.len());
-    let inputs = Vec::from_iter([call.x()].into_iter().chain(indices).chain(values));
-    if is_in_place { op.in_place() } else { op }.run(&inputs)
+/// Writes values at indices. Backward needs the indices.
+fn put(call: &Call<'_>, operation: MemoryOnlyOp) -> Tensor {
+    let mut inputs = vec![call.input()];
+    inputs.extend(call.tensor_list("indices"));
+    inputs.extend(call.tensor_list("index"));
+    let operation = operation.saving(1..inputs.len());
+    if let Some(values) = call.optional_tensor("values").or(call.optional_tensor("src")) {
+        inputs.push(values);
+    }
+    operation.run(&inputs)
 }
 
 /// A copy with `src` written into a view of it.
 fn scatter_view(call: &Call<'_>, view: impl Fn(&Tensor) -> Tensor) -> Tensor {
-    let whole = call.x().copy();
+    let whole = call.input().copy();
     view(&whole).copy_(call.tensor("src"));
     whole
 }
 
 /// Values, and the indices that backward puts their gradients at.
 pub fn with_indices(call: &Call<'_>) -> Vec<Tensor> {
-    let op = call.memory_only().with_extra(&call.shape(), DType::I64);
-    let keeps_input = call.step.name.contains("pool");
-    let (values, indices) = op.saving(keeps_input.then_some(0)).run_with_extra(&[call.x()]);
+    let mut operation = call.memory_only().with_extra(&call.result_shape(), DType::I64);
+    // PyTorch's pooling saves its input too.
+    if call.step.name.contains("pool") {
+        operation = operation.saving([0]);
+    }
+    let (values, indices) = operation.run_with_extra(&[call.input()]);
     vec![call.arranged(values), indices]
 }

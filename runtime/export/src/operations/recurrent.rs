@@ -2,72 +2,109 @@
 
 use oomph::Tensor;
 
-use super::Call;
+use crate::call::Call;
 
-/// Each position is a dozen operations in each of some dozen runs.
-const MOST_CELLS: usize = 1 << 14;
+/// The most positions times layers. Each is a dozen operations, in each of some dozen trials.
+const MOST_CELL_RUNS: usize = 1 << 14;
 
-/// The outputs, and then each part of the last state.
-pub fn layers(call: &Call<'_>) -> Vec<Tensor> {
-    let (parameters, starts) = (call.list("params"), call.list("hx"));
-    let (time, directions) =
-        (isize::from(call.flag("batch_first")), 1 + usize::from(call.flag("bidirectional")));
-    let (each, cells) =
-        (if call.flag("has_biases") { 4 } else { 2 }, directions * call.count("num_layers", 1));
-    if parameters.len() != each * cells || starts.len() != 1 + usize::from(call.step.name == "lstm")
-    {
+/// The kinds of recurrent layer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cell {
+    Lstm,
+    Gru,
+    Tanh,
+    Relu,
+}
+
+/// Runs a stack of layers. It returns the outputs, and then each part of the last state.
+pub fn run(call: &Call<'_>, cell: Cell) -> Vec<Tensor> {
+    let parameters = call.tensor_list("params");
+    let first_states = call.tensor_list("hx");
+    let time_dim = if call.flag("batch_first") { 1 } else { 0 };
+    let directions = if call.flag("bidirectional") { 2 } else { 1 };
+    let cells = directions * call.count("num_layers", 1);
+    // A cell has a weight for its input and one for its state, and then perhaps a bias for each.
+    let parameters_per_cell = if call.flag("has_biases") { 4 } else { 2 };
+    // An LSTM has its memory beside the hidden state.
+    let state_parts = if cell == Cell::Lstm { 2 } else { 1 };
+    if parameters.len() != parameters_per_cell * cells || first_states.len() != state_parts {
         call.refuse("oomph lacks projections");
     }
-    if !(1..=MOST_CELLS).contains(&call.x().size(time).saturating_mul(cells)) {
-        call.refuse(format!("its positions times its layers must be from 1 to {MOST_CELLS}"));
+    if !(1..=MOST_CELL_RUNS).contains(&call.input().size(time_dim).saturating_mul(cells)) {
+        call.refuse(format!("its positions times its layers must be from 1 to {MOST_CELL_RUNS}"));
     }
-    let (mut sequence, mut ends) = (call.x().clone(), vec![Vec::new(); starts.len()]);
-    for (layer, parameters) in parameters.chunks(each * directions).enumerate() {
+
+    let mut sequence = call.input().clone();
+    // For each part of the state, its last value in every cell.
+    let mut last_states = vec![Vec::new(); state_parts];
+    for (layer, parameters) in parameters.chunks(parameters_per_cell * directions).enumerate() {
         if layer > 0 {
             sequence = sequence.dropout(call.float("dropout", 0.0), call.flag("train"));
         }
-        let (positions, mut outputs) =
-            (sequence.unbind(if layer == 0 { time } else { 0 }), Vec::new());
-        for (direction, weights) in parameters.chunks(each).enumerate() {
-            let first = |start: &&Tensor| start.select(0, layer * directions + direction);
-            let (mut state, mut hidden) = (Vec::from_iter(starts.iter().map(first)), Vec::new());
-            for input in &positions {
-                state = cell(call, input, &state, weights);
-                hidden.push(state[0].clone());
+        // A layer's outputs have time first, whatever the input has.
+        let positions = sequence.unbind(if layer == 0 { time_dim } else { 0 });
+        let mut outputs = Vec::new();
+        for (direction, parameters) in parameters.chunks(parameters_per_cell).enumerate() {
+            let index = layer * directions + direction;
+            let mut state = first_states.iter().map(|part| part.select(0, index)).collect();
+            outputs.push(run_over(call, cell, &positions, &mut state, parameters));
+            for (values, part) in last_states.iter_mut().zip(state) {
+                values.push(part);
             }
-            outputs.push(Tensor::stack(&hidden, 0));
-            ends.iter_mut().zip(state).for_each(|(ends, part)| ends.push(part));
         }
         sequence = if directions == 1 { outputs.remove(0) } else { Tensor::cat(&outputs, 2) };
     }
-    let ends = ends.iter().map(|parts| Tensor::stack(parts, 0));
-    [sequence.transpose(0, time)].into_iter().chain(ends).collect()
+
+    let mut results = vec![sequence.transpose(0, time_dim)];
+    results.extend(last_states.iter().map(|values| Tensor::stack(values, 0)));
+    results
 }
 
-fn cell(call: &Call<'_>, input: &Tensor, state: &[Tensor], weights: &[&Tensor]) -> Vec<Tensor> {
-    let of_input = input.linear(weights[0], weights.get(2).copied());
-    let of_state = state[0].linear(weights[1], weights.get(3).copied());
-    match call.step.name {
-        "lstm" => {
-            let [enter, forget, fresh, leave] = gates(call, &of_state.add_(of_input));
-            let memory = (forget.sigmoid() * &state[1]).add_(enter.sigmoid() * fresh.tanh());
-            vec![leave.sigmoid() * memory.tanh(), memory]
-        }
-        "gru" => {
-            // Two gates are computed where they lie, so they keep the third's memory too.
-            let width = state[0].size(-1);
-            let [both, fresh] = [(0, 2 * width), (2 * width, width)].map(|(start, length)| {
-                [&of_state, &of_input].map(|it| it.narrow(-1, start, length))
-            });
-            let [reset, update] = gates(call, &both[0].add_(&both[1]).sigmoid_());
-            let fresh = (&fresh[1] + fresh[0].copy() * reset).tanh_();
-            vec![(&state[0] - &fresh).mul_(update).add_(fresh)]
-        }
-        "rnn_tanh" => vec![of_state.add_(of_input).tanh()],
-        _ => vec![of_state.add_(of_input).relu()],
+/// Runs one cell over all positions, and returns its hidden states. The direction changes no size.
+fn run_over(
+    call: &Call<'_>,
+    cell: Cell,
+    positions: &[Tensor],
+    state: &mut Vec<Tensor>,
+    parameters: &[&Tensor],
+) -> Tensor {
+    let (weights, biases) = parameters.split_at(2);
+    let mut hidden_states = Vec::new();
+    for input in positions {
+        let from_input = input.linear(weights[0], biases.first().copied());
+        let from_state = state[0].linear(weights[1], biases.get(1).copied());
+        *state = match cell {
+            Cell::Lstm => lstm(call, &from_state.add_(from_input), &state[1]),
+            Cell::Gru => vec![gru(call, &from_input, &from_state, &state[0])],
+            Cell::Tanh => vec![from_state.add_(from_input).tanh()],
+            Cell::Relu => vec![from_state.add_(from_input).relu()],
+        };
+        hidden_states.push(state[0].clone());
     }
+    Tensor::stack(&hidden_states, 0)
 }
 
-fn gates<const N: usize>(call: &Call<'_>, all: &Tensor) -> [Tensor; N] {
-    call.required("params", all.chunk(N, -1).try_into().ok())
+/// Returns the new hidden state and the new memory.
+fn lstm(call: &Call<'_>, gates: &Tensor, memory: &Tensor) -> Vec<Tensor> {
+    let [input, forget, candidate, output] = split_gates(call, gates);
+    let memory = (forget.sigmoid() * memory).add_(input.sigmoid() * candidate.tanh());
+    vec![output.sigmoid() * memory.tanh(), memory]
+}
+
+/// Returns the new hidden state.
+fn gru(call: &Call<'_>, from_input: &Tensor, from_state: &Tensor, hidden: &Tensor) -> Tensor {
+    let width = hidden.size(-1);
+    let gates_from_state = from_state.narrow(-1, 0, 2 * width);
+    let gates_from_input = from_input.narrow(-1, 0, 2 * width);
+    let candidate_from_state = from_state.narrow(-1, 2 * width, width);
+    let candidate_from_input = from_input.narrow(-1, 2 * width, width);
+
+    // The two gates are computed where they lie, so they keep the candidate's memory too.
+    let [reset, update] = split_gates(call, &gates_from_state.add_(&gates_from_input).sigmoid_());
+    let candidate = (&candidate_from_input + candidate_from_state.copy() * reset).tanh_();
+    (hidden - &candidate).mul_(update).add_(candidate)
+}
+
+fn split_gates<const COUNT: usize>(call: &Call<'_>, gates: &Tensor) -> [Tensor; COUNT] {
+    call.required("params", gates.chunk(COUNT, -1).try_into().ok())
 }

@@ -3,78 +3,100 @@
 use oomph::imported::MemoryOnlyOp;
 use oomph::{CrossEntropyOptions, DType, Reduction, Tensor};
 
-use super::Operation::{One, Several};
-use super::{Call, Table};
+use crate::call::Call;
+use crate::operations::table::{Row, one, several};
 
-pub const TABLE: Table = &[
-    ("sum", One(|c| c.converted().sum_dim(&dims(c)[..], c.flag("keepdim")))),
-    ("mean", One(|c| c.converted().mean_dim(&dims(c)[..], c.flag("keepdim")))),
-    ("max.default", One(|c| c.x().max())),
-    ("min.default", One(|c| c.x().min())),
-    (
-        "max.dim",
-        Several(|c| <[_; 2]>::from(c.x().max_dim(c.int("dim", 0), c.flag("keepdim"))).into()),
-    ),
-    (
-        "min.dim",
-        Several(|c| <[_; 2]>::from(c.x().min_dim(c.int("dim", 0), c.flag("keepdim"))).into()),
-    ),
-    ("amax amin", One(extremes)),
-    ("logsumexp", One(|c| in_three_steps(c).saving([0]).saving_result().run(&[c.x()]))),
-    ("cumsum", One(|c| in_three_steps(c).run(&[c.x()]))),
-    ("var", One(variance)),
-    ("std", One(|c| variance(c).sqrt())),
-    ("var_mean", Several(|c| vec![variance(c), c.x().mean_dim(&dims(c)[..], c.flag("keepdim"))])),
-    ("linalg_vector_norm norm", One(norm)),
-    ("softmax _softmax _safe_softmax", One(|c| c.converted().softmax(c.int("dim", -1)))),
-    ("log_softmax _log_softmax", One(|c| c.converted().log_softmax(c.int("dim", -1)))),
-    ("cross_entropy_loss", One(cross_entropy)),
-    ("nll_loss nll_loss_nd", One(|c| fused_loss(c).run(&[c.x(), c.tensor("target")]))),
-    ("mse_loss", One(|c| c.x().mse_loss_with(c.tensor("target"), reduction(c)))),
-    ("l1_loss", One(|c| c.x().l1_loss_with(c.tensor("target"), reduction(c)))),
-    ("smooth_l1_loss", One(|c| c.x().smooth_l1_loss_with(c.tensor("target"), 1.0, reduction(c)))),
-    (
-        "binary_cross_entropy",
-        One(|c| c.x().binary_cross_entropy_with(c.tensor("target"), reduction(c))),
-    ),
-    ("binary_cross_entropy_with_logits", One(loss_of_logits)),
-    ("huber_loss", One(|c| fused_loss(c).run(&[c.x(), c.tensor("target")]))),
+/// The codes of ATen's `Reduction`. Any other is a sum.
+const NO_REDUCTION: isize = 0;
+const MEAN_REDUCTION: isize = 1;
+
+/// The label that cross-entropy ignores by default.
+const IGNORED_LABEL: i32 = -100;
+
+pub const TABLE: &[Row] = &[
+    one("sum", |call| call.converted_input().sum_dim(&dims(call)[..], call.flag("keepdim"))),
+    one("mean", |call| call.converted_input().mean_dim(&dims(call)[..], call.flag("keepdim"))),
+    one("max.default", |call| call.input().max()),
+    one("min.default", |call| call.input().min()),
+    several("max.dim", |call| {
+        let (values, indices) = call.input().max_dim(call.int("dim", 0), call.flag("keepdim"));
+        vec![values, indices]
+    }),
+    several("min.dim", |call| {
+        let (values, indices) = call.input().min_dim(call.int("dim", 0), call.flag("keepdim"));
+        vec![values, indices]
+    }),
+    one("amax amin", extremes),
+    one("logsumexp", |call| {
+        with_two_temporaries(call).saving([0]).saving_result().run(&[call.input()])
+    }),
+    one("cumsum", |call| with_two_temporaries(call).run(&[call.input()])),
+    one("var", variance),
+    one("std", |call| variance(call).sqrt()),
+    several("var_mean", |call| {
+        vec![variance(call), call.input().mean_dim(&dims(call)[..], call.flag("keepdim"))]
+    }),
+    one("linalg_vector_norm norm", norm),
+    one("softmax _softmax _safe_softmax", |call| {
+        call.converted_input().softmax(call.int("dim", -1))
+    }),
+    one("log_softmax _log_softmax", |call| call.converted_input().log_softmax(call.int("dim", -1))),
+    // Losses.
+    one("cross_entropy_loss", cross_entropy),
+    one("nll_loss nll_loss_nd", |call| {
+        fused_loss(call).run(&[call.input(), call.tensor("target")])
+    }),
+    one("mse_loss", |call| call.input().mse_loss_with(call.tensor("target"), reduction(call))),
+    one("l1_loss", |call| call.input().l1_loss_with(call.tensor("target"), reduction(call))),
+    one("smooth_l1_loss", |call| {
+        call.input().smooth_l1_loss_with(call.tensor("target"), 1.0, reduction(call))
+    }),
+    one("binary_cross_entropy", |call| {
+        call.input().binary_cross_entropy_with(call.tensor("target"), reduction(call))
+    }),
+    one("binary_cross_entropy_with_logits", loss_of_logits),
+    one("huber_loss", |call| fused_loss(call).run(&[call.input(), call.tensor("target")])),
 ];
 
-/// No dimension stands for all of them.
+/// The dimensions to reduce. An empty list stands for all of them.
 fn dims(call: &Call<'_>) -> Vec<isize> {
     let dims = call.ints("dim");
-    if dims.is_empty() { (0..call.x().dim() as isize).collect() } else { dims }
+    if dims.is_empty() { (0..call.input().dim() as isize).collect() } else { dims }
 }
 
 /// An operation whose gradient comes by way of two other tensors of its size.
-fn in_three_steps(call: &Call<'_>) -> MemoryOnlyOp {
-    call.memory_only().widened().with_temporaries([call.x().nbytes(); 2])
+fn with_two_temporaries(call: &Call<'_>) -> MemoryOnlyOp {
+    call.memory_only().widened().with_temporaries([call.input().nbytes(); 2])
 }
 
 /// Backward shares each gradient among equal extremes, with a mask, their counts and the quotients.
 fn extremes(call: &Call<'_>) -> Tensor {
-    let (x, results) = (call.x(), call.shape().into_iter().fold(1, usize::saturating_mul));
-    let [counts, quotients] = [DType::I64, x.dtype()].map(|it| it.size().saturating_mul(results));
-    let op = call.memory_only().with_temporaries([x.numel(), counts, quotients]);
-    op.saving([0]).saving_result().run(&[x])
+    let input = call.input();
+    let results = call.result_shape().into_iter().fold(1, usize::saturating_mul);
+    let mask_bytes = input.numel();
+    let count_bytes = DType::I64.size().saturating_mul(results);
+    let quotient_bytes = input.dtype().size().saturating_mul(results);
+    let operation = call.memory_only().with_temporaries([mask_bytes, count_bytes, quotient_bytes]);
+    operation.saving([0]).saving_result().run(&[input])
 }
 
 fn variance(call: &Call<'_>) -> Tensor {
-    call.x().var_dim(&dims(call)[..], 0, call.flag("keepdim"))
+    call.input().var_dim(&dims(call)[..], 0, call.flag("keepdim"))
 }
 
 fn norm(call: &Call<'_>) -> Tensor {
-    if call.float("ord", call.float("p", 2.0)) != 2.0 {
+    const EUCLIDEAN: f64 = 2.0;
+    let order = call.float("ord", call.float("p", EUCLIDEAN));
+    if order != EUCLIDEAN {
         call.refuse("oomph has only the Euclidean norm");
     }
-    call.converted().norm_dim(&dims(call)[..], call.flag("keepdim"))
+    call.converted_input().norm_dim(&dims(call)[..], call.flag("keepdim"))
 }
 
 fn reduction(call: &Call<'_>) -> Reduction {
-    match call.int("reduction", 1) {
-        0 => Reduction::None,
-        1 => Reduction::Mean,
+    match call.int("reduction", MEAN_REDUCTION) {
+        NO_REDUCTION => Reduction::None,
+        MEAN_REDUCTION => Reduction::Mean,
         _ => Reduction::Sum,
     }
 }
@@ -85,27 +107,39 @@ fn fused_loss(call: &Call<'_>) -> MemoryOnlyOp {
 }
 
 fn loss_of_logits(call: &Call<'_>) -> Tensor {
-    let (x, target) = (call.x(), call.tensor("target"));
-    match call.has("pos_weight") {
-        true => fused_loss(call).with_temporaries([x.nbytes(); 2]).run(&[x, target]),
-        false => x.binary_cross_entropy_with_logits_with(target, reduction(call)),
+    let logits = call.input();
+    let target = call.tensor("target");
+    if call.has("pos_weight") {
+        return fused_loss(call).with_temporaries([logits.nbytes(); 2]).run(&[logits, target]);
     }
+    logits.binary_cross_entropy_with_logits_with(target, reduction(call))
 }
 
 fn cross_entropy(call: &Call<'_>) -> Tensor {
-    let (smoothing, target) = (call.float("label_smoothing", 0.0), call.tensor("target"));
+    let smoothing = call.float("label_smoothing", 0.0);
+    let target = call.tensor("target");
     let is_plain = smoothing == 0.0 && !call.has("weight") && reduction(call) == Reduction::Mean;
-    if is_plain || target.dtype().is_floating_point() {
-        let options = CrossEntropyOptions::default().reduction(reduction(call));
-        let options =
-            call.optional("weight").into_iter().fold(options, CrossEntropyOptions::weight);
-        return call.x().cross_entropy_with(target, options.label_smoothing(smoothing));
+    let has_labels = !target.dtype().is_floating_point();
+    if has_labels && !is_plain {
+        return cross_entropy_in_steps(call, target, smoothing);
     }
-    let log_probs = call.x().log_softmax(1);
-    let loss = fused_loss(call).run(&[&log_probs, target]);
+
+    let mut options = CrossEntropyOptions::default().reduction(reduction(call));
+    if let Some(weight) = call.optional_tensor("weight") {
+        options = options.weight(weight);
+    }
+    call.input().cross_entropy_with(target, options.label_smoothing(smoothing))
+}
+
+/// With these options the runtime's cross-entropy allocates otherwise, so these are PyTorch's steps.
+fn cross_entropy_in_steps(call: &Call<'_>, labels: &Tensor, smoothing: f64) -> Tensor {
+    const CLASS_DIM: isize = 1;
+    let log_probs = call.input().log_softmax(CLASS_DIM);
+    let loss = fused_loss(call).run(&[&log_probs, labels]);
     if smoothing == 0.0 {
         return loss;
     }
-    let spread = log_probs.sum_dim(1, false).neg().masked_fill_(&target.eq(-100), 0);
+    let spread =
+        log_probs.sum_dim(CLASS_DIM, false).neg().masked_fill_(&labels.eq(IGNORED_LABEL), 0);
     loss + if reduction(call) == Reduction::None { spread } else { spread.sum() }
 }

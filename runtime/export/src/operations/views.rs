@@ -2,135 +2,199 @@
 
 use oomph::Tensor;
 
-use super::Operation::{One, Several};
-use super::{Call, Table};
+use crate::call::Call;
+use crate::operations::table::{Row, one, several};
 
-const CONTIGUOUS_FORMAT: isize = 1;
-const PRESERVE_FORMAT: isize = 4;
+/// The order in memory that an operation is asked to give its result.
+#[derive(Clone, Copy)]
+enum MemoryFormat {
+    Contiguous,
+    ChannelsLast,
+    /// The order of the input.
+    Preserve,
+}
 
-pub const TABLE: Table = &[
+impl MemoryFormat {
+    /// The format that a call names, if it names one.
+    fn of(call: &Call<'_>) -> Option<Self> {
+        const CONTIGUOUS_CODE: isize = 1;
+        const PRESERVE_CODE: isize = 4;
+        match *call.ints("memory_format").first()? {
+            CONTIGUOUS_CODE => Some(Self::Contiguous),
+            PRESERVE_CODE => Some(Self::Preserve),
+            _ => Some(Self::ChannelsLast),
+        }
+    }
+}
+
+pub const TABLE: &[Row] = &[
     // A `view` can need a copy here, because attention's result lies otherwise on CUDA than on the
     // device that exported. The model's own `reshape` or `contiguous` would have made that copy.
-    (
+    one(
         "view.default _unsafe_view reshape view_as reshape_as flatten unflatten squeeze unsqueeze",
-        One(|c| c.x().reshape(c.shape())),
+        |call| call.input().reshape(call.result_shape()),
     ),
-    ("expand expand_as broadcast_to", One(|c| c.x().expand(c.shape()))),
-    ("broadcast_tensors", Several(|c| c.all().iter().map(|it| it.expand(c.shape())).collect())),
-    ("meshgrid", Several(meshgrid)),
-    ("permute", One(|c| c.x().permute(c.ints("dims")))),
-    ("transpose swapdims", One(|c| c.x().transpose(c.int("dim0", 0), c.int("dim1", 0)))),
-    ("swapaxes", One(|c| c.x().transpose(c.int("axis0", 0), c.int("axis1", 0)))),
-    ("mT", One(|c| c.x().transpose(-2, -1))),
-    ("t numpy_T", One(|c| c.x().permute(Vec::from_iter((0..c.x().dim() as isize).rev())))),
-    ("movedim.int moveaxis.int", One(move_dim)),
-    ("select", One(|c| c.x().select(c.int("dim", 0), c.int("index", 0)))),
-    ("slice", One(|c| slice(c, c.x()))),
-    ("narrow.default", One(narrow)),
-    ("alias lift_fresh", One(|c| c.x().clone())),
-    ("detach detach_", One(|c| c.x().detach())),
-    ("clone lift_fresh_copy", One(|c| copy(c, c.x(), PRESERVE_FORMAT))),
-    ("contiguous", One(|c| in_format(c, c.x().clone(), CONTIGUOUS_FORMAT))),
-    ("to _to_copy", One(convert)),
-    ("type_as", One(|c| c.x().to_dtype(c.tensor("other").dtype()))),
-    ("split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split", Several(split)),
-    ("unbind", Several(unbind)),
-    ("cat concat concatenate", One(cat)),
-    ("stack", One(|c| Tensor::stack(&c.all(), c.int("dim", 0)))),
-    ("repeat", One(|c| c.x().repeat(c.counts("repeats")))),
-    ("repeat_interleave.self_int", One(repeat_interleave)),
-    ("flip roll", One(|c| c.memory_only().run(&[c.x()]))),
+    one("expand expand_as broadcast_to", |call| call.input().expand(call.result_shape())),
+    several("broadcast_tensors", |call| {
+        call.all_tensors().iter().map(|tensor| tensor.expand(call.result_shape())).collect()
+    }),
+    several("meshgrid", meshgrid),
+    one("permute", |call| call.input().permute(call.ints("dims"))),
+    one("transpose swapdims", |call| {
+        call.input().transpose(call.int("dim0", 0), call.int("dim1", 0))
+    }),
+    one("swapaxes", |call| call.input().transpose(call.int("axis0", 0), call.int("axis1", 0))),
+    one("mT", |call| call.input().transpose(-2, -1)),
+    one("t numpy_T", reverse_dims),
+    one("movedim.int moveaxis.int", move_dim),
+    one("select", |call| call.input().select(call.int("dim", 0), call.int("index", 0))),
+    one("slice", |call| slice(call, call.input())),
+    one("narrow.default", narrow),
+    one("alias lift_fresh", |call| call.input().clone()),
+    one("detach detach_", |call| call.input().detach()),
+    // Copies.
+    one("clone lift_fresh_copy", clone),
+    one("contiguous", contiguous),
+    one("to _to_copy", convert),
+    one("type_as", |call| call.input().to_dtype(call.tensor("other").dtype())),
+    // Cutting and joining.
+    several("split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split", split),
+    several("unbind", unbind),
+    one("cat concat concatenate", cat),
+    one("stack", |call| Tensor::stack(&call.all_tensors(), call.int("dim", 0))),
+    one("repeat", |call| call.input().repeat(call.counts("repeats"))),
+    one("repeat_interleave.self_int", repeat_interleave),
+    one("flip roll", |call| call.memory_only().run(&[call.input()])),
 ];
 
-/// A dimension of the first argument, counted from the start.
-pub fn axis(call: &Call<'_>, name: &str) -> usize {
-    let (dim, rank) = (call.int(name, 0), call.x().dim() as isize);
-    call.required(name, (-rank..rank).contains(&dim).then(|| dim.rem_euclid(rank) as usize))
+/// The argument `name` as a dimension of the first argument, counted from the start.
+fn axis(call: &Call<'_>, name: &str) -> usize {
+    let dim = call.int(name, 0);
+    let rank = call.input().dim() as isize;
+    let is_valid = (-rank..rank).contains(&dim);
+    call.required(name, is_valid.then(|| dim.rem_euclid(rank) as usize))
 }
 
 fn meshgrid(call: &Call<'_>) -> Vec<Tensor> {
-    let (shape, is_swapped) = (call.shape(), call.text("indexing") == Some("xy"));
-    let spread = |(at, line): (usize, &Tensor)| {
-        let own = if is_swapped && at < 2 { 1 - at } else { at };
-        let sizes = (0..shape.len()).map(|dim| if dim == own { -1 } else { 1 });
-        line.reshape(Vec::from_iter(sizes)).expand(&shape)
-    };
-    call.all().into_iter().enumerate().map(spread).collect()
+    let shape = call.result_shape();
+    let swaps_first_two = call.text("indexing") == Some("xy");
+    let mut grids = Vec::new();
+    for (index, coordinates) in call.all_tensors().into_iter().enumerate() {
+        let own_dim = if swaps_first_two && index < 2 { 1 - index } else { index };
+        let along_own_dim: Vec<isize> =
+            (0..shape.len()).map(|dim| if dim == own_dim { -1 } else { 1 }).collect();
+        grids.push(coordinates.reshape(along_own_dim).expand(&shape));
+    }
+    grids
+}
+
+fn reverse_dims(call: &Call<'_>) -> Tensor {
+    let order: Vec<isize> = (0..call.input().dim() as isize).rev().collect();
+    call.input().permute(order)
 }
 
 fn move_dim(call: &Call<'_>) -> Tensor {
-    let mut order = Vec::from_iter(0..call.x().dim() as isize);
+    let mut order: Vec<isize> = (0..call.input().dim() as isize).collect();
     let moved = order.remove(axis(call, "source"));
     order.insert(axis(call, "destination"), moved);
-    call.x().permute(order)
+    call.input().permute(order)
 }
 
-pub fn slice(call: &Call<'_>, x: &Tensor) -> Tensor {
+/// The slice of `whole` that the call's arguments describe.
+pub fn slice(call: &Call<'_>, whole: &Tensor) -> Tensor {
     let range = call.int("start", 0)..call.int("end", isize::MAX);
-    x.slice(call.int("dim", 0), range, call.count("step", 1))
+    whole.slice(call.int("dim", 0), range, call.count("step", 1))
 }
 
 fn narrow(call: &Call<'_>) -> Tensor {
-    let (x, dim, start) = (call.x(), call.int("dim", 0), call.int("start", 0));
-    let from = if start < 0 { x.size(dim).wrapping_add_signed(start) } else { start as usize };
-    x.narrow(dim, from, call.count("length", 0))
-}
-
-fn copy(call: &Call<'_>, x: &Tensor, default_format: isize) -> Tensor {
-    match call.int("memory_format", default_format) {
-        PRESERVE_FORMAT => x.copy(),
-        CONTIGUOUS_FORMAT if !x.is_contiguous() => x.contiguous(),
-        _ => call.arranged(x.copy()),
-    }
-}
-
-fn in_format(call: &Call<'_>, x: Tensor, default_format: isize) -> Tensor {
-    let channels_last = || Vec::from_iter([0].into_iter().chain(2..x.dim() as isize).chain([1]));
-    let is_in_format = match call.int("memory_format", default_format) {
-        PRESERVE_FORMAT => true,
-        CONTIGUOUS_FORMAT => x.is_contiguous(),
-        _ => x.permute(channels_last()).is_contiguous(),
+    let input = call.input();
+    let dim = call.int("dim", 0);
+    let start = match call.int("start", 0) {
+        from_end @ ..0 => input.size(dim).wrapping_add_signed(from_end),
+        from_start => from_start as usize,
     };
-    if is_in_format { x } else { copy(call, &x, default_format) }
+    input.narrow(dim, start, call.count("length", 0))
 }
 
-/// Everything is on the one card, so a change of device is none.
+fn clone(call: &Call<'_>) -> Tensor {
+    copy_in_format(call, call.input(), MemoryFormat::of(call).unwrap_or(MemoryFormat::Preserve))
+}
+
+fn contiguous(call: &Call<'_>) -> Tensor {
+    let format = MemoryFormat::of(call).unwrap_or(MemoryFormat::Contiguous);
+    in_format(call, call.input().clone(), format)
+}
+
+/// Changes the type or the format. Everything is on the one card, so the device never changes.
 fn convert(call: &Call<'_>) -> Tensor {
-    let dtype = call.optional("other").map(Tensor::dtype);
-    let x = dtype.map_or_else(|| call.converted(), |dtype| call.x().to_dtype(dtype));
-    if call.flag("copy") && x.shares_storage(call.x()) {
-        return copy(call, &x, PRESERVE_FORMAT);
+    let converted = match call.optional_tensor("other") {
+        Some(other) => call.input().to_dtype(other.dtype()),
+        None => call.converted_input(),
+    };
+    let format = MemoryFormat::of(call).unwrap_or(MemoryFormat::Preserve);
+    if call.flag("copy") && converted.shares_storage(call.input()) {
+        return copy_in_format(call, &converted, format);
     }
-    in_format(call, x, PRESERVE_FORMAT)
+    in_format(call, converted, format)
 }
 
+/// The tensor itself if it has this format already, and otherwise a copy.
+fn in_format(call: &Call<'_>, tensor: Tensor, format: MemoryFormat) -> Tensor {
+    let is_in_format = match format {
+        MemoryFormat::Preserve => true,
+        MemoryFormat::Contiguous => tensor.is_contiguous(),
+        MemoryFormat::ChannelsLast => {
+            // The batch, then the positions, then the channels.
+            let mut order = vec![0];
+            order.extend(2..tensor.dim() as isize);
+            order.push(1);
+            tensor.permute(order).is_contiguous()
+        }
+    };
+    if is_in_format { tensor } else { copy_in_format(call, &tensor, format) }
+}
+
+fn copy_in_format(call: &Call<'_>, tensor: &Tensor, format: MemoryFormat) -> Tensor {
+    match format {
+        MemoryFormat::Preserve => tensor.copy(),
+        MemoryFormat::Contiguous if !tensor.is_contiguous() => tensor.contiguous(),
+        MemoryFormat::Contiguous | MemoryFormat::ChannelsLast => call.arranged(tensor.copy()),
+    }
+}
+
+/// Every way of splitting is told by the sizes that the archive records for the parts.
 fn split(call: &Call<'_>) -> Vec<Tensor> {
     let dim = axis(call, "dim");
-    let size = |&slot: &usize| call.program.tensors[slot].sizes.get(dim)?.size(call.bindings).ok();
-    let sizes: Option<Vec<_>> = call.step.results.iter().flatten().map(size).collect();
-    call.x().split_with_sizes(call.required("sizes", sizes), dim as isize)
+    let mut sizes = Vec::new();
+    for &slot in call.step.results.iter().flatten() {
+        let recorded = call.program.tensors[slot].sizes.get(dim);
+        sizes.push(call.required("sizes", recorded.and_then(|size| size.size(call.bindings).ok())));
+    }
+    call.input().split_with_sizes(sizes, dim as isize)
 }
 
 fn unbind(call: &Call<'_>) -> Vec<Tensor> {
     let dim = call.int("dim", 0);
-    if call.x().size(dim) != call.step.results.len() {
+    if call.input().size(dim) != call.step.results.len() {
         call.refuse(format!("it was exported for {} entries", call.step.results.len()));
     }
-    call.x().unbind(dim)
+    call.input().unbind(dim)
 }
 
 /// PyTorch skips a part of the shape `[0]`, with which caches of keys and values start.
 fn cat(call: &Call<'_>) -> Tensor {
-    let parts = Vec::from_iter(call.all().into_iter().filter(|part| part.shape() != [0]));
+    let mut parts = call.all_tensors();
+    parts.retain(|part| part.shape() != [0]);
     if parts.is_empty() {
         return call.memory_only().run(&[]);
     }
     call.arranged(Tensor::cat(&parts, call.int("dim", 0)))
 }
 
+/// Repeats along a new dimension after `dim`, and then merges the two.
 fn repeat_interleave(call: &Call<'_>) -> Tensor {
-    let after = if call.has("dim") { axis(call, "dim") + 1 } else { call.x().dim() };
-    let mut shape = call.x().shape().to_vec();
-    shape.insert(after, call.count("repeats", 1));
-    call.x().unsqueeze(after as isize).expand(shape).contiguous().reshape(call.shape())
+    let new_dim = if call.has("dim") { axis(call, "dim") + 1 } else { call.input().dim() };
+    let mut shape = call.input().shape().to_vec();
+    shape.insert(new_dim, call.count("repeats", 1));
+    call.input().unsqueeze(new_dim as isize).expand(shape).contiguous().reshape(call.result_shape())
 }

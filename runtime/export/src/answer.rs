@@ -1,0 +1,137 @@
+//! What the simulation found, as plain data. The fields' names are the keys of its JSON.
+
+use oomph::report::{Advice, Breakdown, Peak};
+use oomph::{DType, Origin};
+use serde::Serialize;
+
+use crate::options::Settings;
+
+/// Whether a model fits, and what its memory goes to. It is a [`Report`](oomph::report::Report).
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct ModelFit {
+    /// The model's class.
+    pub model: String,
+    /// The elements of its parameters, with tied ones counted once.
+    pub parameters: u64,
+    /// Those of the elements that get a gradient.
+    #[serde(skip)]
+    pub trained_parameters: u64,
+    /// The batch size that was tried.
+    pub batch: usize,
+    /// The model's inputs at that size.
+    pub inputs: Vec<InputTensor>,
+    /// The number of tensors that the model returns.
+    #[serde(skip)]
+    pub outputs: usize,
+    /// The loop that ran, with the loss that was chosen.
+    #[serde(flatten)]
+    pub settings: Settings,
+    /// The figures for each card.
+    #[serde(flatten)]
+    pub cards: CardResults,
+    /// What was alive at the peak of the second step.
+    #[serde(flatten)]
+    pub alive: Breakdown,
+    /// The allocation that reached that peak.
+    pub peak_reached_by: Option<Origin>,
+    /// What a reader has to know to trust the figures.
+    pub notes: Vec<Caveat>,
+}
+
+/// An input of the model. JSON has it as text, such as `x: f32 [8, 3, 224, 224]`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct InputTensor {
+    /// Its name in the archive.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: Vec<usize>,
+}
+
+/// The figures for the cards that were asked about.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum CardResults {
+    /// One card was named.
+    One {
+        /// The figures on that card.
+        #[serde(flatten)]
+        result: Box<OnCard>,
+        /// Each remedy that applies, run and measured.
+        #[serde(rename = "fixes", serialize_with = "serialize_fixes_alone")]
+        advice: Advice,
+    },
+    /// Every card was tried.
+    All {
+        /// The most bytes that tensors asked for, which is the same on every card.
+        peak_tensor_bytes: u64,
+        /// The figures on each card.
+        cards: Vec<OnCard>,
+    },
+}
+
+fn serialize_fixes_alone<S: serde::Serializer>(
+    advice: &Advice,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    advice.fixes.serialize(serializer)
+}
+
+/// What a batch needs on one card.
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct OnCard {
+    /// The card's name.
+    pub card: String,
+    /// The bytes that the card has for tensors: its capacity less CUDA's context.
+    pub available: u64,
+    /// Whether both steps ran without running out of memory.
+    pub fits: bool,
+    /// The most bytes that tensors asked for in the second step, without cuBLAS's workspaces.
+    pub peak_tensor_bytes: u64,
+    /// The most bytes in live blocks. For a batch that does not fit, the card had no limit.
+    pub peak_allocated: u64,
+    /// The most bytes taken from the driver, likewise.
+    pub peak_reserved: u64,
+    /// The largest batch that fits, or 0 if none does. It is `None` where there was no search.
+    pub max_batch: Option<usize>,
+    /// Whether `max_batch` is the largest that the archive allows, with memory to spare.
+    pub max_batch_is_export_limit: bool,
+    /// The peak of the second step.
+    #[serde(skip)]
+    pub peak: Peak,
+}
+
+/// A way in which the figures may differ from a real run. JSON has it as its sentences.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Caveat {
+    /// A model that was exported in eval mode was trained.
+    ExportedInEvalMode,
+    /// A model that was exported in training mode was run for inference.
+    ExportedInTrainingMode,
+    /// The archive does not say which parameters are frozen, so all were trained.
+    FrozenParametersUnknown,
+    /// These weights were counted once.
+    TiedWeights(Vec<Tie>),
+    /// The cards of these names have no hardware for bf16.
+    NoBf16(Vec<String>),
+    /// Recurrent layers ran as plain operations, and not as cuDNN's.
+    RecurrentLayers,
+    /// A real card differs a little. Every answer has this.
+    Simulated {
+        /// Whether the model has convolutions, whose workspace is not simulated.
+        has_convolutions: bool,
+    },
+}
+
+/// Two names of one weight.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tie {
+    /// The name that the graph does not read.
+    pub alias: String,
+    /// The name that it reads.
+    pub original: String,
+}

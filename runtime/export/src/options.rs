@@ -1,0 +1,124 @@
+//! The question: on which cards, with which sizes and in which loop to run a model.
+
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+use serde::Serialize;
+
+/// How to run a model. The default trains it with Adam at its example's batch, on every card.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// The cards to try.
+    pub cards: Cards,
+    /// The batch size, if it is not that of the export's example.
+    pub batch: Option<NonZeroUsize>,
+    /// The axis of the inputs that is the batch.
+    pub batch_axis: usize,
+    /// Other dynamic sizes that differ from the example's.
+    pub sizes: Vec<InputSize>,
+    /// The loop around the model.
+    pub settings: Settings,
+}
+
+/// Which cards to try, and how much to find out on each.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Cards {
+    /// Whether the batch fits, on every card that has a name.
+    #[default]
+    Overview,
+    /// The same, with a search for the largest batch on each card.
+    SearchAll,
+    /// The largest batch and the effect of each remedy, on the card of this name or size.
+    One(String),
+}
+
+/// The length of one dynamic axis of an input. Parse one from text such as `input_ids:1=512`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InputSize {
+    /// The input's name in the archive.
+    pub input: String,
+    /// Counted from 0.
+    pub axis: usize,
+    /// The number of entries along that axis.
+    pub length: usize,
+}
+
+impl FromStr for InputSize {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const SYNTAX: &str = "write INPUT:AXIS=N, as in input_ids:1=512";
+        let (input, rest) = text.split_once(':').ok_or(SYNTAX)?;
+        let (axis, length) = rest.split_once('=').ok_or(SYNTAX)?;
+        Ok(Self {
+            input: input.into(),
+            axis: axis.parse().map_err(|_| SYNTAX)?,
+            length: length.parse().map_err(|_| SYNTAX)?,
+        })
+    }
+}
+
+/// The loop around a model.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Settings {
+    /// Whether to run the forward pass alone, under `torch.no_grad()`.
+    pub inference: bool,
+    /// The type of `torch.autocast`.
+    pub precision: Precision,
+    /// The optimizer, in its foreach form. Inference has none.
+    pub optimizer: Optimizer,
+    /// The loss. Without one, training takes the model's own if it returns one, else cross-entropy.
+    pub loss: Option<Loss>,
+}
+
+/// The type of `torch.autocast`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// No autocast: the types that the model was exported with.
+    #[default]
+    Fp32,
+    /// `torch.bfloat16`.
+    Bf16,
+    /// `torch.float16`, with a `GradScaler`.
+    Fp16,
+}
+
+/// An optimizer of `torch.optim`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Optimizer {
+    /// `SGD` without momentum, which has no state.
+    Sgd,
+    /// `SGD` with momentum.
+    Momentum,
+    /// `SGD` with Nesterov's momentum.
+    Nesterov,
+    /// `Adagrad`.
+    Adagrad,
+    /// `RMSprop`.
+    Rmsprop,
+    /// `Adam`.
+    #[default]
+    Adam,
+    /// `AdamW`.
+    Adamw,
+}
+
+/// The loss on a model's first floating-point output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Loss {
+    /// The first scalar that the model returns.
+    Model,
+    /// Cross-entropy over the last axis, against one label for each row.
+    CrossEntropy,
+    /// The mean squared error.
+    Mse,
+    /// The mean absolute error.
+    L1,
+    /// Binary cross-entropy with logits.
+    Bce,
+    /// The output's sum, which needs no target.
+    Sum,
+}

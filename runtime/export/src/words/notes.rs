@@ -1,0 +1,62 @@
+//! The sentences for each caveat.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use crate::answer::{Caveat, Tie};
+
+/// So many ties stand for a longer list.
+const TIES_SHOWN: usize = 2;
+
+impl fmt::Display for Caveat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ExportedInEvalMode => f.write_str(
+                "The model was exported in eval mode, so it has no dropout masks and no batch \
+                 statistics. Call `model.train()` before exporting it for training.",
+            ),
+            Self::ExportedInTrainingMode => f.write_str(
+                "The model was exported in training mode, so dropout and batch norms run as in \
+                 training. Call `model.eval()` before exporting it for inference.",
+            ),
+            Self::FrozenParametersUnknown => f.write_str(
+                "An archive of this age does not say which parameters are frozen, so all were \
+                 trained.",
+            ),
+            Self::TiedWeights(ties) => write!(f, "Tied weights count once: {}.", list_of(ties)),
+            Self::NoBf16(cards) => write!(
+                f,
+                "There is no hardware for bf16 on {}. Use `--precision fp16` there.",
+                cards.join(", ")
+            ),
+            Self::RecurrentLayers => f.write_str(
+                "Recurrent layers ran as plain operations. On a GPU, cuDNN keeps a buffer of \
+                 another size.",
+            ),
+            Self::Simulated { has_convolutions } => {
+                f.write_str("All figures are simulated. A real card varies by some hundred MiB")?;
+                if *has_convolutions {
+                    f.write_str(", and cuDNN's convolutions take workspace beyond this")?;
+                }
+                f.write_str(", so leave a margin.")
+            }
+        }
+    }
+}
+
+impl Serialize for Caveat {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+fn list_of(ties: &[Tie]) -> String {
+    let shown = ties.iter().take(TIES_SHOWN);
+    let mut parts: Vec<String> =
+        shown.map(|tie| format!("`{}` is `{}`", tie.alias, tie.original)).collect();
+    if ties.len() > TIES_SHOWN {
+        parts.push(format!("and {} more", ties.len() - TIES_SHOWN));
+    }
+    parts.join(", ")
+}
