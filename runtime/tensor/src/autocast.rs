@@ -2,32 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
+use oomph_kernels::DType;
+
+use crate::context;
 use crate::dispatch::Precision;
 use crate::error::fail;
-use crate::{DType, Tensor, context};
-
-/// A parameter in half precision.
-struct Cast {
-    /// Keeps the parameter's identity from going to another tensor.
-    _parameter: Tensor,
-    /// Its version, the type and the grad mode for which the cast holds.
-    holds_for: (u64, DType, bool),
-    cast: Tensor,
-}
-
-thread_local! {
-    /// Lasts as long as the outermost autocast, so that a weight that is used twice is cast once.
-    static CASTS: RefCell<Option<HashMap<usize, Cast>>> = const { RefCell::new(None) };
-}
-
-struct Outermost;
-
-impl Drop for Outermost {
-    fn drop(&mut self) {
-        CASTS.take();
-    }
-}
+use crate::interceptor::{self, Interceptor, Reach};
+use crate::tensor::Tensor;
 
 /// Runs `body` in mixed precision: products and convolutions in `dtype`, which is `F16` or `BF16`,
 /// and losses, most norms and exponentials in `f32`. `F32` switches it off again within.
@@ -36,54 +19,97 @@ impl Drop for Outermost {
 /// [`GradScaler`](crate::optim::GradScaler).
 #[track_caller]
 pub fn autocast<T>(dtype: DType, body: impl FnOnce() -> T) -> T {
-    if ![DType::F16, DType::BF16, DType::F32].contains(&dtype) {
-        fail!(InvalidDType, "autocast", "needs `DType::F16` or `DType::BF16`, not {dtype}");
-    }
-    let _casts = CASTS.with_borrow_mut(|casts| {
-        casts.is_none().then(|| {
-            *casts = Some(HashMap::new());
-            Outermost
-        })
-    });
-    let _mode = context::set(
-        |context| &mut context.modes.autocast,
-        Some(dtype).filter(|_| dtype != DType::F32),
-    );
+    let half = match dtype {
+        DType::F16 | DType::BF16 => Some(dtype),
+        DType::F32 => None,
+        _ => fail!(InvalidDType, "autocast", "needs `DType::F16` or `DType::BF16`, not {dtype}"),
+    };
+    let _installed = interceptor::install(Autocast::new(half));
     body()
 }
 
-/// Lets go of the weights' casts, as the end of the outermost autocast would.
-pub(crate) fn forget_casts() {
-    let _casts = CASTS.with_borrow_mut(|casts| casts.as_mut().map(std::mem::take));
+/// Casts the inputs of operations to the precision that each prefers.
+pub(crate) struct Autocast {
+    /// The half-precision type. `None` switches mixed precision off.
+    half: Option<DType>,
+    /// The casts of parameters, by their identity. Nested regions share them, so that a weight is
+    /// cast once within the outermost.
+    casts: Rc<RefCell<HashMap<usize, ParameterCast>>>,
 }
 
-impl Tensor {
-    /// Itself as an input of an operation of this precision.
-    #[track_caller]
-    pub(crate) fn cast_for(&self, precision: Precision) -> Self {
-        let is_eligible = self.dtype().is_floating_point() && self.dtype() != DType::F64;
-        let dtype = match (context::read(|context| context.modes.autocast), precision) {
-            (Some(half), Precision::Half) if is_eligible => half,
-            (Some(_), Precision::Single) if is_eligible => DType::F32,
-            _ => self.dtype(),
+struct ParameterCast {
+    /// Keeps the parameter's identity from going to another tensor.
+    _parameter: Tensor,
+    conditions: CastConditions,
+    cast: Tensor,
+}
+
+/// A cast can be used again while these stay the same.
+#[derive(PartialEq)]
+struct CastConditions {
+    parameter_version: u64,
+    dtype: DType,
+    is_grad_enabled: bool,
+}
+
+impl Autocast {
+    /// A region within the one that is in force, if any.
+    pub(crate) fn new(half: Option<DType>) -> Rc<Self> {
+        let outer_casts = interceptor::find::<Self>().map(|outer| outer.casts.clone());
+        Rc::new(Self { half, casts: outer_casts.unwrap_or_default() })
+    }
+
+    /// Lets go of the parameters' casts, as the end of the outermost region would.
+    pub(crate) fn forget_casts(&self) {
+        self.casts.take();
+    }
+
+    fn cast_parameter(&self, parameter: &Tensor, dtype: DType) -> Tensor {
+        let conditions = CastConditions {
+            parameter_version: parameter.version(),
+            dtype,
+            is_grad_enabled: context::is_grad_enabled(),
         };
-        if dtype == self.dtype() {
-            return self.clone();
+        if let Some(known) = self.casts.borrow().get(&parameter.identity())
+            && known.conditions == conditions
+        {
+            return known.cast.clone();
         }
-        if self.dtype() != DType::F32 || !self.history().requires_grad {
-            return self.copy_as("autocast", None, dtype);
-        }
-        let holds_for = (self.version(), dtype, context::is_grad_enabled());
-        let known = CASTS.with_borrow(|casts| {
-            let known = casts.as_ref()?.get(&self.identity())?;
-            (known.holds_for == holds_for).then(|| known.cast.clone())
-        });
-        if let Some(cast) = known {
-            return cast;
-        }
-        let cast = self.copy_as("autocast", None, dtype);
-        let entry = Cast { _parameter: self.clone(), holds_for, cast: cast.clone() };
-        CASTS.with_borrow_mut(|casts| casts.as_mut()?.insert(self.identity(), entry));
+
+        let cast = convert(parameter, dtype);
+        let entry = ParameterCast { _parameter: parameter.clone(), conditions, cast: cast.clone() };
+        self.casts.borrow_mut().insert(parameter.identity(), entry);
         cast
     }
+}
+
+impl Interceptor for Autocast {
+    /// Backward works in the types that forward has used.
+    fn reach(&self) -> Reach {
+        Reach::Forward
+    }
+
+    fn mixes_precision(&self) -> bool {
+        self.half.is_some()
+    }
+
+    fn cast_input(&self, input: &Tensor, precision: Precision) -> Option<Tensor> {
+        let half = self.half?;
+        let dtype = match precision {
+            Precision::Any => return None,
+            Precision::Half => half,
+            Precision::Single => DType::F32,
+        };
+        let is_eligible = input.dtype().is_floating_point() && input.dtype() != DType::F64;
+        if !is_eligible || input.dtype() == dtype {
+            return None;
+        }
+
+        let is_parameter = input.dtype() == DType::F32 && input.history().requires_grad;
+        Some(if is_parameter { self.cast_parameter(input, dtype) } else { convert(input, dtype) })
+    }
+}
+
+fn convert(input: &Tensor, dtype: DType) -> Tensor {
+    input.copy_as("autocast", None, dtype)
 }

@@ -6,10 +6,13 @@ use oomph_diagnosis::{
     CacheRelease, MemorySummary, Peak, Report, SavedSnapshot, Segments, SinceMark, Timeline, Who,
     Why,
 };
-use oomph_memory::{HostMemory, Ledger, MemoryStats, history_heap_bytes};
+use oomph_memory::{Ledger, MemoryStats};
 
-use crate::device::last_failure;
-use crate::{Device, Error, Tracer};
+use crate::device::{Bookmark, Device, last_failure};
+use crate::error::{Error, ErrorKind};
+use crate::host::host_memory;
+use crate::tracer::Tracer;
+use crate::{front_end, holds};
 
 /// Makes the device of this name the current one, as `:device` does. Tensors stay where they are.
 ///
@@ -38,18 +41,6 @@ pub fn set_allocator(options: &str) {
 pub fn memory_summary() -> MemorySummary {
     let host = host_memory();
     MemorySummary::new(&Device::current().memory().inspect(Ledger::state), host)
-}
-
-/// What the whole process holds on the host.
-pub fn host_memory() -> HostMemory {
-    let (mut host, device) = (HostMemory::default(), Device::current());
-    if !device.is_host() {
-        host.tensor_bytes = device.host().scope(memory_allocated);
-    }
-    host.resident_bytes = oomph_kernels::resident_bytes();
-    host.heap_bytes =
-        oomph_kernels::heap_bytes().map(|all| all.saturating_sub(history_heap_bytes()));
-    host
 }
 
 /// The counters of `torch.cuda.memory_stats()`.
@@ -91,16 +82,16 @@ pub fn empty_cache() -> CacheRelease {
 
 /// Marks this moment for [`since_mark`].
 pub fn mark() {
-    Device::current().set_mark(host_memory());
+    Device::current().set_bookmark(host_memory());
 }
 
 #[track_caller]
-fn mark_of(device: &Device) -> (u64, HostMemory) {
-    let Some(mark) = device.mark() else {
+fn mark_of(device: &Device) -> Bookmark {
+    let Some(mark) = device.bookmark() else {
         let message = format!(
             "There is no mark on {device}. Set one with `:mark`, or check a step with `:leak_check {{ code }}`."
         );
-        Error::new(crate::ErrorKind::InvalidInput, message).raise()
+        Error::new(ErrorKind::InvalidInput, message).raise()
     };
     mark
 }
@@ -109,19 +100,41 @@ fn mark_of(device: &Device) -> (u64, HostMemory) {
 #[track_caller]
 pub fn since_mark() -> SinceMark {
     let device = Device::current();
-    let (mark, host) = mark_of(&device);
-    let host = [host, host_memory()];
-    SinceMark::new(mark, &device.memory().inspect(Ledger::state), host)
+    let mark = mark_of(&device);
+    let host_then_and_now = [mark.host, host_memory()];
+    let state = device.memory().inspect(Ledger::state);
+    SinceMark::new(mark.allocations, &state, host_then_and_now)
+}
+
+/// What these variables hold on the current device, and what dropping each would free, as a
+/// [`Who`](crate::report::Who). In a cell, it also covers the variables that the cell does not name.
+///
+/// ```
+/// use oomph::prelude::*;
+///
+/// Device::new("sim t4").unwrap().scope(|| {
+///     let first_row = Tensor::zeros([1024, 1024]).select(0, 0);
+///     assert_eq!(who!(first_row).holders[0].freed_if_dropped, 4 * MIB);
+/// });
+/// ```
+#[macro_export]
+macro_rules! who {
+    ($($variable:expr),* $(,)?) => {
+        $crate::who_among(|_tracer| {
+            $(_tracer.variable(::std::stringify!($variable), &$variable, $crate::__inside!(&$variable));)*
+        })
+    };
 }
 
 /// The function behind [`who!`](crate::who).
 #[doc(hidden)]
 pub fn who_among(variables: impl FnOnce(&mut Tracer)) -> Who {
     let device = Device::current();
-    Who::new(&Tracer::trace(&device, variables), &device.memory().inspect(Ledger::state))
+    let holdings = holds::trace(&device, variables);
+    Who::new(&holdings, &device.memory().inspect(Ledger::state))
 }
 
-/// Why the last request failed that this thread made, or in a notebook that any did.
+/// Why this thread's last failed request failed. In a notebook, that is the last of any thread.
 pub fn why() -> Why {
     Why::new(last_failure::with(|last| last.as_ref().map(|last| last.report.clone())))
 }
@@ -142,7 +155,8 @@ pub fn timeline() -> Timeline {
 #[track_caller]
 pub fn timeline_since_mark() -> Timeline {
     let device = Device::current();
-    Timeline::new(&device.memory().inspect(Ledger::history), mark_of(&device).0)
+    let mark = mark_of(&device);
+    Timeline::new(&device.memory().inspect(Ledger::history), mark.allocations)
 }
 
 /// The layout of blocks in segments.
@@ -153,7 +167,8 @@ pub fn segments() -> Segments {
 /// Saves the device's segments and its history in the format of PyTorch's memory snapshots.
 #[track_caller]
 pub fn snapshot(file: impl AsRef<Path>) -> SavedSnapshot {
-    let (device, file) = (Device::current(), file.as_ref());
+    let device = Device::current();
+    let file = file.as_ref();
     let (recording, allocations_cut) = device.memory().inspect(Ledger::recording);
     let bytes = recording.to_pickle(&device.allocator());
     let report = SavedSnapshot::new(
@@ -165,7 +180,7 @@ pub fn snapshot(file: impl AsRef<Path>) -> SavedSnapshot {
     );
     if let Err(problem) = std::fs::write(file, bytes) {
         let message = format!("Cannot write {}: {problem}.", file.display());
-        Error::new(crate::ErrorKind::File, message).raise()
+        Error::new(ErrorKind::File, message).raise()
     }
     report
 }
@@ -173,9 +188,8 @@ pub fn snapshot(file: impl AsRef<Path>) -> SavedSnapshot {
 /// Shows a report: as a table in a notebook, and as text anywhere else.
 pub fn display(report: &impl Report) {
     let rendered = report.render();
-    #[cfg(feature = "cells")]
-    if crate::cell::display(&rendered) {
-        return;
+    let was_shown = front_end::attached().is_some_and(|front_end| front_end.display(&rendered));
+    if !was_shown {
+        println!("{}", rendered.text);
     }
-    println!("{}", rendered.text);
 }

@@ -1,67 +1,99 @@
-//! What is in force on this thread when an operation runs.
+//! What is in force on this thread when an operation runs. All of the library's state for a thread
+//! is here.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::panic::Location;
 use std::sync::Arc;
 
 use oomph_memory::{Origin, Phase, Site};
+use rustc_hash::FxHashMap;
 
-use crate::autograd::Tape;
-use crate::{DType, Device};
+use crate::device::Device;
+use crate::device::last_failure::LastFailure;
+use crate::dispatch::Enclosing;
+use crate::error::Handler;
+use crate::interceptor::{self, Reach, Stack};
+use crate::{front_end, random};
 
 /// What changes how an operation runs.
 #[derive(Clone, Default)]
 pub(crate) struct Modes {
     pub(crate) no_grad: bool,
-    /// The half-precision type of autocast.
-    pub(crate) autocast: Option<DType>,
-    /// The checkpoint that is being recorded.
-    pub(crate) tape: Option<Arc<Tape>>,
-    /// Whether what is saved for backward goes to the host.
-    pub(crate) save_on_cpu: bool,
+    pub(crate) interceptors: Stack,
+}
+
+/// Tells a value from all others while it stays in place. A struct can start where its first field
+/// does, so the address alone would not do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TypedAddress {
+    pub(crate) address: usize,
+    pub(crate) type_name: &'static str,
 }
 
 #[derive(Default)]
 pub(crate) struct Context {
     pub(crate) modes: Modes,
-    pub(crate) phase: Phase,
-    /// The path of the module that is running.
-    pub(crate) module: Option<Arc<str>>,
-    /// How many modules are running, one within the other.
-    pub(crate) depth: usize,
-    /// The last of the user's lines that called into the runtime.
-    pub(crate) site: Option<Site>,
-    /// Whether an imported program says what the line is, rather than the callers in Rust.
-    pub(crate) is_site_given: bool,
     /// Overrides the process's device.
     pub(crate) device: Option<Device>,
-    /// Whether a failure will be caught.
-    pub(crate) catching: bool,
-    /// What each caller's address stands for. `None` is a line of this library.
-    known_sites: HashMap<usize, Option<Site>>,
+    pub(crate) random: random::Generator,
+
+    // What the ledger books an allocation to.
+    pub(crate) phase: Phase,
+    /// The last of the user's lines that called into the runtime.
+    pub(crate) site: Option<Site>,
+    /// Whether `site` stays as it was set, whoever calls into the runtime.
+    pub(crate) is_site_fixed: bool,
+    /// The user's operation that is running, if it is made of others.
+    pub(crate) enclosing: Option<Enclosing>,
+    /// The path that the ledger shows as the module, such as `Gpt2.h.0`.
+    pub(crate) module: Option<Arc<str>>,
+    /// How many such paths have been entered, one within the other.
+    pub(crate) depth: usize,
+    /// The path of each value within the outermost one that was entered.
+    pub(crate) paths: FxHashMap<TypedAddress, Arc<str>>,
+    /// Whether the innermost path leads to this library's code. The user is not to blame for how
+    /// long that keeps a tensor.
+    pub(crate) is_in_library: bool,
+
+    // What becomes of a failure.
+    pub(crate) handler: Handler,
+    /// The thread's last failed request, unless the process serves a front end.
+    pub(crate) last_failure: Option<LastFailure>,
+    /// Whether the running code must leave no trace: it does not choose the process's device, print
+    /// notices or replace the last failure.
+    pub(crate) is_isolated: bool,
+
+    /// The line that each caller's address stands for. `None` is none of the user's.
+    known_sites: FxHashMap<usize, Option<Site>>,
 }
 
 thread_local! {
     static CONTEXT: RefCell<Context> = RefCell::default();
 }
 
+/// Looks at the context. `look` must not call into the runtime.
 pub(crate) fn read<T>(look: impl FnOnce(&Context) -> T) -> T {
     CONTEXT.with_borrow(look)
 }
 
-/// Changes the checkpoint that is being recorded, until something else does.
-pub(crate) fn replace_tape(tape: Option<Arc<Tape>>) {
-    let _old = CONTEXT.with_borrow_mut(|context| std::mem::replace(&mut context.modes.tape, tape));
+/// Like [`read`], for code that can run while its thread is ending, as destructors do.
+pub(crate) fn try_read<T>(look: impl FnOnce(&Context) -> T) -> Option<T> {
+    CONTEXT.try_with(|context| look(&context.borrow())).ok()
+}
+
+/// Changes the context for good. `change` must not call into the runtime or drop a tensor.
+pub(crate) fn update<T>(change: impl FnOnce(&mut Context) -> T) -> T {
+    CONTEXT.with_borrow_mut(change)
 }
 
 /// Changes a setting until the guard is dropped.
-#[must_use]
 pub(crate) fn set<T>(field: fn(&mut Context) -> &mut T, value: T) -> Restore<T> {
-    let old = CONTEXT.with_borrow_mut(|context| std::mem::replace(field(context), value));
+    let old = update(|context| std::mem::replace(field(context), value));
     Restore { field, old }
 }
 
+/// Puts a setting back when it is dropped.
+#[must_use]
 pub(crate) struct Restore<T> {
     field: fn(&mut Context) -> &mut T,
     old: T,
@@ -69,7 +101,8 @@ pub(crate) struct Restore<T> {
 
 impl<T> Drop for Restore<T> {
     fn drop(&mut self) {
-        CONTEXT.with_borrow_mut(|context| std::mem::swap((self.field)(context), &mut self.old));
+        // The newer value can own tensors, so it is dropped only after the context is let go.
+        update(|context| std::mem::swap((self.field)(context), &mut self.old));
     }
 }
 
@@ -77,34 +110,27 @@ impl<T> Drop for Restore<T> {
 #[track_caller]
 pub(crate) fn note_caller() {
     let location = Location::caller();
-    CONTEXT.with_borrow_mut(|context| {
+    update(|context| {
         let known = context.known_sites.entry(std::ptr::from_ref(location).addr());
-        let library = file!().trim_end_matches("context.rs");
-        let site = known.or_insert_with(|| {
-            (!location.file().starts_with(library)).then(|| site_of(location)).flatten()
-        });
-        if site.is_some() && !context.is_site_given {
+        let site = known.or_insert_with(|| users_site(location));
+        if site.is_some() && !context.is_site_fixed {
             context.site.clone_from(site);
         }
     });
 }
 
-/// The line that a location stands for, or `None` for code that was generated around a cell.
-pub(crate) fn site_of(location: &Location<'_>) -> Option<Site> {
-    #[cfg(feature = "cells")]
-    if let Some(site) = crate::cell::site_in_cell(location) {
-        return site;
-    }
-    Some(Site::File { path: location.file().into(), line: location.line() })
+fn users_site(location: &Location<'_>) -> Option<Site> {
+    let library_folder = file!().trim_end_matches("context.rs");
+    if location.file().starts_with(library_folder) { None } else { front_end::site_of(location) }
 }
 
-/// Whether this process runs cells for a notebook or a REPL.
-pub(crate) fn is_in_cells() -> bool {
-    #[cfg(feature = "cells")]
-    if crate::cell::has_front_end() {
-        return true;
-    }
-    false
+/// The user's line that is running.
+pub(crate) fn site() -> Option<Site> {
+    read(|context| context.site.clone())
+}
+
+pub(crate) fn phase() -> Phase {
+    read(|context| context.phase)
 }
 
 /// The ledger's entry for a block that `operation` asks for now.
@@ -119,9 +145,11 @@ pub(crate) fn origin(operation: &'static str) -> Origin {
     origin
 }
 
-/// Switches every mode off, for work that is no part of the user's computation.
+/// Starts work that is no part of the user's computation, until the guard is dropped. It records no
+/// graph, and only interceptors that reach [everything](Reach::Everything) see it.
 pub(crate) fn plain() -> Restore<Modes> {
-    set(|context| &mut context.modes, Modes { no_grad: true, ..Modes::default() })
+    let interceptors = read(|context| context.modes.interceptors.reaching(Reach::Everything));
+    set(|context| &mut context.modes, Modes { no_grad: true, interceptors })
 }
 
 /// Runs `body` without recording a graph, so that nothing is saved for backward.
@@ -143,5 +171,5 @@ pub fn is_grad_enabled() -> bool {
 
 /// Whether operations on this thread run in mixed precision.
 pub(crate) fn is_mixed_precision() -> bool {
-    read(|context| context.modes.autocast.is_some())
+    interceptor::in_force().mixes_precision()
 }

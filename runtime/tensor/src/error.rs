@@ -51,6 +51,18 @@ enum Cause {
     Leak(Box<LeakReport>),
 }
 
+/// Who will get an error that is raised now.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Handler {
+    /// Nobody, so the error is printed as a panic.
+    #[default]
+    None,
+    /// Code that may show the error to the user.
+    ReadsAll,
+    /// Code that, of running out of memory, only wants to know that it happened.
+    ReadsKind,
+}
+
 impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
@@ -86,11 +98,13 @@ impl Error {
     #[track_caller]
     pub(crate) fn raise(mut self) -> ! {
         context::note_caller();
-        let catching = context::read(|context| {
-            self.site = self.site.take().or_else(|| context.site.clone());
-            context.catching
-        });
-        if catching { panic::resume_unwind(Box::new(self)) } else { panic!("{self}") }
+        if self.site.is_none() {
+            self.site = context::site();
+        }
+        match context::read(|context| context.handler) {
+            Handler::None => panic!("{self}"),
+            Handler::ReadsAll | Handler::ReadsKind => panic::resume_unwind(Box::new(self)),
+        }
     }
 }
 
@@ -119,10 +133,10 @@ impl Report for Error {
 
 /// Adds the line at which something happened.
 pub(crate) fn located(document: Document, site: Option<&Site>) -> Document {
-    match site.map(|site| (site, site.code())) {
-        Some((site, Some(code))) => document.verbatim(format!("At {site}:\n    {code}")),
-        Some((site, None)) => document.paragraph(format!("At {site}.")),
-        None => document,
+    let Some(site) = site else { return document };
+    match site.code() {
+        Some(code) => document.verbatim(format!("At {site}:\n    {code}")),
+        None => document.paragraph(format!("At {site}.")),
     }
 }
 
@@ -143,8 +157,8 @@ impl std::error::Error for Error {}
 /// Fails with a sentence that starts with the operation's name.
 macro_rules! fail {
     ($kind:ident, $operation:expr, $($predicate:tt)*) => {
-        $crate::Error::new(
-            $crate::ErrorKind::$kind,
+        $crate::error::Error::new(
+            $crate::error::ErrorKind::$kind,
             format!("`{}` {}.", $operation, format_args!($($predicate)*)),
         )
         .raise()
@@ -156,10 +170,10 @@ pub(crate) use fail;
 ///
 /// What `body` had allocated is freed by the time this returns.
 pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
-    attempt(body).map_err(|payload| match payload.downcast::<Error>() {
+    attempt(Handler::ReadsAll, body).map_err(|payload| match payload.downcast::<Error>() {
         Ok(error) if error.kind == ErrorKind::Interrupted => error.raise(),
         Ok(error) => {
-            last_failure::with(|last| last.iter_mut().for_each(|last| last.is_unwinding = false));
+            last_failure::note_caught();
             *error
         }
         Err(other) => panic::resume_unwind(other),
@@ -167,7 +181,7 @@ pub fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
 }
 
 /// Runs `body` and returns whatever it unwinds with.
-pub(crate) fn attempt<T>(body: impl FnOnce() -> T) -> std::thread::Result<T> {
-    let _catching = context::set(|context| &mut context.catching, true);
+pub(crate) fn attempt<T>(handler: Handler, body: impl FnOnce() -> T) -> std::thread::Result<T> {
+    let _handler = context::set(|context| &mut context.handler, handler);
     panic::catch_unwind(AssertUnwindSafe(body))
 }

@@ -1,27 +1,48 @@
 //! Running a step again and again, to see what it leaves behind.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use oomph_diagnosis::{LeakReport, LeakWatch, Reading};
 use oomph_memory::{HostMemory, Ledger, Mark};
 
-use crate::error::fail;
-use crate::holds::watched::Watching;
-use crate::{Device, Error, Holds, Tracer, context, dispatch, host_memory};
+use crate::context::{self, Restore};
+use crate::device::Device;
+use crate::error::{Error, fail};
+use crate::holds::{self, Holds, Watch};
+use crate::host::host_memory;
+use crate::interceptor::{self, Stack};
+use crate::tracer::{Show, Tracer};
+use crate::{dispatch, front_end};
+
+/// Other threads may compute for one part in this many of the time, since a driver's threads wake up
+/// now and then. Beyond that, the heap's growth may be theirs.
+const OTHER_THREADS_ONE_IN: u32 = 20;
+
+/// Which variables a check is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Visibility {
+    /// All that can hold a tensor, as in a cell.
+    AllVariables,
+    /// Only those that the caller names.
+    SomeVariables,
+}
 
 /// A check between its steps.
 pub(crate) struct Check {
     device: Device,
-    watch: LeakWatch,
-    watching: Watching,
+    readings: LeakWatch,
+    tensors: Rc<Watch>,
+    _watching: Restore<Stack>,
     started: Instant,
+    /// The time that other threads had computed for when the check started.
     others_at_start: Duration,
-    before_step: HostMemory,
+    host_before_step: HostMemory,
 }
 
 impl Check {
     #[track_caller]
-    pub(crate) fn start(steps: usize, sees_all_variables: bool) -> Self {
+    pub(crate) fn start(steps: usize, visibility: Visibility) -> Self {
         context::note_caller();
         if steps < LeakWatch::MIN_STEPS {
             let least = LeakWatch::MIN_STEPS;
@@ -32,15 +53,18 @@ impl Check {
             );
         }
         let device = Device::current();
+        let sees_all_variables = visibility == Visibility::AllVariables;
+        let readings =
+            device.memory().inspect(|ledger| LeakWatch::new(steps, ledger, sees_all_variables));
+        let tensors = Rc::new(Watch::default());
         Self {
-            watch: device
-                .memory()
-                .inspect(|ledger| LeakWatch::new(steps, ledger, sees_all_variables)),
             device,
-            watching: Watching::start(),
+            readings,
+            _watching: interceptor::install(tensors.clone()),
+            tensors,
             started: Instant::now(),
             others_at_start: oomph_kernels::other_threads_time(),
-            before_step: HostMemory::default(),
+            host_before_step: HostMemory::default(),
         }
     }
 
@@ -48,35 +72,36 @@ impl Check {
     pub(crate) fn before_step(&mut self) {
         dispatch::check_interrupt();
         self.device.memory().take_recent_peak();
-        self.before_step = host_memory();
+        self.host_before_step = host_memory();
     }
 
-    /// The last step gives the report.
+    /// Takes the readings of a step. After the last one, it returns the report.
     pub(crate) fn after_step(&mut self, variables: &dyn Fn(&mut Tracer)) -> Option<LeakReport> {
-        self.watching.forget_the_dead();
+        self.tensors.forget_the_dead();
         let host_after = host_memory();
         let memory = self.device.memory();
         memory.mark(Mark::Round);
         let others = oomph_kernels::other_threads_time().saturating_sub(self.others_at_start);
-        // A driver's threads wake up now and then.
-        let was_alone = context::is_in_cells() || others <= self.started.elapsed() / 20;
+        let was_alone =
+            front_end::is_attached() || others <= self.started.elapsed() / OTHER_THREADS_ONE_IN;
         let highest = memory.take_recent_peak();
         let reading = Reading {
             level: (&self.device.stats()).into(),
             highest,
-            host_before: self.before_step,
+            host_before: self.host_before_step,
             host_after,
             was_alone,
         };
-        let look = || (memory.inspect(Ledger::state), Tracer::trace(&self.device, variables));
-        self.watch.after_step(reading, look)
+        let look = || (memory.inspect(Ledger::state), holds::trace(&self.device, variables));
+        self.readings.after_step(reading, look)
     }
 
     /// Goes on to three times the steps, if those would be quick and leave room.
     #[cfg(feature = "cells")]
     pub(crate) fn extend(&mut self, report: &LeakReport, time_limit: Duration) -> bool {
         let room = self.device.driver_memory().room(self.device.stats().reserved_bytes.all.current);
-        3 * self.started.elapsed() <= time_limit && self.watch.extend(report, room)
+        let extended_time = 3 * self.started.elapsed();
+        extended_time <= time_limit && self.readings.extend(report, room)
     }
 }
 
@@ -84,10 +109,10 @@ impl Check {
 fn run<S: ?Sized>(
     steps: usize,
     state: &mut S,
-    show: fn(&S, &mut Tracer),
+    show: Show<S>,
     step: &mut dyn FnMut(&mut S),
 ) -> LeakReport {
-    let mut check = Check::start(steps, false);
+    let mut check = Check::start(steps, Visibility::SomeVariables);
     loop {
         check.before_step();
         step(state);
@@ -103,7 +128,7 @@ fn run<S: ?Sized>(
 /// computed meanwhile, as those of parallel tests do.
 #[track_caller]
 pub fn leak_check<T>(steps: usize, mut step: impl FnMut() -> T) -> LeakReport {
-    run(steps, &mut (), |(), _| (), &mut |()| _ = step())
+    run(steps, &mut (), |(), _| (), &mut |()| drop(step()))
 }
 
 /// Like [`leak_check`] for a step that works on `state`, whose parts the report can then name as
@@ -115,7 +140,7 @@ pub fn leak_check_with<S: Holds + ?Sized, T>(
     mut step: impl FnMut(&mut S) -> T,
 ) -> LeakReport {
     let show = |state: &S, tracer: &mut Tracer| tracer.variable("state", state, S::show_holdings);
-    run(steps, state, show, &mut |state| _ = step(state))
+    run(steps, state, show, &mut |state| drop(step(state)))
 }
 
 /// Like [`leak_check`], but a leak is a failure. It suits an ordinary `#[test]`.

@@ -19,40 +19,61 @@
 // The derives name this crate as its users do.
 extern crate self as oomph;
 
-mod autocast;
-pub mod autograd;
-#[cfg(feature = "cells")]
-#[doc(hidden)]
-pub mod cell;
-mod commands;
+// The core. Its modules need each other, and know all other layers only as interceptors.
 mod context;
-pub mod data;
 mod device;
 mod dispatch;
 mod error;
-mod holds;
-mod leak;
-pub mod models;
-pub mod nn;
+mod front_end;
+mod graph;
+mod interceptor;
 mod ops;
-pub mod optim;
-mod progress;
 mod random;
 mod tensor;
+mod tracer;
+
+// What is built on the core alone.
+mod autocast;
+mod checkpoint;
+mod holds;
+mod host;
+mod offload;
+mod progress;
+
+// Building and training models.
+pub mod autograd;
+pub mod data;
+pub mod models;
+pub mod nn;
+pub mod optim;
+
+// Questions about memory.
+mod commands;
+mod leak;
 mod trial;
 
+// The far end of a notebook or a REPL.
+#[cfg(feature = "cells")]
+#[doc(hidden)]
+pub mod cell;
+
+#[cfg(test)]
+mod injection;
+
 pub use autocast::autocast;
-pub use autograd::{checkpoint, save_on_cpu};
+pub use checkpoint::checkpoint;
 pub use commands::{
-    display, empty_cache, host_memory, mark, max_memory_allocated, max_memory_reserved,
-    memory_allocated, memory_reserved, memory_stats, memory_summary, peak, reset_peak, segments,
-    set_allocator, set_device, since_mark, snapshot, timeline, timeline_since_mark, why,
+    display, empty_cache, mark, max_memory_allocated, max_memory_reserved, memory_allocated,
+    memory_reserved, memory_stats, memory_summary, peak, reset_peak, segments, set_allocator,
+    set_device, since_mark, snapshot, timeline, timeline_since_mark, why,
 };
 pub use context::{enable_grad, is_grad_enabled, no_grad};
 pub use device::Device;
 pub use error::{Error, ErrorKind, catch};
-pub use holds::{Holds, Tracer};
+pub use holds::Holds;
+pub use host::host_memory;
 pub use leak::{assert_no_leak, leak_check, leak_check_with};
+pub use offload::save_on_cpu;
 pub use oomph_kernels::{DType, Scalar};
 pub use oomph_macros::Holds;
 pub use oomph_memory::{
@@ -66,9 +87,10 @@ pub use ops::{
 pub use progress::{Progress, progress};
 pub use random::manual_seed;
 pub use tensor::{Element, Tensor};
+pub use tracer::Tracer;
 pub use trial::{advise, fit};
 #[doc(hidden)]
-pub use {commands::who_among, holds::inside, trial::imported};
+pub use {commands::who_among, nn::inside, trial::imported};
 pub use {half, ndarray};
 
 /// Typed answers about a device's memory, each of which becomes text, HTML and JSON.

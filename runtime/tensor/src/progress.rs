@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, TermLike};
 
+use crate::front_end;
 use crate::tensor::lock;
 use crate::{context, dispatch};
 
@@ -29,7 +30,7 @@ pub fn progress<I: IntoIterator>(items: I) -> Progress<I::IntoIter> {
 
 fn new_bar(length: Option<u64>) -> ProgressBar {
     let line = Line {
-        is_live: context::is_in_cells() || io::stderr().is_terminal(),
+        is_live: front_end::is_attached() || io::stderr().is_terminal(),
         text: Mutex::default(),
     };
     let target = ProgressDrawTarget::term_like_with_hz(Box::new(line), DRAWS_PER_SECOND);

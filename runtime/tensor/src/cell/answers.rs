@@ -1,13 +1,19 @@
 //! The commands that run none of the user's code.
 
 use oomph_diagnosis::{Document, Report};
-use oomph_memory::AllocatorConfig;
+use oomph_memory::Role;
 use oomph_memory::units::{MIB, format_size};
 use serde_json::{Value, json};
 
 use super::protocol::Command;
 use super::variables;
-use crate::{Device, Error, display};
+use crate::commands::{self, display};
+use crate::device::Device;
+use crate::error::Error;
+use crate::host::host_memory;
+
+/// The heap moves by less than this for reasons that are not the user's.
+const NOTABLE_HOST_BYTES: u64 = MIB;
 
 /// A sentence or two that confirm a command, with the same facts for `--json`.
 #[derive(serde::Serialize)]
@@ -31,53 +37,22 @@ fn confirm(text: String, facts: Value) {
 pub(super) fn answer(command: Command) -> Result<(), Error> {
     match command {
         Command::Device(name) => choose_device(name.as_deref())?,
-        Command::Allocator(options) => {
-            let device = Device::current();
-            if let Some(options) = options {
-                device.memory().configure(options.parse::<AllocatorConfig>()?);
-            }
-            let options = device.allocator().to_string();
-            confirm(
-                format!("The allocator of {device} uses `{options}`."),
-                json!({"options": options}),
-            );
-        }
-        Command::MemorySummary { full: true } => display(&crate::memory_summary().full()),
-        Command::MemorySummary { full: false } => display(&crate::memory_summary()),
-        Command::EmptyCache => display(&crate::empty_cache()),
-        Command::ResetPeak => {
-            crate::reset_peak();
-            let (allocated, reserved) = (crate::memory_allocated(), crate::memory_reserved());
-            confirm(
-                format!(
-                    "The peaks start again from {} allocated and {} reserved.",
-                    format_size(allocated),
-                    format_size(reserved)
-                ),
-                json!({"peak_allocated": allocated, "peak_reserved": reserved}),
-            );
-        }
+        Command::Allocator(options) => choose_allocator(options.as_deref())?,
+        Command::MemorySummary { full: true } => display(&commands::memory_summary().full()),
+        Command::MemorySummary { full: false } => display(&commands::memory_summary()),
+        Command::EmptyCache => display(&commands::empty_cache()),
+        Command::ResetPeak => reset_peak(),
         Command::Delete(names) => delete(&names),
-        Command::Mark => {
-            crate::mark();
-            let allocated = crate::memory_allocated();
-            confirm(
-                format!(
-                    "Marked at {} allocated. `:leak_check` lists what appears from here on and stays.",
-                    format_size(allocated)
-                ),
-                json!({"allocated_bytes": allocated}),
-            );
-        }
-        Command::SinceMark => display(&crate::since_mark()),
-        Command::Who(names) if names.is_empty() => display(&crate::who!()),
-        Command::Who(names) => display(&crate::who!().only(&names)),
-        Command::Why => display(&crate::why()),
-        Command::Peak => display(&crate::peak()),
-        Command::Timeline { since_mark: true } => display(&crate::timeline_since_mark()),
-        Command::Timeline { since_mark: false } => display(&crate::timeline()),
-        Command::Snapshot(file) => display(&crate::snapshot(file)),
-        Command::Segments => display(&crate::segments()),
+        Command::Mark => mark(),
+        Command::SinceMark => display(&commands::since_mark()),
+        Command::Who(names) if names.is_empty() => display(&commands::who_among(|_| ())),
+        Command::Who(names) => display(&commands::who_among(|_| ()).only(&names)),
+        Command::Why => display(&commands::why()),
+        Command::Peak => display(&commands::peak()),
+        Command::Timeline { since_mark: true } => display(&commands::timeline_since_mark()),
+        Command::Timeline { since_mark: false } => display(&commands::timeline()),
+        Command::Snapshot(file) => display(&commands::snapshot(file)),
+        Command::Segments => display(&commands::segments()),
     }
     Ok(())
 }
@@ -102,36 +77,82 @@ fn choose_device(name: Option<&str>) -> Result<(), Error> {
         text += " It is simulated: its tensors have shapes and no values.";
     }
     for other in Device::all_shared().iter().filter(|other| **other != device) {
-        let summary = other.scope(crate::memory_summary);
-        let bytes = allocated_on(other) - summary.bytes_of(crate::Role::Workspace);
+        let summary = other.scope(commands::memory_summary);
+        let bytes = allocated_on(other) - summary.bytes_of(Role::Workspace);
         if bytes > 0 {
             text += &format!(" {} of existing tensors stay on {other}.", format_size(bytes));
         }
     }
-    let facts = json!({"device": device.to_string(), "capacity_bytes": driver.capacity, "free_bytes": driver.free});
+    let facts = json!({
+        "device": device.to_string(),
+        "capacity_bytes": driver.capacity,
+        "free_bytes": driver.free,
+    });
     confirm(text, facts);
     Ok(())
 }
 
+fn choose_allocator(options: Option<&str>) -> Result<(), Error> {
+    let device = Device::current();
+    if let Some(options) = options {
+        device.memory().configure(options.parse()?);
+    }
+    let options = device.allocator().to_string();
+    confirm(format!("The allocator of {device} uses `{options}`."), json!({"options": options}));
+    Ok(())
+}
+
+fn reset_peak() {
+    commands::reset_peak();
+    let allocated = commands::memory_allocated();
+    let reserved = commands::memory_reserved();
+    let text = format!(
+        "The peaks start again from {} allocated and {} reserved.",
+        format_size(allocated),
+        format_size(reserved)
+    );
+    confirm(text, json!({"peak_allocated": allocated, "peak_reserved": reserved}));
+}
+
+fn mark() {
+    commands::mark();
+    let allocated = commands::memory_allocated();
+    let text = format!(
+        "Marked at {} allocated. `:leak_check` lists what appears from here on and stays.",
+        format_size(allocated)
+    );
+    confirm(text, json!({"allocated_bytes": allocated}));
+}
+
 /// The heap, and the tensors of a simulated host, which is no device that has a name.
 fn host_bytes() -> u64 {
-    let host = crate::host_memory();
+    let host = host_memory();
     if Device::current().is_simulated() { host.in_use() } else { host.heap_bytes.unwrap_or(0) }
 }
 
 fn delete(names: &[String]) {
-    let before: Vec<_> =
-        Device::all_shared().into_iter().map(|device| (allocated_on(&device), device)).collect();
+    let devices = Device::all_shared();
+    let allocated_before: Vec<u64> = devices.iter().map(allocated_on).collect();
     let host_before = host_bytes();
-    names.iter().for_each(|name| variables::forget(name));
-    let on_host = host_before.saturating_sub(host_bytes());
-    let freed =
-        before.iter().map(|(before, device)| (before.saturating_sub(allocated_on(device)), device));
-    let freed: Vec<_> = freed.filter(|freed| freed.0 > 0).collect();
-    let on_devices =
-        freed.iter().map(|(bytes, device)| format!("{} on {device}", format_size(*bytes)));
-    let host = (on_host >= MIB).then(|| format!("{} on the host", format_size(on_host)));
-    let (amounts, names) = (Vec::from_iter(on_devices.chain(host)), names.join("`, `"));
+    for name in names {
+        variables::forget(name);
+    }
+    let host_freed_bytes = host_before.saturating_sub(host_bytes());
+
+    let mut freed_bytes = 0;
+    let mut amounts = Vec::new();
+    for (device, before) in devices.iter().zip(allocated_before) {
+        let bytes = before.saturating_sub(allocated_on(device));
+        if bytes > 0 {
+            freed_bytes += bytes;
+            amounts.push(format!("{} on {device}", format_size(bytes)));
+        }
+    }
+    if host_freed_bytes >= NOTABLE_HOST_BYTES {
+        amounts.push(format!("{} on the host", format_size(host_freed_bytes)));
+    }
+
+    let names = names.join("`, `");
     let text = if amounts.is_empty() {
         format!(
             "Dropped `{names}`, which freed nothing: any tensor in there is also held by something else."
@@ -139,6 +160,5 @@ fn delete(names: &[String]) {
     } else {
         format!("Dropped `{names}`, which freed {}.", amounts.join(" and "))
     };
-    let freed_bytes: u64 = freed.iter().map(|freed| freed.0).sum();
-    confirm(text, json!({"freed_bytes": freed_bytes, "host_freed_bytes": on_host}));
+    confirm(text, json!({"freed_bytes": freed_bytes, "host_freed_bytes": host_freed_bytes}));
 }

@@ -6,12 +6,17 @@ use std::time::Duration;
 use oomph_diagnosis::{LeakReport, Report};
 use oomph_memory::Site;
 
-use super::Outcome;
 use super::channel::ask;
+use super::outcome::Outcome;
 use super::protocol::Event;
-use crate::leak::Check;
-use crate::{Device, Error, ErrorKind, Tracer, display, trial};
+use crate::commands::display;
+use crate::device::Device;
+use crate::error::{Error, ErrorKind};
+use crate::leak::{Check, Visibility};
+use crate::tracer::Tracer;
+use crate::trial;
 
+/// A check compares the thirds of its steps, and this gives each of them three.
 const DEFAULT_STEPS: usize = 9;
 /// Unless the user has set their number, the steps of what looks like a leak are tripled up to these limits.
 const MOST_STEPS: usize = 243;
@@ -21,6 +26,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(5);
 /// can be looked at.
 pub struct LeakCheck {
     check: Check,
+    /// Whether the user has left the number of steps to the check.
     is_open_ended: bool,
     has_started: bool,
     report: Option<LeakReport>,
@@ -28,58 +34,90 @@ pub struct LeakCheck {
 
 impl LeakCheck {
     pub fn new(steps: Option<usize>) -> Self {
-        let check = Check::start(steps.unwrap_or(DEFAULT_STEPS), true);
+        let check = Check::start(steps.unwrap_or(DEFAULT_STEPS), Visibility::AllVariables);
         Self { check, is_open_ended: steps.is_none(), has_started: false, report: None }
     }
 
     /// Whether to run the block again. `variables` shows those that the cell has taken.
     pub fn goes_on(&mut self, variables: &dyn Fn(&mut Tracer)) -> bool {
-        if std::mem::replace(&mut self.has_started, true)
+        if self.has_started
             && let Some(report) = self.check.after_step(variables)
         {
             let may_go_on = self.is_open_ended && report.steps < MOST_STEPS;
-            if !(may_go_on && self.check.extend(&report, TIME_LIMIT)) {
+            let was_extended = may_go_on && self.check.extend(&report, TIME_LIMIT);
+            if !was_extended {
                 self.report = Some(report);
                 return false;
             }
         }
+        self.has_started = true;
         self.check.before_step();
         true
     }
 
-    /// Shows the report. `block` is its cell, its first line and its text.
-    pub fn finish(self, deny: bool, json: bool, block: (u32, u32, &str)) -> Outcome {
+    /// Shows the report. With `deny`, a leak fails the cell, and is then shown only as `json`.
+    pub fn finish(
+        self,
+        deny: bool,
+        json: bool,
+        (cell, first_line, text): (u32, u32, &str),
+    ) -> Outcome {
+        let block = CodeBlock { cell, first_line, text };
         let left_early = "The block left the check with `break`, so there is no verdict.";
         let mut report = self.report.ok_or(Error::new(ErrorKind::InvalidInput, left_early))?;
         for cause in &mut report.causes {
             cause.kept_at =
-                cause.holder.as_deref().and_then(|holder| line_that_keeps(holder, block));
-            cause.site = cause.site.take().or(cause.kept_at.clone());
+                cause.holder.as_deref().and_then(|holder| block.line_that_keeps(holder));
+            if cause.site.is_none() {
+                cause.site.clone_from(&cause.kept_at);
+            }
         }
-        let denied = deny && report.leaking;
-        if json || !denied {
+
+        let is_denied = deny && report.leaking;
+        if json || !is_denied {
             display(&report);
         }
-        if denied { Err(Error::leak(report).into()) } else { Ok(()) }
+        if is_denied { Err(Error::leak(report).into()) } else { Ok(()) }
     }
 }
 
-/// The last line of a block that seems to change a holder's variable, or else that names it.
-fn line_that_keeps(holder: &str, (cell, first_line, text): (u32, u32, &str)) -> Option<Site> {
-    let is_no_letter = |c: char| !(c.is_alphanumeric() || c == '_');
-    let variable = holder.split(is_no_letter).next()?;
-    let changes = |code: &str| {
-        let after = code.split_once(variable).map_or("", |parts| parts.1);
-        ["push", "insert", "extend", "= "].iter().any(|sign| after.contains(sign))
-    };
-    let lines = (first_line..).zip(text.lines());
-    let naming = lines.filter(|line| line.1.split(is_no_letter).any(|word| word == variable));
-    let (line, code) = naming.max_by_key(|line| changes(line.1))?;
-    Some(Site::Cell { cell, line, code: code.trim().into() })
+/// The code that a check has run.
+struct CodeBlock<'a> {
+    cell: u32,
+    first_line: u32,
+    text: &'a str,
+}
+
+impl CodeBlock<'_> {
+    /// The last line that seems to change a holder's variable, or else that names it.
+    fn line_that_keeps(&self, holder: &str) -> Option<Site> {
+        const SIGNS_OF_CHANGE: [&str; 4] = ["push", "insert", "extend", "= "];
+        let variable = words(holder).next()?;
+        let changes_variable = |code: &str| {
+            let rest = code.split_once(variable).map_or("", |(_, rest)| rest);
+            SIGNS_OF_CHANGE.iter().any(|sign| rest.contains(sign))
+        };
+
+        let lines = (self.first_line..).zip(self.text.lines());
+        let naming = lines.filter(|(_, code)| words(code).any(|word| word == variable));
+        let (line, code) = naming.max_by_key(|(_, code)| changes_variable(code))?;
+        Some(Site::Cell { cell: self.cell, line, code: code.trim().into() })
+    }
+}
+
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|character: char| !(character.is_alphanumeric() || character == '_'))
 }
 
 /// Hides what is printed until it is dropped.
 struct Quiet;
+
+impl Quiet {
+    fn start() -> Self {
+        ask(Event::Quiet(true));
+        Self
+    }
+}
 
 impl Drop for Quiet {
     fn drop(&mut self) {
@@ -93,9 +131,8 @@ fn try_out<R: Report>(card: Option<&str>, trials: impl FnOnce() -> R) -> Outcome
         Some(card) => Device::new(&format!("sim {card}"))?,
         None => Device::current(),
     };
-    ask(Event::Quiet(true));
     let report = {
-        let _quiet = Quiet;
+        let _quiet = Quiet::start();
         device.scope(trials)
     };
     display(&report);

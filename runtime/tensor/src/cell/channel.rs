@@ -18,25 +18,26 @@ static CHANNEL: OnceLock<Mutex<Channel>> = OnceLock::new();
 
 struct Channel {
     socket: UnixStream,
-    replies: mpsc::Receiver<(u64, Option<String>)>,
-    /// It starts from the process's id, so that a reply to a killed predecessor matches nothing.
+    replies: mpsc::Receiver<Reply>,
+    /// The number of the last event. It starts from the process's id, so that a reply to a killed
+    /// predecessor matches nothing.
     last_number: u64,
 }
 
+struct Reply {
+    event_number: u64,
+    text: Option<String>,
+}
+
+/// Starts the threads that listen to the kernel and that flush standard output.
 pub(super) fn open(socket: UnixStream, on_command: fn(Command)) {
     let requests = BufReader::new(socket.try_clone().expect("the socket is open"));
-    let (replied, replies) = mpsc::channel();
-    let last_number = u64::from(std::process::id()) << 32;
-    _ = CHANNEL.set(Mutex::new(Channel { socket, replies, last_number }));
+    let (reply_sender, replies) = mpsc::channel();
+    let last_number = u64::from(std::process::id()) << u32::BITS;
+    CHANNEL.get_or_init(|| Mutex::new(Channel { socket, replies, last_number }));
+
     thread::spawn(move || {
-        for line in requests.lines().map_while(Result::ok) {
-            match serde_json::from_str(&line) {
-                Ok(Request::Reply(number, text)) => _ = replied.send((number, text)),
-                Ok(Request::Interrupt) => INTERRUPTED.store(true, Ordering::Relaxed),
-                Ok(Request::Command(command)) => on_command(command),
-                Err(_) => {}
-            }
-        }
+        listen(requests, &reply_sender, on_command);
         // The kernel is gone, and a running cell must not outlive it.
         std::process::exit(0);
     });
@@ -47,12 +48,29 @@ pub(super) fn open(socket: UnixStream, on_command: fn(Command)) {
     });
 }
 
+/// Handles the kernel's requests until it closes the socket.
+fn listen(requests: impl BufRead, replies: &mpsc::Sender<Reply>, on_command: fn(Command)) {
+    for line in requests.lines().map_while(Result::ok) {
+        match serde_json::from_str(&line) {
+            Ok(Request::Reply(event_number, text)) => {
+                replies.send(Reply { event_number, text }).expect("the receiver is a static");
+            }
+            Ok(Request::Interrupt) => INTERRUPTED.store(true, Ordering::Relaxed),
+            Ok(Request::Command(command)) => on_command(command),
+            // A predecessor that was killed can have left half a line.
+            Err(_) => {}
+        }
+    }
+}
+
 /// Sends an event and waits for the reply. `None` if the kernel declines, or there is none.
 pub(super) fn ask(event: Event) -> Option<String> {
+    // The event follows what was printed before it, if standard output still works.
     _ = std::io::stdout().flush();
     let mut channel = lock(CHANNEL.get()?);
     channel.last_number += 1;
-    let line = serde_json::to_string(&(channel.last_number, event)).ok()? + "\n";
+    let number = channel.last_number;
+    let line = serde_json::to_string(&(number, event)).ok()? + "\n";
     channel.socket.write_all(line.as_bytes()).ok()?;
-    channel.replies.iter().find(|reply| reply.0 == channel.last_number)?.1
+    channel.replies.iter().find(|reply| reply.event_number == number)?.text
 }

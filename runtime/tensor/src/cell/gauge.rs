@@ -7,33 +7,40 @@ use oomph_diagnosis::gauge;
 
 use super::channel::ask;
 use super::protocol::Event;
-use crate::Device;
+use crate::device::Device;
 use crate::tensor::lock;
 
-/// A cell is long after this.
+/// A quicker cell gets no gauge.
 const DELAY: Duration = Duration::from_secs(2);
-const EVERY: Duration = Duration::from_millis(250);
+/// The time between two readings.
+const INTERVAL: Duration = Duration::from_millis(250);
 
 /// When the running cell started. A reading is sent under this lock, so none follows a cell's end.
 static STARTED: Mutex<Option<Instant>> = Mutex::new(None);
 
-pub(super) fn set_running(is_running: bool) {
-    *lock(&STARTED) = is_running.then(Instant::now);
+pub(super) fn start() {
+    *lock(&STARTED) = Some(Instant::now());
 }
 
-/// Never returns.
+pub(super) fn stop() {
+    *lock(&STARTED) = None;
+}
+
+/// Sends a reading whenever a long cell has allocated or freed something. It never returns.
 pub(super) fn watch() {
     let mut last_activity = None;
     loop {
-        std::thread::sleep(EVERY);
+        std::thread::sleep(INTERVAL);
         let started = lock(&STARTED);
-        let Some(device) = started.and_then(|_| Device::chosen()) else { continue };
+        let Some(start) = *started else { continue };
+        let Some(device) = Device::chosen() else { continue };
+
         let stats = device.stats();
         let activity = Some(stats.allocation.all);
-        let has_changed = std::mem::replace(&mut last_activity, activity) != activity;
-        if has_changed && started.is_some_and(|started| started.elapsed() > DELAY) {
+        if activity != last_activity && start.elapsed() > DELAY {
             let (text, html) = gauge(&device.to_string(), &stats, device.driver_memory());
             ask(Event::Gauge(text, html));
         }
+        last_activity = activity;
     }
 }

@@ -10,8 +10,17 @@ use oomph_memory::Site;
 
 use crate::tensor::lock;
 
-/// The text of each cell's library, by the address at which the library is loaded.
-static LIBRARIES: Mutex<Vec<(usize, &'static str)>> = Mutex::new(Vec::new());
+/// The name that the compiler gives the one file of each cell's library.
+const GENERATED_FILE: &str = "src/lib.rs";
+
+static LIBRARIES: Mutex<Vec<Library>> = Mutex::new(Vec::new());
+
+/// The compiled form of a cell.
+struct Library {
+    /// Where it is loaded.
+    address: usize,
+    source: &'static str,
+}
 
 /// Says that the next `count` lines are those of `cell` from `line` on.
 pub fn marker(cell: u32, line: usize, count: usize) -> String {
@@ -20,38 +29,44 @@ pub fn marker(cell: u32, line: usize, count: usize) -> String {
 
 /// The cell, the line and the count of a line that ends with a [`marker`].
 pub fn parse_marker(text: &str) -> Option<[u32; 3]> {
-    let figures = text.trim_end().strip_suffix("*/")?.rsplit_once("/*oomph cell ")?.1;
-    figures
-        .split(' ')
-        .map(|figure| figure.parse().ok())
-        .collect::<Option<Vec<_>>>()?
-        .try_into()
-        .ok()
+    let (_, figures) = text.trim_end().strip_suffix("*/")?.rsplit_once("/*oomph cell ")?;
+    let figures: Option<Vec<u32>> = figures.split(' ').map(|figure| figure.parse().ok()).collect();
+    figures?.try_into().ok()
 }
 
-/// The cell's line that a line of `source` was copied from.
+/// The cell's line that a line of `source` was copied from, or `None` for a generated line.
 pub fn site_in_source(source: &str, number: u32) -> Option<Site> {
     let lines: Vec<_> = source.lines().take(number as usize).collect();
     let (code, before) = lines.split_last()?;
-    let markers = (0..).zip(before.iter().rev());
-    let (distance, [cell, first, count]) =
-        markers.filter_map(|(at, text)| Some((at, parse_marker(text)?))).next()?;
-    (distance < count).then(|| Site::Cell {
-        cell,
-        line: first + distance,
-        code: code.trim().into(),
-    })
+    for (lines_between, text) in (0..).zip(before.iter().rev()) {
+        let Some([cell, first_line, count]) = parse_marker(text) else { continue };
+        if lines_between >= count {
+            return None;
+        }
+        return Some(Site::Cell {
+            cell,
+            line: first_line + lines_between,
+            code: code.trim().into(),
+        });
+    }
+    None
 }
 
+/// Remembers the text of a library, which has to be a constant in that library.
 pub(super) fn register(source: &'static str) {
-    lock(&LIBRARIES).extend(library_of(source).map(|library| (library, source)));
+    if let Some(address) = library_of(source) {
+        lock(&LIBRARIES).push(Library { address, source });
+    }
 }
 
-/// `None` outside a cell's code, and `Some(None)` in what was generated around it.
-pub(crate) fn site_in_cell(location: &Location<'_>) -> Option<Option<Site>> {
-    let library = library_of(location.file()).filter(|_| location.file() == "src/lib.rs")?;
-    let source = lock(&LIBRARIES).iter().find(|known| known.0 == library)?.1;
-    Some(site_in_source(source, location.line()))
+/// The text of the cell's library that a location is in, if it is in one.
+pub(super) fn source_of(location: &Location<'_>) -> Option<&'static str> {
+    if location.file() != GENERATED_FILE {
+        return None;
+    }
+    let address = library_of(location.file())?;
+    let libraries = lock(&LIBRARIES);
+    libraries.iter().find(|library| library.address == address).map(|library| library.source)
 }
 
 /// Where the library that holds a constant is loaded.
@@ -60,7 +75,9 @@ fn library_of(constant: &str) -> Option<usize> {
     let mut info = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: `dladdr` takes any address, and has filled `info` when it does not return 0.
     unsafe {
-        (libc::dladdr(constant.as_ptr().cast(), info.as_mut_ptr()) != 0)
-            .then(|| info.assume_init().dli_fbase.addr())
+        if libc::dladdr(constant.as_ptr().cast(), info.as_mut_ptr()) == 0 {
+            return None;
+        }
+        Some(info.assume_init().dli_fbase.addr())
     }
 }

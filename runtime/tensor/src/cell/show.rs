@@ -20,7 +20,8 @@ macro_rules! __show {
         match $value {
             ref value if $crate::cell::show::is_absent(&value.evcxr_display()) => {
                 let text = |value: &dyn ::std::fmt::Debug| ::std::format!($format, value);
-                (&&$crate::cell::show::Final(value, $with_type)).show_value(text);
+                let shown = $crate::cell::show::Final { value, with_type: $with_type };
+                (&&shown).show_value(text);
             }
             _ => {}
         }
@@ -43,12 +44,22 @@ pub trait NoOwnDisplay {
 impl<T: ?Sized> NoOwnDisplay for &T {}
 
 pub fn is_absent<T>(_: &T) -> bool {
-    type_name::<T>() == type_name::<Absent>()
+    is_same_type::<T, Absent>()
 }
 
-/// A value, and whether its type is shown too.
-pub struct Final<'a, T: ?Sized>(pub &'a T, pub bool);
+/// A cell's value can borrow, and `TypeId` knows only types that do not.
+fn is_same_type<A: ?Sized, B>() -> bool {
+    type_name::<A>() == type_name::<B>()
+}
 
+/// The value of a cell's final expression.
+pub struct Final<'a, T: ?Sized> {
+    pub value: &'a T,
+    /// Whether its type is shown too.
+    pub with_type: bool,
+}
+
+/// Formats a value as the user has asked for.
 type Text = fn(&dyn Debug) -> String;
 
 pub trait AsReport {
@@ -57,7 +68,7 @@ pub trait AsReport {
 
 impl<T: Report> AsReport for &&Final<'_, T> {
     fn show_value(self, _: Text) {
-        report(self.0.render());
+        report(self.value.render());
     }
 }
 
@@ -67,8 +78,8 @@ pub trait AsDebug {
 
 impl<T: Debug + ?Sized> AsDebug for &&Final<'_, T> {
     fn show_value(&self, text: Text) {
-        if type_name::<T>() != "()" {
-            labelled(self.1.then(type_name::<T>), text(&self.0));
+        if !is_same_type::<T, ()>() {
+            labelled(self.with_type.then(type_name::<T>), text(&self.value));
         }
     }
 }
@@ -94,6 +105,7 @@ fn labelled(type_name: Option<&str>, value: String) {
 }
 
 fn opaque(type_name: &str) {
+    // `ctx` is the crate that evcxr compiles cells as.
     text(format!("<{}, which does not implement Debug>", type_name.replace("ctx::", "")));
 }
 

@@ -6,58 +6,49 @@ use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::protocol::Failure;
-use crate::Tracer;
-use crate::inside::Show;
+use crate::tracer::{Show, Tracer};
 
 type ShowAny = Box<dyn Fn(&dyn Any, &mut Tracer)>;
 
-thread_local! {
-    static VARIABLES: RefCell<BTreeMap<String, Box<dyn Any>>> = RefCell::default();
+#[derive(Default)]
+struct Variables {
+    values: BTreeMap<String, Box<dyn Any>>,
     /// How to see into each variable. That stays while a cell has taken the variable.
-    static WAYS_IN: RefCell<BTreeMap<String, ShowAny>> = RefCell::default();
+    ways_in: BTreeMap<String, ShowAny>,
+}
+
+thread_local! {
+    /// A variable need not be `Send`, so all belong to the cell thread. None is dropped while this
+    /// is borrowed, since a destructor can do anything.
+    static VARIABLES: RefCell<Variables> = RefCell::default();
 }
 
 /// Shows the variables that no running cell has taken.
-pub(crate) fn show_variables(tracer: &mut Tracer) {
-    VARIABLES.with_borrow(|variables| {
-        for (name, value) in variables {
-            WAYS_IN
-                .with_borrow(|ways| tracer.named(name, &mut |tracer| ways[name](&**value, tracer)));
+pub(super) fn show_all(tracer: &mut Tracer) {
+    VARIABLES.with_borrow(|Variables { values, ways_in }| {
+        for (name, value) in values {
+            tracer.named(name, &mut |tracer| ways_in[name](&**value, tracer));
         }
     });
 }
 
 pub(super) fn names() -> Vec<String> {
-    VARIABLES.with_borrow(|variables| variables.keys().cloned().collect())
+    VARIABLES.with_borrow(|variables| variables.values.keys().cloned().collect())
 }
 
-/// Whether a variable can be taken as a `T`. If not, it is dropped and the cell fails.
-pub fn holds<T: 'static>(name: &str) -> bool {
-    holds_type(name, TypeId::of::<T>())
+pub(super) fn has_type(name: &str, wanted: TypeId) -> bool {
+    VARIABLES.with_borrow(|variables| {
+        variables.values.get(name).is_some_and(|value| (**value).type_id() == wanted)
+    })
 }
 
-fn holds_type(name: &str, wanted: TypeId) -> bool {
-    let holds = VARIABLES.with_borrow(|variables| {
-        variables.get(name).is_some_and(|value| (**value).type_id() == wanted)
-    });
-    if !holds {
-        forget(name);
-        let message = format!(
-            "The type of `{name}` comes from a dependency that has changed since. Make `{name}` again."
-        );
-        super::record(Failure::new("Error", message));
-    }
-    holds
-}
-
-/// Takes a variable that [`holds`] has vouched for.
+/// Takes a variable that [`holds`](super::holds) has vouched for.
 pub fn take<T: 'static>(name: &str) -> T {
     *remove(name).and_then(|value| value.downcast().ok()).expect("the variable was checked")
 }
 
 fn remove(name: &str) -> Option<Box<dyn Any>> {
-    VARIABLES.with_borrow_mut(|variables| variables.remove(name))
+    VARIABLES.with_borrow_mut(|variables| variables.values.remove(name))
 }
 
 /// Like [`take`], but the variable also stays, in case the cell fails before it has a new value.
@@ -78,12 +69,14 @@ pub fn put<T: 'static>(name: &str, show: Show<T>, value: T) {
 }
 
 fn store_with(name: &str, show: ShowAny, value: Box<dyn Any>) {
-    WAYS_IN.with_borrow_mut(|ways| ways.insert(name.to_owned(), show));
+    VARIABLES.with_borrow_mut(|variables| variables.ways_in.insert(name.to_owned(), show));
     store(name, value);
 }
 
 fn store(name: &str, value: Box<dyn Any>) {
-    let _earlier = VARIABLES.with_borrow_mut(|variables| variables.insert(name.to_owned(), value));
+    let earlier =
+        VARIABLES.with_borrow_mut(|variables| variables.values.insert(name.to_owned(), value));
+    drop(earlier);
 }
 
 /// Puts back a variable that was taken, unless the cell has made a new one of that name.
@@ -92,7 +85,7 @@ pub fn restore<T: 'static>(name: &str, value: T) {
 }
 
 fn store_if_absent(name: &str, value: Box<dyn Any>) {
-    if !VARIABLES.with_borrow(|variables| variables.contains_key(name)) {
+    if !VARIABLES.with_borrow(|variables| variables.values.contains_key(name)) {
         store(name, value);
     }
 }

@@ -12,9 +12,10 @@ use super::collate::Collate;
 use super::decode::{MAX_PIXELS, decode};
 use crate::context;
 use crate::error::fail;
-use crate::holds::{Holds, Tracer};
+use crate::holds::Holds;
 use crate::ops::Size2;
 use crate::tensor::Tensor;
+use crate::tracer::Tracer;
 
 /// Red, green and blue.
 const CHANNELS: usize = 3;

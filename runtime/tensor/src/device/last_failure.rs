@@ -1,46 +1,50 @@
 //! The last failed request, for `:why`. It is plain data, and keeps nothing alive.
 
-use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Weak};
 
 use oomph_diagnosis::OutOfMemory;
 
 use super::{Device, Shared};
 use crate::tensor::lock;
-use crate::{context, trial};
+use crate::{context, front_end};
 
 pub(crate) struct LastFailure {
     pub(crate) report: OutOfMemory,
     #[cfg_attr(not(feature = "cells"), expect(dead_code, reason = "only cells have variables"))]
     device: Weak<Shared>,
-    /// Whether it is still unwinding.
+    /// Whether the error is still on its way to whoever catches it.
     pub(crate) is_unwinding: bool,
 }
 
-/// All threads of a notebook work for one user.
-static IN_CELLS: Mutex<Option<LastFailure>> = Mutex::new(None);
+/// All threads of a notebook work for one user. Parallel tests do not, so elsewhere each thread's
+/// context has its own.
+static OF_FRONT_END: Mutex<Option<LastFailure>> = Mutex::new(None);
 
-thread_local! {
-    /// Parallel tests do not.
-    static ON_THREAD: RefCell<Option<LastFailure>> = const { RefCell::new(None) };
-}
-
+/// Looks at the last failure, or changes it. `work` must run no operation.
 pub(crate) fn with<T>(work: impl FnOnce(&mut Option<LastFailure>) -> T) -> T {
-    if context::is_in_cells() {
-        work(&mut lock(&IN_CELLS))
+    if front_end::is_attached() {
+        work(&mut lock(&OF_FRONT_END))
     } else {
-        ON_THREAD.with_borrow_mut(work)
+        context::update(|context| work(&mut context.last_failure))
     }
 }
 
-/// A trial fails on purpose, and is not what the user asks about.
 pub(super) fn remember(device: &Device, report: &OutOfMemory) {
-    if !trial::is_running() {
-        let device = Arc::downgrade(&device.0);
-        with(|last| {
-            *last = Some(LastFailure { report: report.clone(), device, is_unwinding: true })
-        });
+    if context::read(|context| context.is_isolated) {
+        return;
     }
+    let device = Arc::downgrade(&device.0);
+    let failure = LastFailure { report: report.clone(), device, is_unwinding: true };
+    with(|last| *last = Some(failure));
+}
+
+/// Notes that an error was caught, so that no failure is unwinding any more.
+pub(crate) fn note_caught() {
+    with(|last| {
+        if let Some(last) = last {
+            last.is_unwinding = false;
+        }
+    });
 }
 
 #[cfg(feature = "cells")]

@@ -1,29 +1,32 @@
 //! Devices, and which one is current.
 
-mod failure;
-#[cfg(test)]
-mod injection;
+mod allocate;
 pub(crate) mod last_failure;
+mod launch;
 mod spec;
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
-use oomph_diagnosis::{LiveRefusal, MemoryKind, OutOfMemory};
+use allocate::Workspaces;
+use oomph_diagnosis::MemoryKind;
 use oomph_kernels::cuda::{self, GpuInfo};
-use oomph_kernels::{Backend, Buffer, DeviceMemory};
-use oomph_memory::{
-    AllocatorConfig, Card, DriverMemory, HostMemory, Ledger, MemoryStats, Origin, Phase, Role,
-};
+use oomph_kernels::{Backend, DeviceMemory};
+use oomph_memory::{Action, AllocatorConfig, Card, DriverMemory, HostMemory, Ledger, MemoryStats};
+use spec::{Kind, Room};
+pub(crate) use spec::{Limit, Spec};
 
+use crate::context;
+use crate::error::{Error, ErrorKind};
 use crate::tensor::lock;
-use crate::{Error, ErrorKind, context};
-use spec::Kind;
-pub(crate) use spec::Spec;
+
+/// The compute capability of Hopper, for which PyTorch gives cuBLAS a larger workspace.
+const HOPPER: u32 = 90;
 
 /// The devices that were asked for by name.
 static SHARED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+/// The process's current device, which a thread can override.
 static CURRENT: Mutex<Option<Device>> = Mutex::new(None);
 
 /// A back end with its own allocator and ledger. Clones are the same device.
@@ -34,17 +37,21 @@ struct Shared {
     spec: Spec,
     gpu: Option<GpuInfo>,
     memory: Arc<DeviceMemory>,
-    workspace_bytes: usize,
-    /// PyTorch runs backward on another thread, for which cuBLAS keeps a second workspace.
-    workspaces: [OnceLock<Buffer>; 2],
+    workspaces: Workspaces,
     /// For a simulated card, where its tensors go on the host.
     simulated_host: OnceLock<Device>,
-    launchers: Mutex<failure::Launchers>,
-    /// The number of allocations so far, and the host, at the last mark.
-    mark: Mutex<Option<(u64, HostMemory)>>,
+    tags: Mutex<launch::Tags>,
+    bookmark: Mutex<Option<Bookmark>>,
     no_values_notice: Once,
-    /// Whether an error has said that its GPU met a fatal one.
-    reported_lost: AtomicBool,
+    was_reported_lost: AtomicBool,
+}
+
+/// The moment that `:mark` has set.
+#[derive(Clone, Copy)]
+pub(crate) struct Bookmark {
+    /// How many blocks the device had handed out.
+    pub(crate) allocations: u64,
+    pub(crate) host: HostMemory,
 }
 
 impl Device {
@@ -59,19 +66,24 @@ impl Device {
     /// A new, empty device of the same name and allocator options, for a trial run.
     #[track_caller]
     pub fn fresh(&self) -> Self {
-        let device = Self::open(self.0.spec.clone()).unwrap_or_else(|error| error.raise());
-        device.memory().configure(self.allocator());
-        device
+        self.sibling(self.0.spec.clone())
     }
 
-    /// A new simulated card with the room and the allocator options that this device has, or with no
-    /// limit.
+    /// A new simulated card with the room and the allocator options that this device has.
     #[track_caller]
-    pub(crate) fn simulated_twin(&self, is_unlimited: bool) -> Self {
-        let (driver, reserved) = (self.driver_memory(), self.stats().reserved_bytes.all.current);
-        let outside = driver.outside(reserved);
-        let workspace = self.0.workspace_bytes as u64;
-        let spec = self.0.spec.simulated([driver.capacity, outside, workspace], is_unlimited);
+    pub(crate) fn simulated_twin(&self, limit: Limit) -> Self {
+        let driver = self.driver_memory();
+        let room = Room {
+            capacity: driver.capacity,
+            context: driver.outside(self.stats().reserved_bytes.all.current),
+            workspace: self.0.workspaces.bytes_each as u64,
+        };
+        self.sibling(self.0.spec.simulated(room, limit))
+    }
+
+    /// A new device with this one's allocator options.
+    #[track_caller]
+    fn sibling(&self, spec: Spec) -> Self {
         let device = Self::open(spec).unwrap_or_else(|error| error.raise());
         device.memory().configure(self.allocator());
         device
@@ -86,7 +98,8 @@ impl Device {
     }
 
     fn open(spec: Spec) -> Result<Self, Error> {
-        let (name, config) = (spec.to_string(), AllocatorConfig::from_env()?);
+        let name = spec.to_string();
+        let config = AllocatorConfig::from_env()?;
         let (memory, gpu) = match (spec.kind, spec.card.as_ref()) {
             (Kind::Sim, Some(card)) => (DeviceMemory::sim(name, card, config), None),
             (Kind::Cuda(index), card) => {
@@ -97,18 +110,19 @@ impl Device {
             }
             (_, card) => (DeviceMemory::cpu(name, card, config), None),
         };
-        let is_hopper = gpu.as_ref().is_some_and(|gpu| gpu.architecture == 90);
+
+        let is_hopper = gpu.as_ref().is_some_and(|gpu| gpu.architecture == HOPPER);
+        let workspace_bytes = spec.workspace.unwrap_or(Card::workspace_for(is_hopper));
         Ok(Self(Arc::new(Shared {
-            workspace_bytes: spec.workspace.unwrap_or(Card::workspace_for(is_hopper)) as usize,
             spec,
             gpu,
             memory,
-            workspaces: Default::default(),
+            workspaces: Workspaces::new(workspace_bytes as usize),
             simulated_host: OnceLock::new(),
-            launchers: Mutex::default(),
-            mark: Mutex::new(None),
+            tags: Mutex::default(),
+            bookmark: Mutex::new(None),
             no_values_notice: Once::new(),
-            reported_lost: AtomicBool::new(false),
+            was_reported_lost: AtomicBool::new(false),
         })))
     }
 
@@ -134,15 +148,14 @@ impl Device {
     /// host of its own, and a device that computes on the host is its own.
     #[track_caller]
     pub fn host(&self) -> Self {
-        match self.0.spec.kind {
-            _ if self.is_host() => self.clone(),
-            Kind::Sim => {
-                let open =
-                    || Self::open(Spec::simulated_host()).unwrap_or_else(|error| error.raise());
-                self.0.simulated_host.get_or_init(open).clone()
-            }
-            _ => Self::cpu(),
+        if self.is_host() {
+            return self.clone();
         }
+        if self.0.spec.kind != Kind::Sim {
+            return Self::cpu();
+        }
+        let open = || Self::open(Spec::simulated_host()).unwrap_or_else(|error| error.raise());
+        self.0.simulated_host.get_or_init(open).clone()
     }
 
     pub(crate) fn memory_kind(&self) -> MemoryKind {
@@ -161,14 +174,19 @@ impl Device {
 
     /// `cuda` where a GPU answers, and else `cpu`.
     fn first_choice() -> Self {
-        let gpu = cuda::gpus().ok().and_then(|_| {
-            let notice = |error: &Error| {
-                eprintln!("Note: computing on the CPU, because the GPU cannot be used.\n{error}")
-            };
-            Self::shared("cuda").inspect_err(notice).ok()
-        });
-        let device = gpu.unwrap_or_else(Self::cpu);
+        let device = Self::usable_gpu().unwrap_or_else(Self::cpu);
         lock(&CURRENT).get_or_insert(device).clone()
+    }
+
+    fn usable_gpu() -> Option<Self> {
+        cuda::gpus().ok()?;
+        match Self::shared("cuda") {
+            Ok(gpu) => Some(gpu),
+            Err(error) => {
+                eprintln!("Note: computing on the CPU, because the GPU cannot be used.\n{error}");
+                None
+            }
+        }
     }
 
     /// Waits until it has done all that was asked, as timing needs. A GPU works behind the program.
@@ -186,7 +204,6 @@ impl Device {
     /// call starts the recording.
     #[doc(hidden)]
     pub fn take_requests(&self) -> Vec<i64> {
-        use oomph_memory::Action;
         let requests =
             self.0.memory.take_trace().into_iter().filter_map(|entry| match entry.action {
                 Action::Alloc => Some(entry.size as i64),
@@ -217,9 +234,9 @@ impl Device {
         self.0.memory.inspect(|ledger| ledger.config().clone())
     }
 
-    /// A trial keeps its own card, and leaves the process's device alone.
+    /// Makes it the process's current device, unless the caller is isolated.
     pub(crate) fn make_current(&self) {
-        if !crate::trial::is_running() {
+        if !context::read(|context| context.is_isolated) {
             *lock(&CURRENT) = Some(self.clone());
         }
     }
@@ -244,46 +261,18 @@ impl Device {
         &self.0.memory
     }
 
-    /// cuBLAS's workspace, which the first matrix product allocates.
-    pub(crate) fn workspace(&self, operation: &'static str) -> Option<&Buffer> {
-        let bytes = self.0.workspace_bytes;
-        let in_backward = context::read(|context| context.phase == Phase::Backward);
-        (bytes > 0).then(|| {
-            self.0.workspaces[usize::from(in_backward)].get_or_init(|| {
-                let mut origin = context::origin(operation);
-                (origin.shape, origin.dtype, origin.role) = (vec![bytes], "u8", Role::Workspace);
-                self.allocate(bytes, origin)
-            })
-        })
+    pub(crate) fn bookmark(&self) -> Option<Bookmark> {
+        *lock(&self.0.bookmark)
     }
 
-    pub(crate) fn allocate(&self, bytes: usize, origin: Origin) -> Buffer {
-        #[cfg(test)]
-        let bytes = injection::request(bytes);
-        let operation = origin.operation;
-        self.0.memory.allocate(bytes, origin).unwrap_or_else(|refused| {
-            // A GPU that has met a fatal error refuses memory too.
-            self.unwrap(operation, self.backend().synchronize());
-            let (state, history) =
-                self.0.memory.inspect(|ledger| (ledger.state(), ledger.history()));
-            let live =
-                LiveRefusal { refused: *refused, memory: self.memory_kind(), state, history };
-            let report = Box::new(OutOfMemory::new(live));
-            last_failure::remember(self, &report);
-            Error::from(report).raise()
-        })
+    pub(crate) fn set_bookmark(&self, host: HostMemory) {
+        let allocations = self.0.memory.inspect(Ledger::allocations);
+        *lock(&self.0.bookmark) = Some(Bookmark { allocations, host });
     }
 
-    pub(crate) fn mark(&self) -> Option<(u64, HostMemory)> {
-        *lock(&self.0.mark)
-    }
-
-    pub(crate) fn set_mark(&self, host: HostMemory) {
-        *lock(&self.0.mark) = Some((self.0.memory.inspect(Ledger::allocations), host));
-    }
-
+    /// Says once that a simulated card has no values.
     pub(crate) fn notice_no_values(&self) {
-        if crate::trial::is_running() {
+        if context::read(|context| context.is_isolated) {
             return;
         }
         self.0.no_values_notice.call_once(|| {

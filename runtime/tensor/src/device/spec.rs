@@ -7,10 +7,10 @@ use oomph_memory::units::{format_size, parse_size};
 use oomph_memory::{Card, InvalidInput, nearest};
 
 const FORMS: &str = "Write `cuda`, `cuda:1`, `cuda gtx1080`, `cpu`, `cpu 2GiB` or `sim v100-32`.";
-/// The card of a simulated host. No name that a user can write gives it.
-const HOST: &str = "host";
 /// A petabyte, which is more than any size that a user can write.
 const UNLIMITED: u64 = 1 << 50;
+/// A terabyte, so that it is the simulated card that runs out and not its host.
+const SIMULATED_HOST_BYTES: u64 = 1 << 40;
 const SETTINGS: [&str; 3] = ["capacity", "context", "workspace"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +20,24 @@ pub(super) enum Kind {
     Sim,
 }
 
+/// How much memory a simulation of a device has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Limit {
+    /// As much as the device.
+    Card,
+    /// More than any job needs.
+    Unlimited,
+}
+
+/// The sizes that a device was found to have, in bytes.
+pub(super) struct Room {
+    pub(super) capacity: u64,
+    /// All that is taken outside the allocator.
+    pub(super) context: u64,
+    pub(super) workspace: u64,
+}
+
+/// A device's name, parsed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Spec {
     pub(super) kind: Kind,
@@ -27,7 +45,10 @@ pub(crate) struct Spec {
     pub(super) card: Option<Card>,
     /// The bytes of each cuBLAS workspace. `None` leaves them to the GPU that is present.
     pub(super) workspace: Option<u64>,
+    /// The settings as they were written, such as `context=1GiB`.
     settings: Vec<String>,
+    /// Whether its memory is the host's, or stands for it.
+    is_host: bool,
 }
 
 impl FromStr for Spec {
@@ -37,26 +58,19 @@ impl FromStr for Spec {
         let (settings, words): (Vec<_>, Vec<_>) =
             text.split_whitespace().partition(|word| word.contains('='));
         let kind = parse_kind(&words)?;
-        let mut card =
-            (words.len() > 1).then(|| words[1..].join(" ").parse::<Card>()).transpose()?;
-        let is_size = |card: &&mut Card| !card.is_named();
-        // A size on a real device is what tensors get. A small card cannot be all context.
-        if let Some(card) = card
-            .as_mut()
-            .filter(is_size)
-            .filter(|card| kind != Kind::Sim || card.capacity <= card.context)
-        {
-            card.context = 0;
-        }
-        let workspace = match kind {
-            Kind::Cpu => Some(0),
-            _ => card
-                .as_ref()
-                .filter(|card| kind == Kind::Sim || card.is_named())
-                .map(|card| card.workspace),
+        let card = parse_card(kind, &words[1..])?;
+        let workspace = match (kind, &card) {
+            (Kind::Cpu, _) => Some(0),
+            (Kind::Sim, Some(card)) => Some(card.workspace),
+            (Kind::Cuda(_), Some(card)) if card.is_named() => Some(card.workspace),
+            _ => None,
         };
-        let mut spec = Self { kind, card, workspace, settings: Vec::new() };
-        settings.into_iter().try_for_each(|setting| spec.apply(setting))?;
+        let is_host = kind == Kind::Cpu;
+        let mut spec = Self { kind, card, workspace, settings: Vec::new(), is_host };
+        for setting in settings {
+            spec.apply(setting)?;
+        }
+
         match &spec.card {
             None if kind == Kind::Sim => Err(needs_card("sim")),
             Some(card) if card.context >= card.capacity => Err(InvalidInput::new(format!(
@@ -69,59 +83,96 @@ impl FromStr for Spec {
     }
 }
 
-fn needs_card(what: &str) -> InvalidInput {
+fn needs_card(word: &str) -> InvalidInput {
     InvalidInput::new(format!(
-        "`{what}` needs a card or a size, as in `sim v100-32` or `sim 24GiB`."
+        "`{word}` needs a card or a size, as in `sim v100-32` or `sim 24GiB`."
     ))
 }
 
 fn parse_kind(words: &[&str]) -> Result<Kind, InvalidInput> {
     let first = words.first().copied().unwrap_or_default().to_lowercase();
-    let index = first.strip_prefix("cuda:").and_then(|index| index.parse().ok());
-    let meant = match (first.as_str(), index) {
-        ("cpu", _) => return Ok(Kind::Cpu),
-        ("sim", _) => return Ok(Kind::Sim),
-        ("cuda", _) => return Ok(Kind::Cuda(0)),
-        (_, Some(index)) => return Ok(Kind::Cuda(index)),
-        ("gpu", _) => Some("cuda".to_owned()),
+    if let Some(index) = first.strip_prefix("cuda:").and_then(|index| index.parse().ok()) {
+        return Ok(Kind::Cuda(index));
+    }
+    match first.as_str() {
+        "cpu" => Ok(Kind::Cpu),
+        "sim" => Ok(Kind::Sim),
+        "cuda" => Ok(Kind::Cuda(0)),
         _ => {
-            let card =
-                words.join(" ").parse::<Card>().ok().map(|card| format!("sim {}", card.name));
-            card.or_else(|| nearest(&first, ["cpu", "cuda", "sim"]).map(String::from))
+            let name = words.join(" ");
+            let hint = suggest(&first, &name).map(|meant| format!(" Did you mean `{meant}`?"));
+            let hint = hint.unwrap_or_default();
+            Err(InvalidInput::new(format!("There is no device `{name}`.{hint} {FORMS}")))
         }
-    };
-    let hint = meant.map(|meant| format!(" Did you mean `{meant}`?")).unwrap_or_default();
-    Err(InvalidInput::new(format!("There is no device `{}`.{hint} {FORMS}", words.join(" "))))
+    }
+}
+
+/// The device that an unknown name may have meant.
+fn suggest(first_word: &str, name: &str) -> Option<String> {
+    if first_word == "gpu" {
+        return Some("cuda".to_owned());
+    }
+    if let Ok(card) = name.parse::<Card>() {
+        return Some(format!("sim {}", card.name));
+    }
+    nearest(first_word, ["cpu", "cuda", "sim"]).map(String::from)
+}
+
+/// The card or the size that follows the kind of a device, if any.
+fn parse_card(kind: Kind, words: &[&str]) -> Result<Option<Card>, InvalidInput> {
+    if words.is_empty() {
+        return Ok(None);
+    }
+    let mut card: Card = words.join(" ").parse()?;
+    // A size on a real device is what tensors get. A small card cannot be all context.
+    if !card.is_named() && (kind != Kind::Sim || card.capacity <= card.context) {
+        card.context = 0;
+    }
+    Ok(Some(card))
+}
+
+/// A card of no particular model.
+fn plain_card(name: String, capacity: u64, context: u64) -> Card {
+    let mut card: Card = "1GiB".parse().expect("a size names a card");
+    card.name = name;
+    card.capacity = capacity;
+    card.context = context;
+    card
 }
 
 impl Spec {
-    /// A terabyte that no name selects.
+    /// The host of a simulated card. No name that a user can write selects it.
     pub(super) fn simulated_host() -> Self {
-        let mut card: Card = "1024GiB".parse().expect("it is a size");
-        (card.name, card.context) = (HOST.into(), 0);
-        Self { kind: Kind::Sim, card: Some(card), workspace: Some(0), settings: Vec::new() }
+        Self {
+            kind: Kind::Sim,
+            card: Some(plain_card("host".into(), SIMULATED_HOST_BYTES, 0)),
+            workspace: Some(0),
+            settings: Vec::new(),
+            is_host: true,
+        }
     }
 
-    /// A simulation of its card. Where it has none, that is one of this capacity, context and workspace.
-    pub(super) fn simulated(
-        &self,
-        [capacity, context, workspace]: [u64; 3],
-        is_unlimited: bool,
-    ) -> Self {
+    /// A simulation of its card. Where it has none, that is one with this room.
+    pub(super) fn simulated(&self, room: Room, limit: Limit) -> Self {
         let mut card = self.card.clone().unwrap_or_else(|| {
-            let mut card: Card = "1GiB".parse().expect("it is a size");
-            (card.name, card.capacity, card.context) =
-                (format_size(capacity).replace(' ', ""), capacity, context);
-            card
+            let name = format_size(room.capacity).replace(' ', "");
+            plain_card(name, room.capacity, room.context)
         });
-        if is_unlimited {
+        if limit == Limit::Unlimited {
             card.capacity = UNLIMITED;
         }
-        Self { kind: Kind::Sim, card: Some(card), workspace: Some(workspace), ..self.clone() }
+        Self {
+            kind: Kind::Sim,
+            card: Some(card),
+            workspace: Some(room.workspace),
+            settings: self.settings.clone(),
+            // A simulation of the CPU stands for a card.
+            is_host: self.is_host && self.kind == Kind::Sim,
+        }
     }
 
     pub(super) fn is_host(&self) -> bool {
-        self.kind == Kind::Cpu || self.card.as_ref().is_some_and(|card| card.name == HOST)
+        self.is_host
     }
 
     fn apply(&mut self, setting: &str) -> Result<(), InvalidInput> {

@@ -1,11 +1,14 @@
 //! How `who!` and leak checks see from a variable to its tensors.
 
 mod standard;
-mod tracer;
-pub(crate) mod watched;
+mod watch;
 
-pub use tracer::Tracer;
-pub(crate) use tracer::identity;
+use oomph_diagnosis::{Holdings, Link};
+pub(crate) use watch::Watch;
+
+use crate::device::Device;
+use crate::tracer::Tracer;
+use crate::{front_end, interceptor};
 
 /// A value that can show what it owns.
 ///
@@ -15,88 +18,31 @@ pub trait Holds {
     /// Shows each part that it owns, once. What it only borrows is not its to show.
     fn show_holdings(&self, tracer: &mut Tracer);
 
-    /// What stands for it in a path, as the key of a map.
+    /// The text that stands for the value in a path, where it is the key of a map.
     #[doc(hidden)]
     fn as_key(&self) -> Option<String> {
         None
     }
 }
 
-/// Finds the best way to see into a value of a known type. Method lookup tries the three traits in
-/// their order here, because of the references that each is implemented for.
-#[doc(hidden)]
-pub mod inside {
-    use std::marker::PhantomData;
-
-    use super::{Holds, Tracer};
-    use crate::nn::Module;
-
-    pub type Show<T> = fn(&T, &mut Tracer);
-
-    pub struct Probe<T: ?Sized>(PhantomData<T>);
-
-    pub fn probe<T: ?Sized>(_: &T) -> Probe<T> {
-        Probe(PhantomData)
-    }
-
-    pub trait AsHolds<T: ?Sized> {
-        fn way_in(&self) -> Show<T>;
-    }
-
-    impl<T: Holds + ?Sized> AsHolds<T> for &&Probe<T> {
-        fn way_in(&self) -> Show<T> {
-            T::show_holdings
-        }
-    }
-
-    pub trait AsModule<T: ?Sized> {
-        fn way_in(&self) -> Show<T>;
-    }
-
-    impl<T: Module + ?Sized> AsModule<T> for &Probe<T> {
-        fn way_in(&self) -> Show<T> {
-            T::show_module
-        }
-    }
-
-    pub trait AsOpaque<T: ?Sized> {
-        fn way_in(&self) -> Show<T>;
-    }
-
-    impl<T: ?Sized> AsOpaque<T> for Probe<T> {
-        fn way_in(&self) -> Show<T> {
-            |_, tracer| tracer.opaque::<T>()
-        }
+impl Tracer {
+    /// Shows a part that the value owns, under a name.
+    pub fn part(&mut self, name: impl Into<String>, part: &(impl Holds + ?Sized)) {
+        self.inside(Link::Field(name.into().into()), &mut |tracer| part.show_holdings(tracer));
     }
 }
 
-/// The function that shows what the value behind a reference owns.
-#[macro_export]
-#[doc(hidden)]
-macro_rules! __inside {
-    ($reference:expr) => {{
-        #[allow(unused_imports)]
-        use $crate::inside::{AsHolds as _, AsModule as _, AsOpaque as _};
-        (&&&$crate::inside::probe($reference)).way_in()
-    }};
-}
+/// Copies the references, as seen from a device: of what `show` shows, of the front end's variables,
+/// and of the tensors that are being watched.
+pub(crate) fn trace(device: &Device, show: impl FnOnce(&mut Tracer)) -> Holdings {
+    let mut tracer = Tracer::new(device);
+    let watch = interceptor::find::<Watch>().unwrap_or_default();
+    watch.for_each_survivor(|tensor| tracer.expect_survivor(&tensor));
 
-/// What these variables hold on the current device, and what dropping each would free, as a
-/// [`Who`](crate::report::Who). In a cell, it also covers the variables that the cell does not name.
-///
-/// ```
-/// use oomph::prelude::*;
-///
-/// Device::new("sim t4").unwrap().scope(|| {
-///     let first_row = Tensor::zeros([1024, 1024]).select(0, 0);
-///     assert_eq!(who!(first_row).holders[0].freed_if_dropped, 4 * MIB);
-/// });
-/// ```
-#[macro_export]
-macro_rules! who {
-    ($($variable:expr),* $(,)?) => {
-        $crate::who_among(|_tracer| {
-            $(_tracer.variable(::std::stringify!($variable), &$variable, $crate::__inside!(&$variable));)*
-        })
-    };
+    show(&mut tracer);
+    if let Some(front_end) = front_end::attached() {
+        front_end.show_variables(&mut tracer);
+    }
+    watch.for_each_survivor(|tensor| tracer.survivor(tensor));
+    tracer.finish()
 }

@@ -1,12 +1,15 @@
 //! The hook that every call of a module passes.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Module;
-use super::module::{Part, walk};
-use crate::{Tensor, checkpoint, context, trial};
+use rustc_hash::FxHashMap;
+
+use super::module::{Module, Part, walk};
+use crate::context::{self, Restore};
+use crate::holds::Holds;
+use crate::interceptor::{self, Guards};
+use crate::tensor::Tensor;
+use crate::tracer::Tracer;
 
 /// A module that can be called. `Input` can be a tuple, for a module of several arguments.
 pub trait Forward<Input: ?Sized = Tensor, Output = Tensor>: Module {
@@ -18,74 +21,113 @@ pub trait Forward<Input: ?Sized = Tensor, Output = Tensor>: Module {
     #[track_caller]
     fn forward(&self, input: &Input) -> Output {
         context::note_caller();
-        let identity = self.module_identity();
-        let path = match context::read(|context| context.module.clone()) {
-            Some(outer) => {
-                PATHS.with_borrow(|paths| paths.get(&identity).cloned()).unwrap_or(outer)
-            }
-            None => name_parts(self),
-        };
-        call_module(path, identity.1, || self.compute(input))
+        call_module(path_of(self), ModuleKind::of(self), || self.compute(input))
     }
 }
 
-/// Runs `body` as the module at `path`.
-pub(crate) fn call_module<T>(path: Arc<str>, type_name: &str, body: impl FnOnce() -> T) -> T {
-    let call = ModuleCall::enter(path, type_name);
-    if call.remedy.checkpoints { checkpoint(body) } else { body() }
+impl<Input: ?Sized, Output> Holds for dyn Forward<Input, Output> {
+    fn show_holdings(&self, tracer: &mut Tracer) {
+        self.show_module(tracer);
+    }
 }
 
-/// What is in force while a module runs.
-struct ModuleCall {
-    remedy: trial::ModuleRemedy,
-    _module: context::Restore<Option<Arc<str>>>,
-    /// What a container runs next belongs to its caller's line, not to this module's last.
-    _site: context::Restore<Option<crate::Site>>,
-    _depth: context::Restore<usize>,
-    was_in_library: bool,
+impl<Input: ?Sized, Output> Holds for dyn Forward<Input, Output> + Send + Sync {
+    fn show_holdings(&self, tracer: &mut Tracer) {
+        self.show_module(tracer);
+    }
 }
 
-impl ModuleCall {
-    fn enter(path: Arc<str>, type_name: &str) -> Self {
-        let (site, depth) = context::read(|context| (context.site.clone(), context.depth));
-        Self {
-            remedy: trial::enter_module(depth, &path, type_name),
-            _module: context::set(|context| &mut context.module, Some(path)),
-            _site: context::set(|context| &mut context.site, site),
-            _depth: context::set(|context| &mut context.depth, depth + 1),
-            was_in_library: IN_LIBRARY.replace(type_name.starts_with("oomph::")),
+/// Whose code a module runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ModuleKind {
+    /// This library's [`Sequential`](super::Sequential).
+    Sequential,
+    /// Any other of this library's.
+    Library,
+    /// The user's.
+    Custom,
+}
+
+impl ModuleKind {
+    fn of(module: &(impl Module + ?Sized)) -> Self {
+        // All modules share one derive, so only the path of a type tells which crate it is from.
+        const LIBRARY_PREFIX: &str = concat!(env!("CARGO_CRATE_NAME"), "::");
+        if module.is_sequential() {
+            Self::Sequential
+        } else if module.module_identity().type_name.starts_with(LIBRARY_PREFIX) {
+            Self::Library
+        } else {
+            Self::Custom
         }
     }
 }
 
-impl Drop for ModuleCall {
-    fn drop(&mut self) {
-        IN_LIBRARY.set(self.was_in_library);
+/// The call of a module, as [`Interceptor::enter`](crate::interceptor::Interceptor::enter) gets it.
+#[derive(Clone)]
+pub(crate) struct ModuleCall {
+    pub(crate) path: Arc<str>,
+    pub(crate) kind: ModuleKind,
+    /// How many modules it runs within.
+    pub(crate) depth: usize,
+}
+
+/// Runs `body` as the module at `path`.
+pub(crate) fn call_module<T>(path: Arc<str>, kind: ModuleKind, body: impl FnOnce() -> T) -> T {
+    let _running = RunningModule::enter(path, kind);
+    body()
+}
+
+/// What is in force while a module runs. It is not generic, so that no cell compiles it again.
+struct RunningModule {
+    _interceptors: Guards,
+    _module: Restore<Option<Arc<str>>>,
+    /// What a container runs next belongs to its caller's line, not to this module's last.
+    _site: Restore<Option<oomph_memory::Site>>,
+    _depth: Restore<usize>,
+    _is_in_library: Restore<bool>,
+}
+
+impl RunningModule {
+    fn enter(path: Arc<str>, kind: ModuleKind) -> Self {
+        let depth = context::read(|context| context.depth);
+        let mut call = ModuleCall { path, kind, depth };
+        let is_in_library = kind != ModuleKind::Custom;
+        Self {
+            _interceptors: interceptor::enter(&mut call),
+            _module: context::set(|context| &mut context.module, Some(call.path)),
+            _site: context::set(|context| &mut context.site, context::site()),
+            _depth: context::set(|context| &mut context.depth, depth + 1),
+            _is_in_library: context::set(|context| &mut context.is_in_library, is_in_library),
+        }
     }
 }
 
-/// Whether the innermost module that is running is one of this library's.
-pub(crate) fn is_in_library_module() -> bool {
-    IN_LIBRARY.get()
+/// The path of a module that is about to run. One that is no part of the outermost module keeps the
+/// path of its caller.
+fn path_of(module: &(impl Module + ?Sized)) -> Arc<str> {
+    let identity = module.module_identity();
+    let path_within_outermost = context::read(|context| {
+        let caller = context.module.as_ref()?;
+        Some(context.paths.get(&identity).unwrap_or(caller).clone())
+    });
+    path_within_outermost.unwrap_or_else(|| name_parts(module))
 }
 
-thread_local! {
-    static IN_LIBRARY: Cell<bool> = const { Cell::new(false) };
-    /// The path of each module within the outermost one that is running.
-    static PATHS: RefCell<HashMap<(usize, &'static str), Arc<str>>> = RefCell::default();
-}
-
-/// Fills [`PATHS`] for an outermost module, and returns its own name.
-fn name_parts(root: &(impl Module + ?Sized)) -> Arc<str> {
-    let type_name = root.module_identity().1;
-    let name =
-        type_name.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or(type_name);
-    let mut paths = HashMap::new();
-    walk(root, &mut |path, part| {
+/// Gives the context the paths within an outermost module, and returns that module's own name.
+fn name_parts(outermost: &(impl Module + ?Sized)) -> Arc<str> {
+    let name = short_type_name(outermost.module_identity().type_name);
+    let mut paths = FxHashMap::default();
+    walk(outermost, &mut |path, part| {
         if let Part::Module(identity) = part {
             paths.entry(identity).or_insert_with(|| format!("{name}.{path}").into());
         }
     });
-    PATHS.set(paths);
+    context::update(|context| context.paths = paths);
     name.into()
+}
+
+/// The name of a type without its path and its generic arguments.
+fn short_type_name(type_name: &str) -> &str {
+    let path = type_name.split_once('<').map_or(type_name, |(path, _)| path);
+    path.rsplit_once("::").map_or(path, |(_, name)| name)
 }

@@ -25,6 +25,8 @@
 mod clip;
 mod containers;
 mod forward;
+#[doc(hidden)]
+pub mod inside;
 mod layers;
 mod lstm;
 mod module;
@@ -35,7 +37,7 @@ mod weights;
 
 pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use forward::Forward;
-pub(crate) use forward::{call_module, is_in_library_module};
+pub(crate) use forward::{ModuleCall, ModuleKind, call_module};
 pub use layers::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear};
 pub use lstm::{LSTM, LSTMCell, LSTMState};
 #[doc(hidden)]

@@ -7,8 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use oomph_diagnosis::Link;
 
-use super::weights::{self, LoadReport, StateDict};
-use crate::{Tensor, Tracer};
+use super::weights::{self, LoadReport, Names, StateDict};
+use crate::context::TypedAddress;
+use crate::holds::Holds;
+use crate::tensor::Tensor;
+use crate::tracer::{SharedPointer, Tracer};
 
 /// Something that holds parameters. Derive it; tensors and standard containers have it already.
 pub trait Module {
@@ -18,7 +21,8 @@ pub trait Module {
     /// Its parameters under PyTorch's names, such as `filters.0.weight`. A tensor counts once
     /// [`Tensor::requires_grad_`] has made it a parameter, and a shared one counts once.
     fn named_parameters(&self) -> Vec<(String, Tensor)> {
-        let (mut found, mut seen) = (Vec::new(), HashSet::new());
+        let mut found = Vec::new();
+        let mut seen = HashSet::new();
         walk(self, &mut |path, part| {
             if let Part::Tensor(tensor) = part
                 && tensor.history().is_parameter
@@ -32,7 +36,7 @@ pub trait Module {
 
     /// Its parameters, for an optimizer.
     fn parameters(&self) -> Vec<Tensor> {
-        self.named_parameters().into_iter().map(|named| named.1).collect()
+        self.named_parameters().into_iter().map(|(_, parameter)| parameter).collect()
     }
 
     /// The number of elements in its parameters.
@@ -74,7 +78,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        weights::read_into(&self.state_dict(), path.as_ref(), true);
+        weights::read_into(&self.state_dict(), path.as_ref(), Names::All);
     }
 
     /// PyTorch's `strict=False`: loads the tensors whose names match, and lists the others.
@@ -83,23 +87,25 @@ pub trait Module {
     where
         Self: Sized,
     {
-        weights::read_into(&self.state_dict(), path.as_ref(), false)
+        weights::read_into(&self.state_dict(), path.as_ref(), Names::Matching)
     }
 
     /// Freezes all its parameters, or thaws them. Frozen ones get no gradient.
     #[track_caller]
     fn requires_grad_(&self, requires_grad: bool) {
-        self.parameters().iter().for_each(|parameter| _ = parameter.requires_grad_(requires_grad));
+        for parameter in self.parameters() {
+            parameter.requires_grad_(requires_grad);
+        }
     }
 
     /// Switches dropout and batch statistics on, as they are at first.
     fn train(&self) {
-        set_training(self, true);
+        for_each_mode(self, |mode| mode.is_evaluating.store(false, Ordering::Relaxed));
     }
 
     /// Switches both off. It does not stop the graph from being recorded; `no_grad` does.
     fn eval(&self) {
-        set_training(self, false);
+        for_each_mode(self, |mode| mode.is_evaluating.store(true, Ordering::Relaxed));
     }
 
     /// Shows all that it owns. The derive adds the fields that are no parts of it, such as a cache.
@@ -108,11 +114,29 @@ pub trait Module {
         self.visit(&mut Visitor { path: String::new(), goal: Goal::Holdings(tracer) });
     }
 
-    /// Tells it from other modules while it stays in place. A struct can start where its first
-    /// field does, so the address alone would not do.
+    /// Tells it from other modules while it stays in place.
     #[doc(hidden)]
-    fn module_identity(&self) -> (usize, &'static str) {
-        (std::ptr::from_ref(self).addr(), std::any::type_name::<Self>())
+    fn module_identity(&self) -> TypedAddress {
+        let address = std::ptr::from_ref(self).addr();
+        TypedAddress { address, type_name: std::any::type_name::<Self>() }
+    }
+
+    /// Whether it is a [`Sequential`](super::Sequential).
+    #[doc(hidden)]
+    fn is_sequential(&self) -> bool {
+        false
+    }
+}
+
+impl Holds for dyn Module {
+    fn show_holdings(&self, tracer: &mut Tracer) {
+        self.show_module(tracer);
+    }
+}
+
+impl Holds for dyn Module + Send + Sync {
+    fn show_holdings(&self, tracer: &mut Tracer) {
+        self.show_module(tracer);
     }
 }
 
@@ -141,19 +165,24 @@ impl Module for Mode {
     }
 }
 
-fn set_training(module: &(impl Module + ?Sized), training: bool) {
+impl Holds for Mode {
+    fn show_holdings(&self, _: &mut Tracer) {}
+}
+
+fn for_each_mode(module: &(impl Module + ?Sized), change: impl Fn(&Mode)) {
     walk(module, &mut |_, part| {
         if let Part::Mode(mode) = part {
-            mode.is_evaluating.store(!training, Ordering::Relaxed);
+            change(mode);
         }
     });
 }
 
+/// What a walk over a module finds.
 pub(super) enum Part<'a> {
     Tensor(&'a Tensor),
     Mode(&'a Mode),
     /// A module that takes up room, so that its identity is its own.
-    Module((usize, &'static str)),
+    Module(TypedAddress),
 }
 
 /// Walks over the parts of a module, keeping track of their names.
@@ -163,7 +192,9 @@ pub struct Visitor<'a> {
 }
 
 enum Goal<'a> {
+    /// Calling a function with each part and its path.
     Parts(&'a mut dyn FnMut(&str, Part<'_>)),
+    /// Showing what the module owns.
     Holdings(&'a mut Tracer),
 }
 
@@ -174,16 +205,13 @@ pub(super) fn walk(module: &(impl Module + ?Sized), found: &mut dyn FnMut(&str, 
 impl Visitor<'_> {
     /// Visits a tensor or a module under a name. An empty name adds nothing to the path.
     pub fn part(&mut self, name: impl Display, part: &(impl Module + ?Sized)) {
-        let (length, name) = (self.path.len(), name.to_string());
+        let name = name.to_string();
         if let Goal::Holdings(tracer) = &mut self.goal {
-            let link = match name.parse() {
-                _ if name.is_empty() => Link::Within,
-                Ok(index) => Link::Index(index),
-                Err(_) => Link::Field(name.into()),
-            };
-            return tracer.inside(link, &mut |tracer| part.show_module(tracer));
+            return tracer.inside(link_to(name), &mut |tracer| part.show_module(tracer));
         }
-        if length > 0 && !name.is_empty() {
+
+        let outer_length = self.path.len();
+        if outer_length > 0 && !name.is_empty() {
             self.path.push('.');
         }
         self.path += &name;
@@ -191,15 +219,15 @@ impl Visitor<'_> {
             self.report(Part::Module(part.module_identity()));
         }
         part.visit(self);
-        self.path.truncate(length);
+        self.path.truncate(outer_length);
     }
 
     /// Visits what a pointer leads to, which has so many owners.
     pub(super) fn pointee<M: Module + ?Sized>(&mut self, part: &M, owners: usize) {
         match &mut self.goal {
             Goal::Holdings(tracer) if owners > 1 => {
-                let at = (std::ptr::from_ref(part).addr(), owners);
-                tracer.shared(Link::Within, at, &mut |tracer| part.show_module(tracer));
+                let pointer = SharedPointer { address: std::ptr::from_ref(part).addr(), owners };
+                tracer.shared(Link::Within, pointer, &mut |tracer| part.show_module(tracer));
             }
             _ => self.part("", part),
         }
@@ -211,6 +239,17 @@ impl Visitor<'_> {
             (Goal::Holdings(tracer), Part::Tensor(tensor)) => tracer.tensor(Link::Within, tensor),
             (Goal::Holdings(_), _) => {}
         }
+    }
+}
+
+/// How a holder's path leads to the part of this name.
+fn link_to(name: String) -> Link {
+    if name.is_empty() {
+        return Link::Within;
+    }
+    match name.parse() {
+        Ok(index) => Link::Index(index),
+        Err(_) => Link::Field(name.into()),
     }
 }
 

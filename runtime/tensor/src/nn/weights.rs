@@ -50,14 +50,23 @@ pub fn load(path: impl AsRef<Path>) -> StateDict {
     })
 }
 
-/// Copies a file's tensors into the model's, one at a time. Where it is `strict`, every name has to
-/// match. Nothing is changed unless all that is loaded fits.
+/// Which of a model's tensors a file has to have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Names {
+    /// Exactly all of them.
+    All,
+    /// Any. The others are listed.
+    Matching,
+}
+
+/// Copies a file's tensors into the model's, one at a time. Nothing is changed unless all that is
+/// loaded fits.
 #[track_caller]
-pub(super) fn read_into(model: &StateDict, path: &Path, strict: bool) -> LoadReport {
+pub(super) fn read_into(model: &StateDict, path: &Path, required: Names) -> LoadReport {
     with_reader(path, |reader| {
         let names = reader.names();
         let comparison = Comparison::new(model, &names, |name| reader.shape(name))?;
-        if strict {
+        if required == Names::All {
             comparison.check_shapes_and_names()?;
         } else {
             comparison.check_shapes()?;

@@ -5,12 +5,11 @@
 //! that is written out uses plain operations, and saves a weight for every query and key.
 
 use oomph_kernels::{self as kernels, AttentionPass, DType, Kernel, Layout};
-use smallvec::smallvec;
 
 use super::checks::check_share;
-use crate::autograd::{Backward, Grads, Slot};
 use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads, Slot};
 use crate::tensor::Tensor;
 use crate::{context, random};
 
@@ -160,7 +159,7 @@ impl Op for Attention {
             let op = AttentionGrad { attention: *self, of_input, pass };
             back.grad_of(of_input, || dispatch(op, &inputs))
         };
-        smallvec![
+        vec![
             gradient(QUERY, AttentionPass::QueryGrad),
             gradient(KEY, AttentionPass::KeyGrad),
             gradient(VALUE, AttentionPass::ValueGrad),

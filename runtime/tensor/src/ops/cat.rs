@@ -4,10 +4,10 @@ use std::borrow::Borrow;
 
 use oomph_kernels::{DType, Dims};
 
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// Copies all its inputs into one tensor, one after another along `dim`.

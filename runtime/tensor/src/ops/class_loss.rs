@@ -4,16 +4,15 @@
 //! log-likelihood of that. The plain mean has a kernel, and the options are written in operations.
 
 use oomph_kernels::{DType, Dims, Kernel, View};
-use smallvec::smallvec;
 
 use super::checks::{check_indices, check_share};
 use super::loss::Reduction;
 use super::reduce::DROP_DIMS;
 use super::shapes::without_dims;
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// The dimension of the scores that has an entry for each class.
@@ -172,7 +171,7 @@ impl Op for NllLoss {
         let op = NllLossGrad { ignore_index: self.ignore_index, shape: back.shape(0).into() };
         let labels = back.input(LABELS);
         let counted_rows = back.extra(0);
-        smallvec![Some(dispatch(op, &[grad, &labels, &counted_rows]))]
+        vec![Some(dispatch(op, &[grad, &labels, &counted_rows]))]
     }
 }
 
@@ -208,7 +207,7 @@ impl Op for NllLossGrad {
     /// The loss is linear, so the gradient of its gradient is the loss again.
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let loss = NllLoss { ignore_index: self.ignore_index };
-        smallvec![Some(dispatch(loss, &[grad, &back.input(LABELS)]))]
+        vec![Some(dispatch(loss, &[grad, &back.input(LABELS)]))]
     }
 }
 

@@ -4,17 +4,16 @@
 //! any of them from the two others. That covers the convolution, its transpose and all their gradients.
 
 use oomph_kernels::{Convolution, ConvolutionPass, Dims, Function, Kernel, Window};
-use smallvec::smallvec;
 
 use super::reduce::DROP_DIMS;
 use super::window::{
     HEIGHT, ImageShape, Size2, Spatial, WIDTH, as_images, check_window, count_windows,
     window_setters,
 };
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// How a convolution's filters slide: `ConvOptions::default().stride(2).padding(1)`.
@@ -176,7 +175,7 @@ impl Op for Conv {
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let all_but_channels = [0, 2, 3];
-        smallvec![
+        vec![
             back.grad_of(0, || self.factor_gradient(0, grad, back)),
             back.grad_of(1, || self.factor_gradient(1, grad, back)),
             back.grad_of(BIAS, || grad.sum_dim(all_but_channels, DROP_DIMS)),

@@ -2,15 +2,14 @@
 //! backward.
 
 use oomph_kernels::{DType, Layout, Scalar, View};
-use smallvec::smallvec;
 
 use super::checks::{check_fits_into, check_writable};
 use super::launch::apart_from;
 use super::operand::{Operand, Value};
 use super::shapes::layout_like;
-use crate::autograd::{Backward, Grads};
 use crate::device::Device;
 use crate::dispatch::{Call, Effect, Op, dispatch};
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// Copies its input into new memory on the same device.
@@ -36,7 +35,7 @@ impl Op for Duplicate {
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
         // Autograd converts every gradient to its input's type.
-        smallvec![Some(grad.clone())]
+        vec![Some(grad.clone())]
     }
 }
 
@@ -78,7 +77,7 @@ impl Op for Assign {
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let of_old_values = back.grad_of(0, || grad.zeros_like());
         let of_source = back.grad_of(1, || grad.clone());
-        smallvec![of_old_values, of_source]
+        vec![of_old_values, of_source]
     }
 }
 
@@ -126,7 +125,7 @@ impl Op for Transfer {
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec![Some(grad.to(&self.from))]
+        vec![Some(grad.to(&self.from))]
     }
 }
 

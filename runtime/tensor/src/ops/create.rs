@@ -1,14 +1,13 @@
 //! New tensors. They are made on the current device, or on that of the tensor that they resemble.
 
 use oomph_kernels::{DType, Distribution, Kernel, Layout, Scalar};
-use smallvec::smallvec;
 
 use super::checks::check_writable;
 use super::shapes::layout_like;
-use crate::autograd::{Backward, Grads};
 use crate::device::Device;
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 use crate::{context, random};
 
@@ -94,7 +93,7 @@ impl Op for Redraw {
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec![Some(grad.zeros_like())]
+        vec![Some(grad.zeros_like())]
     }
 }
 

@@ -10,9 +10,9 @@ use oomph_kernels::{Activation, Function};
 use super::curvature::{LossArgument, activation_curvature, is_piecewise_linear, loss_curvature};
 use super::operand::{Operand, Value};
 use super::pointwise::{Argument, Pointwise, apply};
-use crate::autograd::Backward;
 use crate::dispatch::Effect;
 use crate::error::fail;
+use crate::graph::Backward;
 use crate::tensor::Tensor;
 
 /// What one gradient reads, and so what forward has to save for it.

@@ -1,14 +1,13 @@
 //! Dropout, as PyTorch's fused CUDA kernel does it.
 
 use oomph_kernels::{DType, Distribution, Function};
-use smallvec::smallvec;
 
 use super::checks::check_share;
 use super::create::draw;
 use super::pointwise::apply;
 use super::shapes::layout_like;
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// `input * mask * scale`, with a random mask. The gradient is the same product, so only the mask
@@ -48,7 +47,7 @@ impl Op for Dropout {
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let mask = back.extra(0);
         let factors = [grad.into(), mask.into(), self.scale().into()];
-        smallvec![Some(apply("dropout_backward", Function::MulMul, &factors))]
+        vec![Some(apply("dropout_backward", Function::MulMul, &factors))]
     }
 }
 

@@ -2,12 +2,11 @@
 //! tensor of the table's size.
 
 use oomph_kernels::{DType, Dims, Kernel, Layout, View};
-use smallvec::smallvec;
 
 use super::checks::check_indices;
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// The place of the ids among the inputs of both operations.
@@ -64,7 +63,7 @@ impl Op for Embedding {
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let op = EmbeddingGrad { table_shape: back.shape(0).into(), padding: self.padding };
-        smallvec![Some(dispatch(op, &[grad, &back.input(IDS)]))]
+        vec![Some(dispatch(op, &[grad, &back.input(IDS)]))]
     }
 }
 
@@ -107,7 +106,7 @@ impl Op for EmbeddingGrad {
             Some(row) => rows.masked_fill(&ids.eq(row).unsqueeze(-1), 0),
             None => rows,
         };
-        smallvec![Some(without_padding)]
+        vec![Some(without_padding)]
     }
 }
 

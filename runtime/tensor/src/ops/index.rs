@@ -8,9 +8,9 @@ use oomph_kernels::{Dims, Kernel, Layout, View};
 use smallvec::smallvec;
 
 use super::checks::check_indices;
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// The place of the indices among the inputs of both operations.
@@ -90,7 +90,7 @@ impl Op for Gather {
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let shape = back.shape(Self::TABLE).into();
         let scatter = Scatter { method: self.method, shape, dim: self.dim };
-        smallvec![Some(dispatch(scatter, &[grad, &back.input(INDEX)]))]
+        vec![Some(dispatch(scatter, &[grad, &back.input(INDEX)]))]
     }
 }
 
@@ -148,7 +148,7 @@ impl Op for Scatter {
         let of_values =
             back.grad_of(Self::VALUES, || dispatch(gather, &[grad, &back.input(INDEX)]));
         let of_start = back.grad_of(Self::START, || grad.clone());
-        smallvec![of_values, None, of_start]
+        vec![of_values, None, of_start]
     }
 }
 
@@ -170,7 +170,7 @@ impl Op for Flip {
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec![Some(dispatch(Self { dim: self.dim }, &[grad]))]
+        vec![Some(dispatch(Self { dim: self.dim }, &[grad]))]
     }
 }
 

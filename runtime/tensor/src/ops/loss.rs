@@ -1,14 +1,13 @@
 //! The losses of a prediction against a target of its shape.
 
 use oomph_kernels::{Function, Layout, Loss};
-use smallvec::smallvec;
 
 use super::pointwise::apply;
 use super::shapes::layout_like;
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// How the losses of single elements are combined.
@@ -112,7 +111,7 @@ impl Op for ElementLoss {
             Loss::Binary => ((-&prediction).log1p() - prediction.log()) * grad * factor,
             Loss::BinaryWithLogits => &prediction * grad * -factor,
         });
-        smallvec![of_prediction, of_target]
+        vec![of_prediction, of_target]
     }
 }
 

@@ -1,14 +1,13 @@
 //! Filling the part of a tensor that a mask or a diagonal marks.
 
 use oomph_kernels::{DType, Function, Scalar};
-use smallvec::smallvec;
 
 use super::checks::{check_fits_into, check_mask};
 use super::launch::apart_from;
 use super::shapes::broadcast;
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// Puts `value` into its first input wherever the second, a mask, is true.
@@ -57,7 +56,7 @@ impl Op for MaskedFill {
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        smallvec![Some(grad.masked_fill(&back.input(Self::MASK), 0))]
+        vec![Some(grad.masked_fill(&back.input(Self::MASK), 0))]
     }
 }
 
@@ -108,7 +107,7 @@ impl Op for Triangle {
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec![Some(dispatch(*self, &[grad]))]
+        vec![Some(dispatch(*self, &[grad]))]
     }
 }
 

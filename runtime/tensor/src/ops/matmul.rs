@@ -5,13 +5,12 @@
 //! autocast before they make any view, so that autocast knows a weight and casts it only once.
 
 use oomph_kernels::{Kernel, Layout, View};
-use smallvec::smallvec;
 
 use super::shapes::broadcast;
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 const LEFT: usize = 0;
@@ -171,7 +170,7 @@ impl Op for Product {
         });
         // Autograd sums this one over the rows, down to the bias's shape.
         let of_bias = back.grad_of(BIAS, || grad.clone());
-        smallvec![of_left, of_right, of_bias]
+        vec![of_left, of_right, of_bias]
     }
 }
 

@@ -1,13 +1,12 @@
 //! Operations that have PyTorch's allocations and no kernel, so only a simulated card runs them.
 
 use oomph_kernels::{DType, Dims, Layout};
-use smallvec::smallvec;
 
-use crate::autograd::{Backward, Grads};
-use crate::dispatch::Precision;
-use crate::dispatch::{Call, Effect, Op, dispatch, dispatch_with_extra};
+use crate::dispatch::{Call, Effect, Op, Precision, dispatch, dispatch_with_extra};
 use crate::error::fail;
-use crate::{Tensor, trial};
+use crate::graph::{Backward, Grads};
+use crate::interceptor::{self, Event};
+use crate::tensor::Tensor;
 
 /// An operation that allocates one result, and in backward one gradient for each input.
 #[derive(Clone)]
@@ -17,15 +16,26 @@ pub struct MemoryOnlyOp {
     dtype: DType,
     precision: Precision,
     effect: Effect,
+    /// The positions of the inputs that it saves.
     saved: Vec<usize>,
     saves_result: bool,
-    extra: Option<(Dims, DType)>,
+    extra: Option<Extra>,
+    /// The bytes of each block that backward holds while it makes the first input's gradient.
     temporaries: Vec<usize>,
+    /// The arithmetic of one pass, as a kernel would count it.
     work: f64,
 }
 
+/// A second result, which is saved.
+#[derive(Clone)]
+struct Extra {
+    shape: Dims,
+    dtype: DType,
+}
+
 impl MemoryOnlyOp {
-    /// One that saves nothing. A floating-point result has the type of such a first input.
+    /// An operation that saves nothing. If both `dtype` and the first input are floating-point, the
+    /// result has the input's type.
     pub fn new(name: &'static str, shape: &[usize], dtype: DType) -> Self {
         Self {
             name,
@@ -53,7 +63,7 @@ impl MemoryOnlyOp {
 
     /// Makes and keeps a second result, such as indices.
     pub fn with_extra(self, shape: &[usize], dtype: DType) -> Self {
-        Self { extra: Some((shape.into(), dtype)), ..self }
+        Self { extra: Some(Extra { shape: shape.into(), dtype }), ..self }
     }
 
     /// Holds blocks of so many bytes while it makes the first input's gradient.
@@ -76,12 +86,12 @@ impl MemoryOnlyOp {
         Self { effect: Effect::InPlace, ..self }
     }
 
-    /// Its result.
+    /// Runs the operation, and returns its result.
     pub fn run(self, inputs: &[&Tensor]) -> Tensor {
         dispatch(self, inputs)
     }
 
-    /// Its result and that of [`MemoryOnlyOp::with_extra`].
+    /// Runs the operation, and returns its result and that of [`MemoryOnlyOp::with_extra`].
     pub fn run_with_extra(self, inputs: &[&Tensor]) -> (Tensor, Tensor) {
         dispatch_with_extra(self, inputs)
     }
@@ -89,18 +99,35 @@ impl MemoryOnlyOp {
     /// The same memory in the order of these strides, such as those of `channels_last`. That moves
     /// nothing, since there are no values. A tensor with gaps stays as it is.
     pub fn restride(result: Tensor, strides: &[usize]) -> Tensor {
-        let mut order = Vec::from_iter(0..strides.len());
-        order.sort_by_key(|&dim| std::cmp::Reverse(strides[dim]));
-        if order.len() != result.dim() || !result.layout().is_dense() || result.layout().offset != 0
-        {
+        let from = result.layout();
+        if strides.len() != result.dim() || !from.is_dense() || from.offset != 0 {
             return result;
         }
-        let layout = Layout::in_order(result.shape(), order.into_iter());
-        match result.layout().steps_like(&layout) {
-            true => result,
-            false => dispatch(Restride { from: result.layout().clone(), to: layout }, &[&result])
-                .without_base(),
+        let mut order: Vec<usize> = (0..strides.len()).collect();
+        order.sort_by_key(|&dim| std::cmp::Reverse(strides[dim]));
+        let to = Layout::in_order(result.shape(), order.into_iter());
+        if from.steps_like(&to) {
+            return result;
         }
+        dispatch(Restride { from: from.clone(), to }, &[&result]).without_base()
+    }
+
+    fn result_dtype(&self, inputs: &[&Tensor]) -> DType {
+        match inputs.first().map(|input| input.dtype()) {
+            Some(given) if given.is_floating_point() && self.dtype.is_floating_point() => given,
+            _ => self.dtype,
+        }
+    }
+
+    /// Allocates the gradient of one input, as an operation on the tensors that backward reads.
+    fn gradient(&self, index: usize, shape: &[usize], grad: &Tensor, read: &[&Tensor]) -> Tensor {
+        let mut temporaries = Vec::new();
+        if index == 0 {
+            for &bytes in &self.temporaries {
+                temporaries.push(Self::new(self.name, &[bytes], DType::U8).run(&[grad]));
+            }
+        }
+        Self { work: self.work, ..Self::new(self.name, shape, grad.dtype()) }.run(read)
     }
 }
 
@@ -124,42 +151,43 @@ impl Op for MemoryOnlyOp {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        let given = call.inputs().first().map(|input| input.dtype());
-        let followed =
-            given.filter(|given| given.is_floating_point() && self.dtype.is_floating_point());
         let out = match self.effect {
             Effect::InPlace => call.input(0).clone(),
-            _ => call.empty(&self.shape, followed.unwrap_or(self.dtype)),
+            _ => call.empty(&self.shape, self.result_dtype(call.inputs())),
         };
         check_simulated(self.name, &out);
-        trial::observe(|seen| seen.work += self.work);
-        self.saved.iter().for_each(|&index| call.save(index));
+        interceptor::notify(Event::Work(self.work));
+
+        for &index in &self.saved {
+            call.save(index);
+        }
         if self.saves_result {
             call.save_output();
         }
-        if let Some((shape, dtype)) = &self.extra {
+        if let Some(Extra { shape, dtype }) = &self.extra {
             call.save_extra(call.empty(shape, *dtype));
         }
         out
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        // Asking for them is what makes a checkpoint compute them again.
+        // Asking for the saved tensors is what makes a checkpoint compute them again.
         let mut read = vec![grad.clone()];
         read.extend(self.saved.iter().map(|&index| back.input(index)));
-        read.extend(self.saves_result.then(|| back.output()));
-        read.extend(self.extra.as_ref().map(|_| back.extra(0)));
-        let gradient = |index: usize| {
-            let temporary = |&bytes| Self::new(self.name, &[bytes], DType::U8).run(&[grad]);
-            let _temporaries =
-                Vec::from_iter(self.temporaries.iter().filter(|_| index == 0).map(temporary));
-            let pass = Self::new(self.name, back.shape(index), grad.dtype());
-            Self { work: self.work, ..pass }.run(&Vec::from_iter(&read))
-        };
+        if self.saves_result {
+            read.push(back.output());
+        }
+        if self.extra.is_some() {
+            read.push(back.extra(0));
+        }
+
+        let read: Vec<&Tensor> = read.iter().collect();
+        let gradient = |index| self.gradient(index, back.shape(index), grad, &read);
         (0..back.input_count()).map(|index| back.grad_of(index, || gradient(index))).collect()
     }
 }
 
+/// A view of the same memory with other strides.
 struct Restride {
     from: Layout,
     to: Layout,
@@ -180,6 +208,6 @@ impl Op for Restride {
     }
 
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
-        smallvec![Some(MemoryOnlyOp::restride(grad.clone(), &self.from.strides))]
+        vec![Some(MemoryOnlyOp::restride(grad.clone(), &self.from.strides))]
     }
 }

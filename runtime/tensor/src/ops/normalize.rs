@@ -11,8 +11,8 @@ use oomph_kernels::{DType, Dims, Formula, Function};
 use super::formula::{Terms, means, statistics_type};
 use super::reduce::{Axes, DROP_DIMS, KEEP_DIMS};
 use super::shapes::{count_over, with_ones_at};
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, Precision, dispatch};
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// Which normalisation it is.

@@ -1,11 +1,10 @@
 //! Larger copies of one tensor: padded or repeated. Nothing is saved for backward.
 
 use oomph_kernels::{Dims, Layout, Scalar};
-use smallvec::smallvec;
 
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// How many entries are added at each end of one dimension.
@@ -61,7 +60,7 @@ impl Op for Pad {
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         // PyTorch too makes a copy, so the larger gradient can be freed.
-        smallvec![Some(self.interior(grad, back.shape(0)).copy())]
+        vec![Some(self.interior(grad, back.shape(0)).copy())]
     }
 }
 

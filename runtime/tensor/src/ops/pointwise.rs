@@ -8,16 +8,16 @@
 //! 3. Name it in `domain`, `gives_bool` or `precision` below, unless their last case is right for it.
 
 use oomph_kernels::{Activation, DType, Dims, Function, Scalar};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::checks::check_fits_into;
 use super::launch::{MAX_OPERANDS, apart_from};
 use super::operand::{Operand, Value};
 use super::promotion::{Category, Promotion};
 use super::shapes::{broadcast, layout_like};
-use crate::autograd::{Backward, Grads, Slot};
 use crate::dispatch::{Call, Effect, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads, Slot};
 use crate::tensor::Tensor;
 
 /// Applies a function to operands, of which at least one is a tensor.
@@ -145,7 +145,7 @@ impl Op for Pointwise {
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let mut grads: Grads = smallvec![None; back.input_count()];
+        let mut grads: Grads = vec![None; back.input_count()];
         // PyTorch computes the second operand's gradient first.
         for (position, argument) in self.arguments.iter().enumerate().rev() {
             if let Argument::Input(index) = *argument {

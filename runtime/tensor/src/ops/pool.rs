@@ -1,14 +1,13 @@
 //! Maximum and average pooling over one or two dimensions.
 
 use oomph_kernels::{DType, Kernel, Window};
-use smallvec::smallvec;
 
 use super::window::{
     HEIGHT, ImageShape, Size2, Spatial, WIDTH, as_images, count_windows, window_setters,
 };
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// A pooling window: a bare size such as `2`, or `PoolOptions::new(3).stride(2).padding(1)`.
@@ -143,7 +142,7 @@ impl Op for Pool {
             inputs.push(back.extra(0));
         }
         let inputs: Vec<&Tensor> = inputs.iter().collect();
-        smallvec![Some(dispatch(PoolGrad { pool: *self }, &inputs))]
+        vec![Some(dispatch(PoolGrad { pool: *self }, &inputs))]
     }
 }
 
@@ -205,10 +204,7 @@ impl Op for PoolGrad {
                 .view(back.shape(Self::GRAD)),
             Pooling::Average => dispatch(self.pool, &[grad]),
         };
-        smallvec![
-            back.grad_of(Self::IMAGES, || grad.zeros_like()),
-            back.grad_of(Self::GRAD, pool_again),
-        ]
+        vec![back.grad_of(Self::IMAGES, || grad.zeros_like()), back.grad_of(Self::GRAD, pool_again)]
     }
 }
 

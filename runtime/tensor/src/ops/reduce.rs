@@ -5,10 +5,10 @@ use smallvec::smallvec;
 
 use super::index::scatter_to_extremes;
 use super::shapes::{count_over, reduced, with_ones_at, without_dims};
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, dispatch, dispatch_with_extra};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// The `keepdim` under which the reduced dimensions stay, with size 1.
@@ -151,7 +151,7 @@ impl Op for Reduce {
                 is_extreme.mul(grad.div(is_extreme.sum()))
             }
         };
-        smallvec![Some(of_input)]
+        vec![Some(of_input)]
     }
 }
 

@@ -1,13 +1,12 @@
 //! Images at another size: interpolation and adaptive pooling.
 
 use oomph_kernels::{Kernel, Resampling, Sampling};
-use smallvec::smallvec;
 
 use super::reduce::KEEP_DIMS;
 use super::window::{HEIGHT, ImageShape, Size2, Spatial, WIDTH, as_images};
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// How new pixels come from old ones.
@@ -93,7 +92,7 @@ impl Op for Resample {
     fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
         let transpose =
             Self { name: "resample_backward", is_transposed: !self.is_transposed, ..*self };
-        smallvec![Some(dispatch(transpose, &[grad]))]
+        vec![Some(dispatch(transpose, &[grad]))]
     }
 }
 

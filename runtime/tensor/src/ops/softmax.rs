@@ -1,12 +1,11 @@
 //! Softmax and its logarithm. Their gradients need only their result, so the scores can be freed.
 
 use oomph_kernels::{DType, Kernel, View};
-use smallvec::smallvec;
 
 use super::reduce::KEEP_DIMS;
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, Precision, dispatch};
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// What a softmax gives.
@@ -77,7 +76,7 @@ impl Op for Softmax {
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
         let op = SoftmaxGrad { softmax: *self, scores_type: back.dtype(0) };
-        smallvec![Some(dispatch(op, &[grad, &back.output()]))]
+        vec![Some(dispatch(op, &[grad, &back.output()]))]
     }
 }
 

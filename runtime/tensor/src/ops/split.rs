@@ -6,12 +6,11 @@
 use std::sync::Arc;
 
 use oomph_kernels::{Dims, Layout};
-use smallvec::smallvec;
 
-use crate::autograd::{Backward, Edge, Grads};
 use crate::context;
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Edge, Grads};
 use crate::tensor::Tensor;
 
 struct Split {
@@ -50,7 +49,7 @@ impl Op for Split {
                 _ => parts.push(zeros(size)),
             }
         }
-        smallvec![Some(Tensor::cat(&parts, self.dim as isize))]
+        vec![Some(Tensor::cat(&parts, self.dim as isize))]
     }
 }
 

@@ -1,14 +1,13 @@
 //! Variances and Euclidean norms. Like PyTorch's, they need no temporary of the input's size.
 
 use oomph_kernels::{Dims, Formula, Function};
-use smallvec::smallvec;
 
 use super::formula::{Terms, means, statistics_type};
 use super::reduce::{Axes, DROP_DIMS, KEEP_DIMS};
 use super::shapes::{count_over, reduced, with_ones_at};
-use crate::autograd::{Backward, Grads};
 use crate::context;
 use crate::dispatch::{Call, Op, dispatch};
+use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
 
 /// Bessel's correction, which makes the variance of a sample unbiased. It is PyTorch's default.
@@ -49,7 +48,7 @@ impl Op for Variance {
         let x = back.input(0);
         let grad = grad.reshape(with_ones_at(x.shape(), &self.dims));
         let mean = x.mean_dim(Axes::of(&self.dims), KEEP_DIMS);
-        smallvec![Some(grad * (2.0 / self.divisor(&x) as f64) * (&x - &mean))]
+        vec![Some(grad * (2.0 / self.divisor(&x) as f64) * (&x - &mean))]
     }
 }
 
@@ -95,7 +94,7 @@ impl Op for EuclideanNorm {
         let norm = back.output().view(&kept_shape);
         // Where the norm is 0, so is `x`. Dividing by 1 there gives a gradient of 0 and not NaN.
         let of_input = grad * (x / norm.masked_fill(&norm.eq(0), 1));
-        smallvec![Some(of_input)]
+        vec![Some(of_input)]
     }
 }
 

@@ -4,11 +4,10 @@ use std::fmt::Debug;
 use std::ops::{Bound, Range, RangeBounds};
 
 use oomph_kernels::{Dims, Layout};
-use smallvec::smallvec;
 
-use crate::autograd::{Backward, Grads};
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
+use crate::graph::{Backward, Grads};
 use crate::tensor::{Tensor, check_shape, position};
 
 /// An entry of a new shape: any integer. In a signed type, -1 stands for a size to be worked out.
@@ -138,7 +137,7 @@ impl Op for Rearrange {
             Self::Unsqueeze(dim) => dispatch(Self::Squeeze(*dim), &[grad]),
             Self::Squeeze(dim) => dispatch(Self::Unsqueeze(*dim), &[grad]),
         };
-        smallvec![Some(of_input)]
+        vec![Some(of_input)]
     }
 }
 

@@ -1,20 +1,32 @@
 //! Adam, with its weight decay in the gradient or apart from it.
 
+use oomph_diagnosis::OptimizerKind;
 use oomph_kernels::UpdateRule;
+use oomph_macros::Holds;
 
 use super::Optimizer;
-use super::common::{Common, Update, forms, methods, settings};
-use crate::Tensor;
+use super::common::{Common, Form, Update, forms, methods, settings, zero_state};
 use crate::ops::FusedStep;
+use crate::tensor::Tensor;
 
-#[derive(Debug, Clone, crate::Holds)]
+/// The state of one parameter.
+#[derive(Debug, Clone, Holds)]
 struct Moments {
     steps: f64,
+    /// The moving mean of the gradient.
     mean: Tensor,
+    /// The moving mean of its square.
     mean_square: Tensor,
 }
 
-#[derive(Debug, crate::Holds)]
+impl Moments {
+    fn new(parameter: &Tensor) -> Self {
+        Self { steps: 0.0, mean: zero_state(parameter), mean_square: zero_state(parameter) }
+    }
+}
+
+/// The update that both optimizers share.
+#[derive(Debug, Holds)]
 struct Rule {
     moments: Vec<Option<Moments>>,
     betas: [f64; 2],
@@ -24,55 +36,51 @@ struct Rule {
 }
 
 impl Rule {
-    #[track_caller]
-    fn step(&mut self, common: &Common) {
-        common.make_state(&mut self.moments, |zeros| Moments {
-            steps: 0.0,
-            mean: zeros(),
-            mean_square: zeros(),
-        });
-        let (betas @ [beta1, beta2], eps, shrink) =
-            (self.betas, self.eps, 1.0 - common.lr * self.weight_decay);
+    fn update(&mut self, common: &Common) {
+        // PyTorch's foreach form holds the roots. Any decayed gradients are gone before they exist.
+        const TEMPORARIES: usize = 1;
+        common.make_state(&mut self.moments, Moments::new);
+        let Self { betas, eps, .. } = *self;
+        let [beta1, beta2] = betas;
+        let shrink = 1.0 - common.lr * self.weight_decay;
         // In PyTorch's loop, one parameter's denominator lives until the next one's exists.
-        let mut denominator = None;
-        common.in_groups(|group| {
-            // Any decayed gradients are gone before the roots exist.
-            let _roots = common.prepare(group, 1);
-            for Update { index, parameter, grad } in group {
+        let mut last_denominator = None;
+
+        for mut group in common.groups() {
+            let _temporaries = common.prepare(&mut group, TEMPORARIES);
+            for Update { index, parameter, grad } in &group {
                 let Moments { steps, mean, mean_square } =
                     self.moments[*index].as_mut().expect("the state was made");
                 *steps += 1.0;
-                let (step_size, correction) =
-                    (common.lr / (1.0 - beta1.powf(*steps)), (1.0 - beta2.powf(*steps)).sqrt());
-                if !common.is_single_tensor() {
-                    let kernel = common.kernel(UpdateRule::Adam { betas, eps, correction });
-                    FusedStep { step_size, shrink, ..kernel }.run(
-                        parameter,
-                        grad,
-                        &[mean, mean_square],
-                    );
+                // Both means started from zero, which these two make up for.
+                let step_size = common.lr / (1.0 - beta1.powf(*steps));
+                let correction = (1.0 - beta2.powf(*steps)).sqrt();
+
+                if common.form() != Form::SingleTensor {
+                    let rule = UpdateRule::Adam { betas, eps, correction };
+                    let kernel = FusedStep { step_size, shrink, ..common.kernel(rule) };
+                    kernel.run(parameter, grad, &[mean, mean_square]);
                     continue;
                 }
+
                 if shrink != 1.0 {
                     parameter.mul_(shrink);
                 }
                 mean.lerp_(grad, 1.0 - beta1);
-                mean_square.mul_(beta2).addcmul_(grad, &*grad, 1.0 - beta2);
-                parameter.addcdiv_(
-                    mean,
-                    denominator.insert((mean_square.sqrt() / correction).add_(eps)),
-                    -step_size,
-                );
+                mean_square.mul_(beta2).addcmul_(grad, grad, 1.0 - beta2);
+                let denominator = (mean_square.sqrt() / correction).add_(eps);
+                parameter.addcdiv_(mean, last_denominator.insert(denominator), -step_size);
             }
-        });
+        }
     }
 }
 
+/// Defines an optimizer, given its name, its default weight decay, and the field that takes the decay.
 macro_rules! adam {
     ($(#[$doc:meta])* $name:ident, $decay:literal, $(#[$decay_doc:meta])* $part:ident) => {
         $(#[$doc])*
         /// From its first step on, it keeps two tensors for each parameter.
-        #[derive(Debug, crate::Holds)]
+        #[derive(Debug, Holds)]
         pub struct $name {
             common: Common,
             rule: Rule,
@@ -82,15 +90,18 @@ macro_rules! adam {
             #[doc = concat!("With betas of 0.9 and 0.999, an `eps` of 1e-8 and a weight decay of ", $decay, ".")]
             #[track_caller]
             pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Self {
-                let common = Common::new(stringify!($name), parameters, lr);
+                let common = Common::new(OptimizerKind::$name, parameters, lr);
                 let moments = vec![None; common.parameters.len()];
-                Self { common, rule: Rule { moments, betas: [0.9, 0.999], eps: 1e-8, weight_decay: $decay } }
+                let rule = Rule { moments, betas: [0.9, 0.999], eps: 1e-8, weight_decay: $decay };
+                Self { common, rule }
             }
 
             /// Sets how slowly the means of the gradient and of its square move.
             #[track_caller]
             pub fn betas(mut self, first: f64, second: f64) -> Self {
-                self.rule.betas = [self.common.below(1.0, "betas", first), self.common.below(1.0, "betas", second)];
+                let first = self.common.below(1.0, "betas", first);
+                let second = self.common.below(1.0, "betas", second);
+                self.rule.betas = [first, second];
                 self
             }
 
@@ -106,12 +117,9 @@ macro_rules! adam {
 
         impl Optimizer for $name {
             methods!();
-        }
 
-        impl $name {
-            #[track_caller]
             fn update(&mut self) {
-                self.rule.step(&self.common);
+                self.rule.update(&self.common);
             }
         }
     };

@@ -1,21 +1,36 @@
 //! What all optimizers share: their settings, and the walk over parameters that have a gradient.
 
+use oomph_diagnosis::OptimizerKind;
 use oomph_kernels::UpdateRule;
-use oomph_memory::{Mark, Phase, Role};
+use oomph_macros::Holds;
 
+use super::state::as_state;
+use crate::context;
 use crate::error::fail;
 use crate::ops::FusedStep;
-use crate::{Tensor, context, dispatch, trial};
+use crate::tensor::Tensor;
 
-#[derive(Debug, crate::Holds)]
+#[derive(Debug, Holds)]
 pub(super) struct Common {
-    pub(super) name: &'static str,
+    pub(super) kind: OptimizerKind,
     pub(super) parameters: Vec<Tensor>,
     pub(super) lr: f64,
+    /// The multiple of each parameter that is added to its gradient.
     pub(super) weight_decay: f64,
+    /// PyTorch's two flags, which together choose the [`Form`].
     pub(super) foreach: bool,
     pub(super) fused: bool,
-    steps: u64,
+}
+
+/// The three ways in which PyTorch computes a step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    /// Plain operations, on one parameter after another.
+    SingleTensor,
+    /// Each operation on all parameters at once, so that all their temporaries exist together.
+    Foreach,
+    /// One kernel, and no temporary.
+    Fused,
 }
 
 /// A parameter with a gradient.
@@ -29,11 +44,12 @@ pub(super) struct Update<'a> {
 impl Common {
     #[track_caller]
     pub(super) fn new(
-        name: &'static str,
+        kind: OptimizerKind,
         parameters: impl IntoIterator<Item = Tensor>,
         lr: f64,
     ) -> Self {
         context::note_caller();
+        let name = kind.name();
         let parameters: Vec<_> = parameters.into_iter().collect();
         if parameters.is_empty() {
             fail!(InvalidInput, name, "was given no parameters");
@@ -45,8 +61,7 @@ impl Common {
                 "cannot update the result of `{computed}`, which never gets a gradient. Call `requires_grad_(true)` last"
             );
         }
-        let common =
-            Self { name, parameters, lr, weight_decay: 0.0, foreach: true, fused: false, steps: 0 };
+        let common = Self { kind, parameters, lr, weight_decay: 0.0, foreach: true, fused: false };
         common.at_least_zero("lr", lr);
         common
     }
@@ -59,7 +74,7 @@ impl Common {
                 if limit.is_finite() { format!(" and below {limit}") } else { String::new() };
             fail!(
                 InvalidInput,
-                self.name,
+                self.kind.name(),
                 "needs `{setting}` to be at least 0{below}, not {value}"
             );
         }
@@ -71,89 +86,85 @@ impl Common {
         self.below(f64::INFINITY, setting, value)
     }
 
-    /// Takes on the leanest form that it has, if a trial asks for that.
-    pub(super) fn before_step(&mut self) {
-        if trial::remedies().fused {
-            (self.fused, self.foreach) = (self.name != "RMSprop", false);
+    pub(super) fn form(&self) -> Form {
+        if self.fused {
+            Form::Fused
+        } else if self.foreach {
+            Form::Foreach
+        } else {
+            Form::SingleTensor
         }
     }
 
-    #[track_caller]
-    pub(super) fn after_step(&mut self) {
-        self.steps += 1;
-        self.parameters[0].device().memory().mark(Mark::Step);
-        trial::observe(|seen| {
-            seen.optimizer = Some(self.name);
-            seen.optimizer_steps = seen.optimizer_steps.max(self.steps);
-        });
-        if trial::remedies().free_gradients {
-            self.parameters.iter().for_each(|parameter| parameter.set_grad(None));
-        }
+    /// Takes on the leanest form that PyTorch has for this optimizer.
+    pub(super) fn use_lean_form(&mut self) {
+        self.fused = self.kind.has_fused_form();
+        self.foreach = false;
     }
 
-    /// Calls `update` with the parameters that have a gradient, so many at a time.
-    #[track_caller]
-    pub(super) fn in_groups_of(&self, size: usize, mut update: impl FnMut(&mut [Update<'_>])) {
-        context::note_caller();
-        dispatch::check_interrupt();
-        let _phase = context::set(|context| &mut context.phase, Phase::Optimizer);
-        let _plain = context::plain();
-        let updates = self.parameters.iter().enumerate();
-        let mut updates = updates.filter_map(|(index, parameter)| {
+    /// The parameters that have a gradient.
+    pub(super) fn updates(&self) -> impl Iterator<Item = Update<'_>> {
+        self.parameters.iter().enumerate().filter_map(|(index, parameter)| {
             Some(Update { index, parameter, grad: parameter.grad()? })
-        });
-        let groups = std::iter::repeat_with(|| updates.by_ref().take(size).collect::<Vec<_>>());
-        groups.take_while(|group| !group.is_empty()).for_each(|mut group| update(&mut group));
+        })
     }
 
-    /// Calls `update` with all of them at once, or in the single-tensor form with each.
-    #[track_caller]
-    pub(super) fn in_groups(&self, update: impl FnMut(&mut [Update<'_>])) {
-        self.in_groups_of(if self.is_single_tensor() { 1 } else { usize::MAX }, update);
+    /// The parameters that have a gradient, so many at a time.
+    pub(super) fn groups_of(&self, size: usize) -> impl Iterator<Item = Vec<Update<'_>>> {
+        let mut updates = self.updates();
+        let groups = std::iter::repeat_with(move || updates.by_ref().take(size).collect());
+        groups.take_while(|group: &Vec<_>| !group.is_empty())
     }
 
-    pub(super) fn is_single_tensor(&self) -> bool {
-        !self.foreach && !self.fused
+    /// The parameters that have a gradient: all at once, or in the single-tensor form one by one.
+    pub(super) fn groups(&self) -> impl Iterator<Item = Vec<Update<'_>>> {
+        self.groups_of(if self.form() == Form::SingleTensor { 1 } else { usize::MAX })
     }
 
     /// Makes any state that is missing. PyTorch does that before it updates anything.
-    #[track_caller]
-    pub(super) fn make_state<S>(
-        &self,
-        state: &mut [Option<S>],
-        make: impl Fn(&dyn Fn() -> Tensor) -> S,
-    ) {
-        self.in_groups_of(1, |group| {
-            let Update { index, parameter, .. } = group[0];
-            state[index].get_or_insert_with(|| make(&|| as_state(parameter.zeros_like())));
-        });
+    pub(super) fn make_state<S>(&self, state: &mut [Option<S>], make: impl Fn(&Tensor) -> S) {
+        for Update { index, parameter, .. } in self.updates() {
+            state[index].get_or_insert_with(|| make(parameter));
+        }
     }
 
     /// Adds the weight decay to a copy of each gradient. The fused kernel needs no such copy.
     pub(super) fn decay(&self, group: &mut [Update<'_>]) {
-        for update in group.iter_mut().filter(|_| self.weight_decay != 0.0) {
+        if self.weight_decay == 0.0 {
+            return;
+        }
+        for update in group {
             update.grad = update.grad.add_scaled(update.parameter, self.weight_decay);
         }
     }
 
-    /// Readies a group for an optimizer whose foreach form computes with the fused kernel, and
-    /// returns the memory of the `count` temporaries for each parameter that PyTorch's has at once.
-    pub(super) fn prepare(&self, group: &mut [Update<'_>], count: usize) -> Vec<Tensor> {
-        if self.is_single_tensor() {
-            self.decay(group);
+    /// Readies a group for an optimizer whose foreach form computes with the fused kernel. That form
+    /// still takes the memory of PyTorch's `temporaries` for each parameter, which is returned.
+    pub(super) fn prepare(&self, group: &mut [Update<'_>], temporaries: usize) -> Vec<Tensor> {
+        let mut reserved = Vec::new();
+        match self.form() {
+            Form::SingleTensor => self.decay(group),
+            Form::Foreach => {
+                for _ in 0..temporaries {
+                    for update in &*group {
+                        reserved.push(update.parameter.reserve_like("foreach"));
+                    }
+                }
+            }
+            Form::Fused => {}
         }
-        let all = std::iter::repeat_n(&*group, if self.foreach && !self.fused { count } else { 0 });
-        all.flatten().map(|update| update.parameter.reserve_like("foreach")).collect()
+        reserved
     }
 
+    /// The fused kernel for a rule, with this learning rate and weight decay.
     pub(super) fn kernel(&self, rule: UpdateRule) -> FusedStep {
         FusedStep { rule, step_size: self.lr, weight_decay: self.weight_decay, shrink: 1.0 }
     }
 }
 
-pub(super) fn as_state(tensor: Tensor) -> Tensor {
-    tensor.set_role(Role::OptimizerState);
-    tensor
+/// New state for a parameter.
+pub(super) fn zero_state(parameter: &Tensor) -> Tensor {
+    as_state(parameter.zeros_like())
 }
 
 /// Setters of numbers that cannot be negative, for a type that has a `common`.
@@ -185,17 +196,23 @@ macro_rules! forms {
     };
 }
 
-/// All of [`Optimizer`](super::Optimizer), for a type that has a `common` and an `update`.
+/// All of [`Optimizer`](super::Optimizer) but `update`, for a type that has a `common`.
 macro_rules! methods {
     () => {
-        fn step(&mut self) {
-            self.common.before_step();
-            self.update();
-            self.common.after_step();
+        fn has_lean_form(&self) -> bool {
+            true
         }
 
-        fn show_optimizer(&self, tracer: &mut crate::Tracer) {
-            crate::Holds::show_holdings(self, tracer);
+        fn use_lean_form(&mut self) {
+            self.common.use_lean_form();
+        }
+
+        fn optimizer_kind(&self) -> oomph_diagnosis::OptimizerKind {
+            self.common.kind
+        }
+
+        fn show_optimizer(&self, tracer: &mut crate::tracer::Tracer) {
+            crate::holds::Holds::show_holdings(self, tracer);
         }
 
         fn params(&self) -> &[Tensor] {

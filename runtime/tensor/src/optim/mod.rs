@@ -3,32 +3,104 @@
 //! Each starts in its foreach form, as PyTorch's does on a GPU. That form makes a temporary for
 //! all parameters at once, where the single-tensor form makes them one at a time. The fused form
 //! makes none.
+//!
+//! To write one of your own, implement [`Optimizer`].
 
 mod adagrad;
 mod adam;
 mod common;
+mod hooks;
 mod nesterov;
 mod rmsprop;
 mod scaler;
 mod sgd;
+mod state;
 
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
+pub(crate) use hooks::{OptimizerStep, ZeroGrad};
 pub use nesterov::UnfusedNesterov;
+use oomph_diagnosis::OptimizerKind;
 pub use rmsprop::RMSprop;
 pub use scaler::GradScaler;
 pub use sgd::SGD;
+pub use state::as_state;
 
-use crate::{Tensor, Tracer, trial};
+use crate::error::fail;
+use crate::holds::Holds;
+use crate::tensor::Tensor;
+use crate::tracer::Tracer;
 
 /// Something that updates parameters from their gradients.
+///
+/// An optimizer implements [`update`](Optimizer::update), and callers use
+/// [`step`](Optimizer::step), which tells reports and [`advise`](crate::advise) what is going on.
+///
+/// ```
+/// use oomph::prelude::*;
+///
+/// /// Descends by the sign of a moving mean of the gradients.
+/// struct Signum {
+///     parameters: Vec<Tensor>,
+///     means: Vec<Tensor>,
+///     lr: f64,
+/// }
+///
+/// impl Optimizer for Signum {
+///     fn params(&self) -> &[Tensor] {
+///         &self.parameters
+///     }
+///
+///     fn update(&mut self) {
+///         for (parameter, mean) in self.parameters.iter().zip(&self.means) {
+///             let Some(grad) = parameter.grad() else { continue };
+///             mean.lerp_(&grad, 0.1);
+///             parameter.sub_(mean.sign() * self.lr);
+///         }
+///     }
+///
+///     fn lr(&self) -> f64 {
+///         self.lr
+///     }
+///
+///     fn set_lr(&mut self, lr: f64) {
+///         self.lr = lr;
+///     }
+/// }
+///
+/// Device::new("sim t4").unwrap().scope(|| {
+///     let model = nn::Linear::new(1024, 1024).without_bias();
+///     let parameters = model.parameters();
+///     let means = parameters.iter().map(Tensor::zeros_like).collect();
+///     let mut optimizer = Signum { parameters, means, lr: 1e-3 };
+///
+///     model.forward(&Tensor::randn([8, 1024])).sum().backward();
+///     optimizer.step();
+///     assert_eq!(memory_summary().bytes_of(Role::OptimizerState), 4 * MIB);
+/// });
+/// ```
 pub trait Optimizer {
     /// The parameters that it updates.
     fn params(&self) -> &[Tensor];
 
+    /// The update itself: what `step` is in a PyTorch optimizer. Callers use [`Optimizer::step`].
+    ///
+    /// It runs without a graph and without autocast, and an interrupt waits until it is done. Once
+    /// it returns, the tensors that it has made and kept, or changed in place, count as the
+    /// optimizer's state, parameters and gradients aside.
+    fn update(&mut self) {
+        let name = std::any::type_name::<Self>();
+        fail!(InvalidInput, name, "has to implement `Optimizer::update` for `step()` to call")
+    }
+
     /// Updates each parameter that has a gradient.
+    ///
+    /// An optimizer can implement this instead of [`Optimizer::update`]. Its steps are then noticed
+    /// only afterwards, by [`Optimizer::zero_grad`], and its memory counts as that of any other code.
     #[track_caller]
-    fn step(&mut self);
+    fn step(&mut self) {
+        hooks::step(self);
+    }
 
     /// The learning rate.
     fn lr(&self) -> f64;
@@ -37,11 +109,14 @@ pub trait Optimizer {
     #[track_caller]
     fn set_lr(&mut self, lr: f64);
 
-    /// Shows all that it owns.
-    #[doc(hidden)]
-    fn show_optimizer(&self, tracer: &mut Tracer) {
-        tracer.part("parameters", self.params());
+    /// Whether it has a form with fewer temporaries, such as a fused one. Only then does
+    /// [`advise`](crate::advise) try [`Optimizer::use_lean_form`].
+    fn has_lean_form(&self) -> bool {
+        false
     }
+
+    /// Switches to the form that needs the least memory, from the next step on.
+    fn use_lean_form(&mut self) {}
 
     /// Frees the gradients.
     #[track_caller]
@@ -52,13 +127,31 @@ pub trait Optimizer {
     /// Frees the gradients, or without `set_to_none` keeps their memory and fills it with zeros.
     #[track_caller]
     fn zero_grad_with(&mut self, set_to_none: bool) {
-        trial::observe(|seen| seen.zeroes_gradients = true);
-        let set_to_none = set_to_none || trial::remedies().free_gradients;
-        for parameter in self.params() {
-            match parameter.grad() {
-                Some(grad) if !set_to_none => _ = grad.zero_(),
-                _ => parameter.set_grad(None),
-            }
-        }
+        let parameters = self.params().to_vec();
+        hooks::zero_grad(ZeroGrad { parameters, has_lean_form: self.has_lean_form(), set_to_none });
+    }
+
+    /// Which optimizer it is, for advice in its own terms.
+    #[doc(hidden)]
+    fn optimizer_kind(&self) -> OptimizerKind {
+        OptimizerKind::Custom
+    }
+
+    /// Shows all that it owns.
+    #[doc(hidden)]
+    fn show_optimizer(&self, tracer: &mut Tracer) {
+        tracer.part("parameters", self.params());
+    }
+}
+
+impl Holds for dyn Optimizer {
+    fn show_holdings(&self, tracer: &mut Tracer) {
+        self.show_optimizer(tracer);
+    }
+}
+
+impl Holds for dyn Optimizer + Send {
+    fn show_holdings(&self, tracer: &mut Tracer) {
+        self.show_optimizer(tracer);
     }
 }

@@ -2,9 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
+use oomph_kernels::DType;
+use oomph_macros::Holds;
+
 use super::Optimizer;
+use crate::context;
 use crate::error::fail;
-use crate::{DType, Tensor, context};
+use crate::tensor::Tensor;
+
+/// PyTorch's defaults: the scale to start with, and the steps without an overflow after which it grows.
+const INITIAL_SCALE: f64 = 65536.0;
+const GROWTH_INTERVAL: usize = 2000;
+
+/// Tells optimizers apart, by the identities of their parameters.
+type OptimizerId = Vec<usize>;
 
 /// Scales a loss up and its gradients down again, and skips a step in which they overflow. On a
 /// simulated device it takes them as finite.
@@ -20,22 +31,23 @@ use crate::{DType, Tensor, context};
 /// scaler.step(&mut optimizer);
 /// scaler.update();
 /// ```
-#[derive(Debug, crate::Holds)]
+#[derive(Debug, Holds)]
 pub struct GradScaler {
     scale: f64,
     growth_interval: usize,
+    /// The steps since the scale last changed.
     good_steps: usize,
     /// Whether the gradients were finite, for each optimizer unscaled since the last update.
-    finite: HashMap<Vec<usize>, bool>,
-    /// Those of them that have stepped, whose next gradients would not be scaled back.
-    stepped: HashSet<Vec<usize>>,
+    finite: HashMap<OptimizerId, bool>,
+    /// The optimizers that have stepped since then. Their next gradients would not be scaled back.
+    stepped: HashSet<OptimizerId>,
 }
 
 impl Default for GradScaler {
     fn default() -> Self {
         Self {
-            scale: 65536.0,
-            growth_interval: 2000,
+            scale: INITIAL_SCALE,
+            growth_interval: GROWTH_INTERVAL,
             good_steps: 0,
             finite: HashMap::new(),
             stepped: HashSet::new(),
@@ -43,8 +55,24 @@ impl Default for GradScaler {
     }
 }
 
-fn identity(optimizer: &(impl Optimizer + ?Sized)) -> Vec<usize> {
+fn identity(optimizer: &(impl Optimizer + ?Sized)) -> OptimizerId {
     optimizer.params().iter().map(Tensor::identity).collect()
+}
+
+/// Multiplies the gradients by a factor, and returns whether all are finite.
+fn unscale(parameters: &[Tensor], factor: f64) -> bool {
+    let grads: Vec<Tensor> = parameters.iter().filter_map(Tensor::grad).collect();
+    if grads.iter().any(|grad| grad.dtype() == DType::F16) {
+        fail!(
+            InvalidDType,
+            "unscale_",
+            "cannot scale f16 gradients back. Keep the parameters in f32, and use `autocast`"
+        );
+    }
+    // A sum is finite only if all its terms are, and needs no tensor of their size.
+    let sums = grads.iter().map(|grad| grad.mul_(factor).sum());
+    let total = sums.reduce(|total, sum| total.add_(sum.to(total.device())));
+    total.is_none_or(|total| total.device().is_simulated() || total.item().is_finite())
 }
 
 impl GradScaler {
@@ -91,15 +119,9 @@ impl GradScaler {
             );
         }
         let factor = 1.0 / self.scale;
-        self.finite.entry(identity(optimizer)).or_insert_with(|| {
-            let grads = Vec::from_iter(optimizer.params().iter().filter_map(Tensor::grad));
-            if grads.iter().any(|grad| grad.dtype() == DType::F16) {
-                fail!(InvalidDType, "unscale_", "cannot scale f16 gradients back. Keep the parameters in f32, and use `autocast`");
-            }
-            // A sum is finite only if all its terms are, and needs no tensor of their size.
-            let total = grads.iter().map(|grad| grad.mul_(factor).sum()).reduce(|total, sum| total.add_(sum.to(total.device())));
-            total.is_none_or(|total| total.device().is_simulated() || total.item().is_finite())
-        });
+        self.finite
+            .entry(identity(optimizer))
+            .or_insert_with(|| unscale(optimizer.params(), factor));
     }
 
     /// Steps the optimizer unless its gradients overflowed, and returns whether it did.
@@ -119,9 +141,11 @@ impl GradScaler {
         self.stepped.clear();
         self.good_steps += 1;
         if self.finite.drain().any(|(_, is_finite)| !is_finite) {
-            (self.scale, self.good_steps) = (self.scale / 2.0, 0);
+            self.scale /= 2.0;
+            self.good_steps = 0;
         } else if self.good_steps >= self.growth_interval {
-            (self.scale, self.good_steps) = (self.scale * 2.0, 0);
+            self.scale *= 2.0;
+            self.good_steps = 0;
         }
     }
 }

@@ -1,14 +1,17 @@
 //! Stochastic gradient descent.
 
+use oomph_diagnosis::OptimizerKind;
 use oomph_kernels::UpdateRule;
+use oomph_macros::Holds;
 
 use super::Optimizer;
-use super::common::{Common, as_state, forms, methods, settings};
-use crate::Tensor;
+use super::common::{Common, Form, forms, methods, settings, zero_state};
+use super::state::as_state;
 use crate::error::fail;
+use crate::tensor::Tensor;
 
 /// Stochastic gradient descent. With momentum, it keeps one tensor for each parameter.
-#[derive(Debug, crate::Holds)]
+#[derive(Debug, Holds)]
 pub struct SGD {
     common: Common,
     velocities: Vec<Option<Tensor>>,
@@ -20,7 +23,7 @@ impl SGD {
     /// Plain descent, with no momentum and no weight decay.
     #[track_caller]
     pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Self {
-        let common = Common::new("SGD", parameters, lr);
+        let common = Common::new(OptimizerKind::Sgd, parameters, lr);
         Self {
             velocities: vec![None; common.parameters.len()],
             common,
@@ -43,57 +46,73 @@ impl SGD {
 
     forms!();
 
-    #[track_caller]
-    fn fused_step(&mut self) {
-        let Self { common, velocities, momentum, nesterov } = self;
-        let mut rule = UpdateRule::Descent;
-        if *momentum != 0.0 {
-            common.make_state(velocities, |zeros| zeros());
-            rule = UpdateRule::Momentum { momentum: *momentum, nesterov: *nesterov };
-        }
-        common.in_groups(|group| {
-            for update in group {
-                let velocity = velocities[update.index].as_ref().filter(|_| *momentum != 0.0);
-                common.kernel(rule).run(update.parameter, &update.grad, velocity.as_slice());
+    fn update_fused(&mut self) {
+        let Self { ref common, momentum, nesterov, .. } = *self;
+        if momentum == 0.0 {
+            for update in common.updates() {
+                common.kernel(UpdateRule::Descent).run(update.parameter, &update.grad, &[]);
             }
-        });
+            return;
+        }
+
+        common.make_state(&mut self.velocities, zero_state);
+        let rule = UpdateRule::Momentum { momentum, nesterov };
+        for update in common.updates() {
+            let velocity = self.velocities[update.index].as_ref().expect("the state was made");
+            common.kernel(rule).run(update.parameter, &update.grad, &[velocity]);
+        }
+    }
+
+    fn update_unfused(&mut self) {
+        let Self { ref common, momentum, nesterov, .. } = *self;
+        let is_foreach = common.form() == Form::Foreach;
+        for mut group in common.groups() {
+            common.decay(&mut group);
+            // PyTorch's foreach form keeps its list of gradients until all velocities exist.
+            let mut decayed = Vec::new();
+            if is_foreach {
+                decayed.extend(group.iter().map(|update| update.grad.clone()));
+            }
+
+            if momentum != 0.0 {
+                for update in &mut group {
+                    let velocity =
+                        advance(&mut self.velocities[update.index], momentum, &update.grad);
+                    update.grad = if !nesterov {
+                        velocity
+                    } else if is_foreach {
+                        // As in PyTorch, the foreach form overwrites the gradient.
+                        update.grad.addcmul_(&velocity, 1, momentum)
+                    } else {
+                        update.grad.add_scaled(&velocity, momentum)
+                    };
+                }
+            }
+            for update in &group {
+                update.parameter.addcmul_(&update.grad, 1, -common.lr);
+            }
+        }
+    }
+}
+
+/// Adds a gradient to a velocity, and returns the velocity. The first is a copy of the gradient.
+fn advance(velocity: &mut Option<Tensor>, momentum: f64, grad: &Tensor) -> Tensor {
+    match velocity {
+        Some(velocity) => velocity.mul_(momentum).add_(grad),
+        None => velocity.insert(as_state(grad.copy())).clone(),
     }
 }
 
 impl Optimizer for SGD {
     methods!();
-}
 
-impl SGD {
-    #[track_caller]
     fn update(&mut self) {
         if self.nesterov && self.momentum == 0.0 {
             fail!(InvalidInput, "SGD", "needs a momentum for `nesterov`");
         }
-        if self.common.fused {
-            return self.fused_step();
+        match self.common.form() {
+            Form::Fused => self.update_fused(),
+            Form::Foreach | Form::SingleTensor => self.update_unfused(),
         }
-        self.common.in_groups(|group| {
-            self.common.decay(group);
-            // PyTorch's foreach form keeps its list of gradients until all velocities exist.
-            let _decayed = Vec::from_iter(
-                group.iter().filter(|_| self.common.foreach).map(|update| update.grad.clone()),
-            );
-            for update in group.iter_mut().filter(|_| self.momentum != 0.0) {
-                let velocity = match &mut self.velocities[update.index] {
-                    Some(velocity) => velocity.mul_(self.momentum).add_(&update.grad),
-                    none => none.insert(as_state(update.grad.copy())).clone(),
-                };
-                update.grad = match (self.nesterov, self.common.foreach) {
-                    (false, _) => velocity,
-                    // As in PyTorch, the foreach form overwrites the gradient.
-                    (true, true) => update.grad.addcmul_(&velocity, 1, self.momentum),
-                    (true, false) => update.grad.add_scaled(&velocity, self.momentum),
-                };
-            }
-            for update in group {
-                update.parameter.addcmul_(&update.grad, 1, -self.common.lr);
-            }
-        });
     }
 }

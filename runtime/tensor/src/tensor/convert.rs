@@ -4,10 +4,11 @@ use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayD, Data, Dimension};
 use oomph_kernels::{DType, Layout, Scalar};
 
+use super::{Tensor, check_shape};
+use crate::context;
+use crate::device::Device;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
-use crate::tensor::check_shape;
-use crate::{Tensor, context};
 
 /// A Rust type that tensors can hold: `f32`, `f64`, `f16`, `bf16`, `i64`, `u8` or `bool`.
 pub trait Element: Copy + sealed::Bytes {
@@ -101,13 +102,14 @@ impl Op for Upload {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let out = call.empty_as(self.layout.clone(), self.dtype);
-        out.device().unwrap(self.name, out.device().backend().write(out.buffer(), &self.bytes));
+        let device = out.device();
+        device.unwrap(self.name, device.backend().write(out.buffer(), &self.bytes));
         out
     }
 }
 
 impl Tensor {
-    /// A simulated device has no use for the values, so they are not even made.
+    /// A tensor of these values. A simulated device has no use for them, so they are not even made.
     #[track_caller]
     pub(crate) fn upload<T: Element>(
         name: &'static str,
@@ -115,13 +117,15 @@ impl Tensor {
         shape: &[usize],
     ) -> Self {
         let mut bytes = Vec::new();
-        if !crate::Device::current().is_simulated() {
+        if !Device::current().is_simulated() {
             let size =
                 shape.iter().fold(T::DTYPE.size(), |size, &length| size.saturating_mul(length));
             if bytes.try_reserve_exact(size).is_err() {
                 fail!(OutOfMemory, name, "found no room on the host for {} {shape:?}", T::DTYPE);
             }
-            values.for_each(|value| value.append_to(&mut bytes));
+            for value in values {
+                value.append_to(&mut bytes);
+            }
         }
         Self::from_bytes(name, bytes, shape, T::DTYPE)
     }
@@ -139,7 +143,8 @@ impl Tensor {
     /// A tensor of these values, in row-major order. Rust takes `1.0` as `f64`; write `1f32`.
     #[track_caller]
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl AsRef<[usize]>) -> Self {
-        let (shape, count) = (shape.as_ref(), values.len());
+        let shape = shape.as_ref();
+        let count = values.len();
         context::note_caller();
         check_shape("from_vec", shape, T::DTYPE);
         if shape.iter().product::<usize>() != count {
@@ -195,7 +200,8 @@ impl Tensor {
             self.device().notice_no_values();
             return f64::NAN;
         }
-        decode(self.dtype(), &self.device().unwrap("item", self.elements().read())).to_f64()
+        let bytes = self.device().unwrap("item", self.elements().read());
+        decode(self.dtype(), &bytes).to_f64()
     }
 
     /// The value at one place in its storage.

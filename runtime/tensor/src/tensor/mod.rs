@@ -6,20 +6,23 @@ mod print;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+pub use convert::Element;
 use oomph_kernels::{Buffer, DType, Layout, MAX_RANK, View};
 use oomph_memory::{Origin, Role, Site};
 
-use crate::autograd::{History, describe};
+use crate::context;
+use crate::device::Device;
 use crate::error::fail;
-use crate::holds::{self, watched};
-use crate::{Device, Tracer, context};
-pub use convert::Element;
+use crate::graph::{History, describe};
+use crate::interceptor::{self, Event};
+use crate::tracer::{SharedPointer, Tracer};
 
 /// An array on a device. A clone is another handle to the same tensor, as a second name is in
 /// Python; [`Tensor::copy`] makes a new one.
 #[derive(Clone)]
 pub struct Tensor(Arc<Shared>);
 
+/// What the clones of a tensor share.
 struct Shared {
     storage: Arc<Storage>,
     layout: Layout,
@@ -28,19 +31,27 @@ struct Shared {
     history: Mutex<History>,
 }
 
+/// What the views of a tensor share.
 struct Storage {
     buffer: Buffer,
     device: Device,
     /// Counts changes in place, so that backward notices if a saved value is gone.
     version: AtomicU64,
-    /// The operation and the line of the latest.
-    last_change: Mutex<Option<(&'static str, Option<Site>)>>,
+    last_change: Mutex<Option<Change>>,
     serial: u64,
 }
 
+/// A change in place.
+struct Change {
+    operation: &'static str,
+    site: Option<Site>,
+}
+
 impl Drop for Storage {
+    /// A block that unwinding or the library's own code frees was not kept too long by the user.
     fn drop(&mut self) {
-        if std::thread::panicking() || crate::nn::is_in_library_module() {
+        let is_in_library = context::try_read(|context| context.is_in_library) == Some(true);
+        if std::thread::panicking() || is_in_library {
             self.buffer.forget_use();
         }
     }
@@ -59,14 +70,36 @@ impl WeakTensor {
     }
 }
 
-static STORAGES: AtomicU64 = AtomicU64::new(0);
+/// Knows of a storage without keeping it alive. It outlasts the view that it was taken from.
+pub(crate) struct WeakStorage {
+    storage: Weak<Storage>,
+    serial: u64,
+}
+
+impl WeakStorage {
+    pub(crate) fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// Gives the block a role, if it is alive and has none yet.
+    pub(crate) fn set_role_if_other(&self, role: Role) {
+        if let Some(storage) = self.storage.upgrade()
+            && storage.buffer.block().is_some_and(|block| block.origin.role == Role::Other)
+        {
+            storage.buffer.set_role(role);
+        }
+    }
+}
+
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
 
 /// The serial number of the next storage.
 pub(crate) fn next_storage_serial() -> u64 {
-    STORAGES.load(Ordering::Relaxed)
+    NEXT_SERIAL.load(Ordering::Relaxed)
 }
 
-/// A failure unwinds through locks without leaving their contents half changed.
+/// Locks a mutex even if it is poisoned. Errors unwind through locks, and leave no contents half
+/// changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -147,9 +180,10 @@ impl Tensor {
         mut origin: Origin,
     ) -> Self {
         check_shape(origin.operation, &layout.shape, dtype);
-        (origin.shape, origin.dtype) = (layout.shape.to_vec(), dtype.name());
+        origin.shape = layout.shape.to_vec();
+        origin.dtype = dtype.name();
         let buffer = device.allocate(layout.span() * dtype.size(), origin);
-        let serial = STORAGES.fetch_add(1, Ordering::Relaxed);
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let storage = Arc::new(Storage {
             buffer,
             device: device.clone(),
@@ -162,13 +196,14 @@ impl Tensor {
 
     fn new(shared: Shared) -> Self {
         let tensor = Self(Arc::new(shared));
-        watched::note(&tensor);
+        interceptor::notify(Event::TensorMade(&tensor));
         tensor
     }
 
     /// Other elements of the same storage, with no history.
     pub(crate) fn alias(&self, layout: Layout) -> Self {
-        let (storage, dtype) = (self.0.storage.clone(), self.dtype());
+        let storage = self.0.storage.clone();
+        let dtype = self.dtype();
         Self::new(Shared { storage, layout, dtype, is_view: true, history: Mutex::default() })
     }
 
@@ -197,20 +232,25 @@ impl Tensor {
         self.buffer().set_role(role);
     }
 
+    /// How often its storage was changed in place.
     pub(crate) fn version(&self) -> u64 {
         self.0.storage.version.load(Ordering::Relaxed)
     }
 
     pub(crate) fn count_change(&self, operation: &'static str) {
         self.0.storage.version.fetch_add(1, Ordering::Relaxed);
-        *lock(&self.0.storage.last_change) =
-            Some((operation, context::read(|context| context.site.clone())));
+        *lock(&self.0.storage.last_change) = Some(Change { operation, site: context::site() });
     }
 
+    /// The operation and the line that last changed it in place, for an error.
     pub(crate) fn last_change(&self) -> Option<String> {
-        lock(&self.0.storage.last_change)
-            .as_ref()
-            .map(|(operation, site)| describe(operation, site.as_ref()))
+        let last_change = lock(&self.0.storage.last_change);
+        last_change.as_ref().map(|change| describe(change.operation, change.site.as_ref()))
+    }
+
+    /// Its type, shape and device, for an error.
+    pub(crate) fn kind(&self) -> String {
+        format!("{} {:?} on {}", self.dtype(), self.shape(), self.device())
     }
 
     /// The same for all clones of a tensor, while one of them lives.
@@ -220,6 +260,10 @@ impl Tensor {
 
     pub(crate) fn downgrade(&self) -> WeakTensor {
         WeakTensor(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn weak_storage(&self) -> WeakStorage {
+        WeakStorage { storage: Arc::downgrade(&self.0.storage), serial: self.storage_serial() }
     }
 
     /// How many clones of it exist.
@@ -234,7 +278,7 @@ impl Tensor {
 
     pub(crate) fn show_parts(&self, tracer: &mut Tracer) {
         tracer.heap(size_of::<Shared>());
-        tracer.storage(holds::identity(&self.0.storage), self);
+        tracer.storage(SharedPointer::of(&self.0.storage), self);
         self.history().show_parts(tracer);
     }
 

@@ -4,55 +4,61 @@ use std::fmt;
 
 use oomph_kernels::{Layout, Scalar};
 
-use crate::Tensor;
+use super::Tensor;
 
-/// A larger tensor shows only the edges of each dimension.
+/// A tensor of more elements shows only the edges of each dimension, as in PyTorch.
 const MAX_WHOLE: usize = 1000;
+/// How many entries an edge has.
 const EDGE: usize = 3;
+/// Many short dimensions have no edges to cut, so beyond this no value is shown.
+const MAX_SHOWN: usize = 10 * MAX_WHOLE;
+/// A magnitude outside this range has all values written with an exponent, as in PyTorch.
+const PLAIN_MAGNITUDES: std::ops::Range<f64> = 1e-4..1e8;
 const OPENING: &str = "tensor(";
+const SEPARATOR: &str = ", ";
 const LINE_WIDTH: usize = 90;
 
-/// The entries of a dimension that are shown. `None` stands for those left out.
-fn shown(size: usize, abridged: bool) -> Vec<Option<usize>> {
-    if abridged && size > 2 * EDGE {
-        (0..EDGE).map(Some).chain([None]).chain((size - EDGE..size).map(Some)).collect()
-    } else {
-        (0..size).map(Some).collect()
-    }
-}
+/// The entries of one dimension that are shown. `None` stands for those left out.
+type Entries = Vec<Option<usize>>;
 
-fn texts(values: &[Scalar]) -> Vec<String> {
+fn format_values(values: &[Scalar]) -> Vec<String> {
     let mut magnitudes = values.iter().map(|value| value.to_f64().abs());
-    let scientific = magnitudes.any(|size| size.is_normal() && !(1e-4..1e8).contains(&size));
-    let text = |value: &Scalar| match value {
+    let is_scientific =
+        magnitudes.any(|size| size.is_normal() && !PLAIN_MAGNITUDES.contains(&size));
+    let format_value = |value: &Scalar| match value {
         Scalar::Bool(value) => value.to_string(),
         Scalar::Int(value) => value.to_string(),
-        Scalar::Float(value) if scientific => format!("{value:.4e}"),
+        Scalar::Float(value) if is_scientific => format!("{value:.4e}"),
         Scalar::Float(value) => format!("{value:.4}"),
     };
-    values.iter().map(text).collect()
+    values.iter().map(format_value).collect()
 }
 
+/// Writes values in nested brackets, each padded to `width`.
 fn write_nested(
     f: &mut fmt::Formatter<'_>,
-    entries: &[Vec<Option<usize>>],
+    dimensions: &[Entries],
     indent: usize,
     width: usize,
-    texts: &mut dyn Iterator<Item = &String>,
+    values: &mut dyn Iterator<Item = &String>,
 ) -> fmt::Result {
-    let Some((outer, inner)) = entries.split_first() else {
-        return write!(f, "{:>width$}", texts.next().map_or("", String::as_str));
+    let Some((outer, inner)) = dimensions.split_first() else {
+        return write!(f, "{:>width$}", values.next().map_or("", String::as_str));
     };
-    let per_line = (LINE_WIDTH.saturating_sub(indent) / (width + 2)).max(1);
+    let per_line = (LINE_WIDTH.saturating_sub(indent) / (width + SEPARATOR.len())).max(1);
+    // Rows start a new line, and matrices also leave one blank.
+    let line_break = if inner.len() > 1 { "\n\n" } else { "\n" };
+
     f.write_str("[")?;
     for (position, entry) in outer.iter().enumerate() {
-        if position > 0 && inner.is_empty() && position % per_line != 0 {
-            f.write_str(", ")?;
+        let continues_line = inner.is_empty() && position % per_line != 0;
+        if continues_line {
+            f.write_str(SEPARATOR)?;
         } else if position > 0 {
-            write!(f, ",{}{:2$}", "\n".repeat(inner.len().clamp(1, 2)), "", indent + 1)?;
+            write!(f, ",{line_break}{}", " ".repeat(indent + 1))?;
         }
         match entry {
-            Some(_) => write_nested(f, inner, indent + 1, width, texts)?,
+            Some(_) => write_nested(f, inner, indent + 1, width, values)?,
             None => f.write_str("...")?,
         }
     }
@@ -60,23 +66,33 @@ fn write_nested(
 }
 
 impl Tensor {
+    fn shown_entries(&self, size: usize) -> Entries {
+        if self.numel() <= MAX_WHOLE || size <= 2 * EDGE {
+            return (0..size).map(Some).collect();
+        }
+        let first = (0..EDGE).map(Some);
+        let last = (size - EDGE..size).map(Some);
+        first.chain([None]).chain(last).collect()
+    }
+
     fn write_values(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Layout { shape, strides, offset } = self.layout();
-        let entries: Vec<_> =
-            shape.iter().map(|&size| shown(size, self.numel() > MAX_WHOLE)).collect();
+        let dimensions: Vec<Entries> = shape.iter().map(|&size| self.shown_entries(size)).collect();
+
+        // The place in the storage of each shown value, one dimension at a time.
         let mut places = vec![*offset];
-        for (entries, stride) in entries.iter().zip(strides) {
+        for (entries, stride) in dimensions.iter().zip(strides) {
             let from = |start| entries.iter().flatten().map(move |entry| start + entry * stride);
             places = places.into_iter().flat_map(from).collect();
-            // Many short dimensions have no edges to cut.
-            if places.len() > 10 * MAX_WHOLE {
+            if places.len() > MAX_SHOWN {
                 return f.write_str("...");
             }
         }
-        let texts =
-            texts(&places.into_iter().map(|place| self.value_at(place)).collect::<Vec<_>>());
+
+        let values: Vec<Scalar> = places.into_iter().map(|place| self.value_at(place)).collect();
+        let texts = format_values(&values);
         let width = texts.iter().map(String::len).max().unwrap_or(0);
-        write_nested(f, &entries, OPENING.len(), width, &mut texts.iter())
+        write_nested(f, &dimensions, OPENING.len(), width, &mut texts.iter())
     }
 }
 

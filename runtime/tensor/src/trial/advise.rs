@@ -1,16 +1,20 @@
 //! Each remedy, tried on a job and measured.
 
-use std::collections::BTreeSet;
+use oomph_diagnosis::{
+    Advice, AllocatorOption, Change, CheckpointPlan, Fix, HalfPrecision, Language, OptimizerKind,
+    Report,
+};
+use oomph_memory::Card;
 
-use oomph_diagnosis::{Advice, COMBINATION, Fix, Report, Results, Trial};
+use super::fit::bisect;
+use super::job::{Job, Run, Setup};
+use crate::context;
+use crate::error::Error;
 
-use super::{Checkpoints, Job, Language, Remedies, Run, fit};
-use crate::{Card, DType, Error, context};
-
-const ALLOCATOR_OPTIONS: [&str; 3] =
-    ["expandable_segments:True", "max_split_size_mb:128", "roundup_power2_divisions:4"];
-/// Checkpoints are tried around modules down to this depth.
-const DEPTHS: usize = 4;
+/// Checkpoints are tried around modules at so many depths, from the outermost on.
+const CHECKPOINT_DEPTHS: usize = 4;
+/// Fewer modules in a row than this are not worth grouping into runs.
+const FEWEST_MODULES_FOR_RUNS: usize = 4;
 
 /// Runs `job(argument)` on a simulation of the current device's card: as it is, and under each
 /// remedy. Each run gets a fresh card, so the job builds its own model and data.
@@ -30,7 +34,7 @@ const DEPTHS: usize = 4;
 /// ```
 #[track_caller]
 pub fn advise<T>(job: impl Fn(usize) -> T, argument: usize) -> Advice {
-    advise_with(&|argument| _ = job(argument), Some(argument))
+    advise_with(&|argument| drop(job(argument)), Some(argument))
 }
 
 /// Like [`advise`], for a job that may have no argument to lower.
@@ -46,204 +50,185 @@ pub(super) fn advise_in(
     argument: Option<usize>,
 ) -> Result<Advice, Error> {
     let job = Job::new(job);
-    let baseline = job.measure(argument.unwrap_or(0), Remedies::default())?;
-    Adviser { job: &job, baseline, language }.advise()
-}
-
-/// One change to a job.
-#[derive(Clone)]
-struct Remedy {
-    name: &'static str,
-    line: String,
-    results: Results,
-    /// Only its own field is set.
-    change: Remedies,
-}
-
-fn together<'a>(remedies: impl IntoIterator<Item = &'a Remedy>) -> Remedies {
-    remedies.into_iter().fold(Remedies::default(), |all, Remedy { change, .. }| Remedies {
-        fused: all.fused || change.fused,
-        free_gradients: all.free_gradients || change.free_gradients,
-        no_grad: all.no_grad || change.no_grad,
-        autocast: all.autocast.or(change.autocast),
-        checkpoints: all.checkpoints.or(change.checkpoints),
-        allocator: all.allocator.or(change.allocator),
-    })
+    let baseline = job.measure(Setup::new(argument.unwrap_or(0)))?;
+    if baseline.requested_bytes == 0 && baseline.trial.fits {
+        return Err(job.allocates_nothing());
+    }
+    Ok(Adviser { job, baseline, language }.advise())
 }
 
 struct Adviser<'a> {
-    job: &'a Job<'a>,
+    job: Job<'a>,
+    /// The job as it is.
     baseline: Run,
     language: Language,
 }
 
+/// A change, and the run under it.
+struct Measured {
+    change: Change,
+    run: Run,
+}
+
 impl Adviser<'_> {
-    fn advise(&self) -> Result<Advice, Error> {
-        if self.baseline.seen.requested == 0 && self.baseline.trial.fits {
-            return Err(self.job.allocates_nothing());
-        }
-        let (mut advice, mut usable) = (Advice::default(), Vec::new());
+    fn advise(&self) -> Advice {
+        let mut advice = Advice::default();
+        advice.device = self.job.device.to_string();
+        advice.baseline = self.baseline.trial;
+        advice.optimizer_steps = self.baseline.seen.optimizer_steps();
+
+        let mut usable = Vec::new();
         for variants in self.remedies() {
-            let name = variants[0].name;
+            let name = variants[0].name(self.language);
             match self.best_of(variants) {
-                Ok((remedy, run)) => {
-                    advice.fixes.push(self.fix(name, &[&remedy], &run));
-                    usable.push(remedy);
+                Ok(measured) => {
+                    advice.fixes.push(self.fix(&measured));
+                    usable.push(measured.change);
                 }
                 Err(error) => {
-                    advice.failed.push((name.into(), error.document().to_text().replace('\n', " ")))
+                    let reason = error.document().to_text().replace('\n', " ");
+                    advice.failed.push((name.into(), reason));
                 }
             }
         }
-        advice.fixes.extend(self.smaller_argument());
-        advice.fixes.extend(self.combination(usable));
+        if let Some(smaller) = self.smaller_argument() {
+            advice.fixes.push(self.fix(&smaller));
+        }
+        if let Some(combination) = self.combination(usable) {
+            advice.fixes.push(combination);
+        }
+
         advice.fixes.sort_by_key(|fix| {
             (fix.trial.peak_allocated, fix.parts.len(), fix.trial.peak_reserved)
         });
-        advice.device = self.job.device.to_string();
-        (advice.baseline, advice.optimizer_steps) =
-            (self.baseline.trial, self.baseline.seen.optimizer_steps);
-        Ok(advice)
-    }
-
-    fn measure(&self, remedies: Remedies) -> Result<Run, Error> {
-        self.job.measure(self.baseline.trial.argument, remedies)
+        advice
     }
 
     /// Each remedy in its variants, the simplest first.
-    fn remedies(&self) -> Vec<Vec<Remedy>> {
-        let (seen, none) = (&self.baseline.seen, Remedies::default());
-        let one = |name, line, results, change| Remedy { name, line, results, change };
-        let language = self.language;
-        let has_bf16 = self.job.device.card().is_none_or(Card::has_bf16);
-        let half = if has_bf16 { DType::BF16 } else { DType::F16 };
-        // A job that never clears its gradients may be adding them up on purpose.
-        let free_gradients = seen.zeroes_gradients;
-        let allocator = |options| {
-            let change = Remedies { allocator: Some(options), ..none };
-            one("allocator options", language.allocator(options), Results::Same, change)
-        };
-        let mut all = vec![
-            vec![one(
-                "fused optimizer",
-                language.fused(seen.optimizer.unwrap_or("Adam")),
-                Results::Rounding,
-                Remedies { fused: true, ..none },
-            )],
-            vec![one(
-                "freeing gradients",
-                language.free_gradients(),
-                Results::Same,
-                Remedies { free_gradients, ..none },
-            )],
-            vec![one(
-                "autocast",
-                language.autocast(half, seen.has_backward),
-                Results::HalfPrecision,
-                Remedies { autocast: Some(half), ..none },
-            )],
-            self.checkpoints(),
-            ALLOCATOR_OPTIONS.map(allocator).into(),
-        ];
-        let unused = seen.graph_lines.values().filter(|line| !seen.differentiated.contains(line));
-        let unused = BTreeSet::from_iter(
-            self.job.without_backward.get_or_init(|| unused.cloned().collect()),
-        );
-        if !unused.is_empty() {
-            let lines =
-                Vec::from_iter(unused.iter().take(4).map(ToString::to_string)).join(" and ");
-            let more = if unused.len() > 4 { ", and so on" } else { "" };
-            let line = format!("no_grad(|| …) // around {lines}{more}");
-            all.push(vec![one("no_grad", line, Results::Same, Remedies { no_grad: true, ..none })]);
-        }
-        all
-    }
-
-    fn checkpoints(&self) -> Vec<Remedy> {
+    fn remedies(&self) -> Vec<Vec<Change>> {
         let seen = &self.baseline.seen;
-        let calls = seen.levels.iter().map(|level| level.most_calls).take(DEPTHS).enumerate();
-        let calls = calls.filter(|&(_, calls)| calls > 0 && seen.has_backward);
-        let each = calls.clone().map(|(depth, _)| Checkpoints::Modules { depth, every: 1 });
-        // Runs of the root of their number keep the least: one input for each, and one run's results.
-        let runs = calls
-            .filter(|&(_, calls)| calls >= 4)
-            .map(|(depth, calls)| Checkpoints::Modules { depth, every: (calls - 1).isqrt() + 1 });
-        let mut all = Vec::from_iter(each.chain(runs));
-        // Modules that call no others, and plain tensor code, have only operations to go by.
-        if seen.levels.iter().all(|level| level.most_calls < 2) || all.is_empty() {
-            all.push(Checkpoints::Operations { every: seen.most_operations.isqrt() + 1 });
+        let mut remedies = Vec::new();
+        match seen.lean_optimizer {
+            Some(optimizer) => remedies.push(vec![Change::LeanOptimizer(optimizer)]),
+            None if seen.has_optimizer_without_lean_form => {}
+            // A job that takes no step still gets told that this is no help.
+            None => remedies.push(vec![Change::LeanOptimizer(OptimizerKind::Adam)]),
         }
-        let remedy = |checkpoints| Remedy {
-            name: "checkpointing",
-            line: self.language.checkpoints(checkpoints, &seen.levels),
-            results: Results::Same,
-            change: Remedies {
-                checkpoints: seen.has_backward.then_some(checkpoints),
-                ..Remedies::default()
-            },
-        };
-        all.into_iter().map(remedy).collect()
+        remedies.push(vec![Change::FreeGradients]);
+
+        let has_bf16 = self.job.device.card().is_none_or(Card::has_bf16);
+        let half = if has_bf16 { HalfPrecision::BF16 } else { HalfPrecision::F16 };
+        remedies.push(vec![Change::Autocast { half, is_training: seen.has_backward }]);
+        remedies.push(self.checkpoint_plans().into_iter().map(Change::Checkpoints).collect());
+        remedies.push(AllocatorOption::ALL.map(Change::Allocator).into());
+
+        let lines = seen.lines_without_backward();
+        if !lines.is_empty() {
+            remedies.push(vec![Change::NoGrad(lines)]);
+        }
+        remedies
     }
 
-    /// A later variant is more trouble, so it has to save a tenth or make the job fit.
-    fn best_of(&self, variants: Vec<Remedy>) -> Result<(Remedy, Run), Error> {
-        let runs =
-            variants.into_iter().map(|remedy| self.measure(remedy.change).map(|run| (remedy, run)));
-        let best = runs.reduce(|best, next| match (&best, &next) {
-            (Ok((_, old)), Ok((_, new))) if is_far_better(new.trial, old.trial) => next,
+    /// The places for checkpoints that are worth a run, the simplest first. There is at least one.
+    fn checkpoint_plans(&self) -> Vec<CheckpointPlan> {
+        let seen = &self.baseline.seen;
+        let depths = if seen.has_backward { CHECKPOINT_DEPTHS } else { 0 };
+        let levels = || seen.levels.iter().take(depths);
+        let mut plans = Vec::new();
+
+        for level in levels().filter(|level| level.most_calls > 0) {
+            plans.push(CheckpointPlan::Modules { level: level.busiest.clone(), every: 1 });
+        }
+        // Runs of the root of their number keep the least: one input for each, and one run's results.
+        for level in levels().filter(|level| level.most_calls >= FEWEST_MODULES_FOR_RUNS) {
+            let every = (level.most_calls - 1).isqrt() + 1;
+            plans.push(CheckpointPlan::Modules { level: level.busiest.clone(), every });
+        }
+        // Modules that call no others, and plain tensor code, have only operations to go by.
+        if plans.is_empty() || seen.levels.iter().all(|level| level.most_calls <= 1) {
+            plans.push(CheckpointPlan::Operations { every: seen.most_operations.isqrt() + 1 });
+        }
+        plans
+    }
+
+    /// Whether a change makes sense for the job. One that does not is listed as no help.
+    fn applies(&self, change: &Change) -> bool {
+        match change {
+            // A job that never clears its gradients may be adding them up on purpose.
+            Change::FreeGradients => self.baseline.seen.zeroes_gradients,
+            Change::Checkpoints(_) => self.baseline.seen.has_backward,
+            _ => true,
+        }
+    }
+
+    fn measure(&self, changes: &[Change]) -> Result<Run, Error> {
+        let changes: Vec<Change> =
+            changes.iter().filter(|change| self.applies(change)).cloned().collect();
+        self.job.measure(Setup { changes: &changes, ..Setup::new(self.baseline.trial.argument) })
+    }
+
+    /// The best variant of a remedy, or the first one's error if none runs. A later variant is more
+    /// trouble, so it has to be far better.
+    fn best_of(&self, variants: Vec<Change>) -> Result<Measured, Error> {
+        let outcomes = variants.into_iter().map(|change| {
+            let run = self.measure(std::slice::from_ref(&change))?;
+            Ok(Measured { change, run })
+        });
+        let best = outcomes.reduce(|best, next| match (&best, &next) {
+            (Ok(old), Ok(new)) if new.run.trial.is_far_better_than(&old.run.trial) => next,
             (Err(_), Ok(_)) => next,
             _ => best,
         });
         best.expect("each remedy has a variant")
     }
 
-    fn fix(&self, name: &str, parts: &[&Remedy], run: &Run) -> Fix {
-        let (mut fix, work) = (Fix::default(), self.baseline.seen.work);
-        (fix.name, fix.trial) = (name.into(), run.trial);
-        fix.extra_compute = if work > 0.0 { run.seen.work / work - 1.0 } else { 0.0 };
-        fix.results = parts.iter().map(|part| part.results).max().unwrap_or_default();
-        fix.lines = parts.iter().map(|part| part.line.clone()).collect();
-        fix
+    fn fix(&self, Measured { change, run }: &Measured) -> Fix {
+        Fix::single(change.clone(), run.trial, self.extra_compute(run), self.language)
+    }
+
+    /// The arithmetic that a run adds, as a share of the job's own.
+    fn extra_compute(&self, run: &Run) -> f64 {
+        let own_work = self.baseline.seen.work;
+        if own_work > 0.0 { run.seen.work / own_work - 1.0 } else { 0.0 }
     }
 
     /// Half the argument, or if the job does not fit the largest that does.
-    fn smaller_argument(&self) -> Option<Fix> {
-        let (mut argument, none) = (self.baseline.trial.argument, Remedies::default());
-        let half = Some(argument / 2).filter(|&half| half > 0)?;
-        let largest = match self.baseline.trial.fits {
-            true => None,
-            false => fit::bisect(self.job, none, 0, &mut argument).ok()?,
+    fn smaller_argument(&self) -> Option<Measured> {
+        let from = self.baseline.trial.argument;
+        let half = from / 2;
+        if half == 0 {
+            return None;
+        }
+        let largest_fitting =
+            if self.baseline.trial.fits { None } else { bisect(&self.job, 0, from).ok()?.best };
+        let run = match largest_fitting {
+            Some(run) => run,
+            None => self.job.measure(Setup::new(half)).ok()?,
         };
-        let run = largest.or_else(|| self.job.measure(half, none).ok())?;
-        let (name, line) = self.language.smaller(run.trial.argument, self.baseline.trial.argument);
-        let remedy = Remedy { name, line, results: Results::Different, change: none };
-        Some(self.fix(remedy.name, &[&remedy], &run))
+        Some(Measured { change: Change::SmallerArgument { from, to: run.trial.argument }, run })
     }
 
     /// All remedies together, less each that adds nothing to the others. One that is no help alone
     /// can be once another has moved the peak.
-    fn combination(&self, mut parts: Vec<Remedy>) -> Option<Fix> {
-        let all = self.measure(together(&parts)).ok()?;
-        let mut lean = None;
+    fn combination(&self, mut parts: Vec<Change>) -> Option<Fix> {
+        let mut leanest = self.measure(&parts).ok()?;
+        let with_all = leanest.trial;
+
         // Once a part is gone, one that was kept for its sake can go too.
-        let mut count = usize::MAX;
-        while std::mem::replace(&mut count, parts.len()) > parts.len() {
-            for at in (0..parts.len()).rev() {
-                let part = parts.remove(at);
-                match self.measure(together(&parts)) {
-                    Ok(run) if !all.trial.improves_on(&run.trial) => lean = Some(run),
-                    _ => parts.insert(at, part),
+        let mut has_shrunk = true;
+        while has_shrunk {
+            has_shrunk = false;
+            for position in (0..parts.len()).rev() {
+                let part = parts.remove(position);
+                match self.measure(&parts) {
+                    Ok(without) if !with_all.improves_on(&without.trial) => {
+                        leanest = without;
+                        has_shrunk = true;
+                    }
+                    _ => parts.insert(position, part),
                 }
             }
         }
-        let mut fix = self.fix(COMBINATION, &Vec::from_iter(&parts), &lean.unwrap_or(all));
-        fix.parts = parts.iter().map(|part| part.name.into()).collect();
-        Some(fix)
+        Some(Fix::combination(parts, leanest.trial, self.extra_compute(&leanest), self.language))
     }
-}
-
-fn is_far_better(new: Trial, old: Trial) -> bool {
-    let saves = new.peak_allocated < old.peak_allocated / 10 * 9
-        || new.peak_reserved < old.peak_reserved / 10 * 9;
-    if new.fits == old.fits { saves } else { new.fits }
 }

@@ -2,25 +2,32 @@
 
 use std::sync::Arc;
 
-use oomph_diagnosis::{Advice, Fit, Trial};
+use oomph_diagnosis::{Advice, Fit, Language, Trial};
+use oomph_kernels::DType;
+use oomph_memory::{Role, Site};
 
-use super::{Job, Language, Remedies, advise, fit};
+use super::advise::advise_in;
+use super::fit::search;
+use super::job::{Job, Setup};
+use crate::context;
+use crate::error::{Error, ErrorKind};
+use crate::nn::{self, ModuleKind};
 pub use crate::ops::MemoryOnlyOp;
-use crate::{DType, Error, ErrorKind, Role, Site, Tensor, context, nn};
+use crate::tensor::Tensor;
 
 /// One run on the current card, or if that fails on one with no limit.
 pub fn measure(job: &dyn Fn(usize), batch: usize) -> Result<Trial, Error> {
-    Ok(Job::new(job).measure(batch, Remedies::default())?.trial)
+    Ok(Job::new(job).measure(Setup::new(batch))?.trial)
 }
 
 /// The search of [`crate::fit`].
 pub fn largest(job: &dyn Fn(usize)) -> Result<Fit, Error> {
-    fit::search(&Job::new(job))
+    search(&Job::new(job))
 }
 
 /// The remedies of [`crate::advise`], in PyTorch's terms.
 pub fn remedies(job: &dyn Fn(usize), batch: Option<usize>) -> Result<Advice, Error> {
-    advise::advise_in(Language::Python, job, batch)
+    advise_in(Language::Python, job, batch)
 }
 
 /// Ends a job that cannot go on with its argument.
@@ -30,14 +37,14 @@ pub fn refuse(problem: String) -> ! {
 
 /// Books what `body` allocates to a line of the imported program, or to none.
 pub fn at_line<T>(site: Option<Site>, body: impl FnOnce() -> T) -> T {
-    let _given = context::set(|context| &mut context.is_site_given, true);
+    let _fixed = context::set(|context| &mut context.is_site_fixed, true);
     let _site = context::set(|context| &mut context.site, site);
     body()
 }
 
 /// Runs `body` as a call of the module at `path`, which a remedy may checkpoint.
 pub fn in_module<T>(path: &Arc<str>, body: impl FnOnce() -> T) -> T {
-    nn::call_module(path.clone(), "", body)
+    nn::call_module(path.clone(), ModuleKind::Custom, body)
 }
 
 /// A parameter, buffer or constant of the module at `path`.

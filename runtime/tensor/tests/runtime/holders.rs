@@ -18,18 +18,17 @@ fn mebibytes(count: usize) -> Tensor {
 fn a_path_leads_through_containers_and_the_graph_to_the_operation() {
     simulated("t4", || {
         let model = nn::Conv2d::new(8, 8, 3);
+        let line = line!() + 1;
         let loss = |side| model.forward(&Tensor::randn([1, 8, side, side])).sum();
-        let (losses, line) = ([8, 8, 8, 64].map(loss).to_vec(), line!() - 1);
+        let losses = [8, 8, 8, 64].map(loss).to_vec();
         let report = who!(model, losses);
         let holder = report.holder("losses").unwrap();
         assert_eq!(
             holder.path,
             format!("losses[3] → graph → saved by `conv2d` at {}:{line}", file!())
         );
-        assert_eq!(
-            (holder.kind, &holder.shared_with[..]),
-            (LeakKind::Graph, &["model".to_owned()][..])
-        );
+        assert_eq!(holder.kind, LeakKind::Graph);
+        assert_eq!(holder.shared_with, ["model"]);
         assert_eq!(report.holder("model").unwrap().freed_if_dropped, 0);
         assert!(
             report.to_string().contains("`losses` holds the most, through its graph"),
@@ -79,7 +78,8 @@ fn it_sees_through_derived_types_locks_modules_and_optimizers() {
 #[test]
 fn what_no_variable_reaches_is_listed_with_what_cannot_be_seen_into() {
     simulated("t4", || {
-        let (seen, hidden) = (mebibytes(1), Tensor::ones([1 << 18]));
+        let seen = mebibytes(1);
+        let hidden = Tensor::ones([1 << 18]);
         let also_seen = seen.clone();
         let closure: Box<dyn Fn() -> Tensor> = Box::new(move || &also_seen + &hidden);
         let report = who!(seen, closure);
@@ -92,7 +92,8 @@ fn what_no_variable_reaches_is_listed_with_what_cannot_be_seen_into() {
 #[test]
 fn host_tensors_and_heap_count_on_the_host() {
     simulated("t4", || {
-        let (moved, pixels) = (mebibytes(32).cpu(), vec![vec![0u8; 1 << 20]; 3]);
+        let moved = mebibytes(32).cpu();
+        let pixels = vec![vec![0u8; 1 << 20]; 3];
         let report = who!(moved, pixels);
         let freed = |name| report.holder(name).unwrap().host_freed_if_dropped / MIB;
         assert_eq!((freed("moved"), freed("pixels"), report.holders[0].bytes), (32, 3, 0));
@@ -126,7 +127,7 @@ impl Program {
         let found = match self.random.choice(&self.variables) {
             Some(Variable::One(tensor)) => Some(tensor.clone()),
             Some(Variable::List(list)) => list.back().cloned(),
-            Some(Variable::Map(map)) => map.values().next().map(|entry| entry.0.clone()),
+            Some(Variable::Map(map)) => map.values().next().map(|(tensor, _)| tensor.clone()),
             Some(Variable::Shared(list)) => list.borrow().last().cloned(),
             Some(Variable::Model(model)) => Some(model.forward(&Tensor::randn([16, 16]))),
             Some(Variable::Optimizer(optimizer)) => optimizer.params()[0].grad(),
@@ -136,7 +137,9 @@ impl Program {
     }
 
     fn tensor(&mut self) -> Tensor {
-        let (x, y, size) = (self.earlier(), self.earlier(), self.random.usize(16..700));
+        let x = self.earlier();
+        let y = self.earlier();
+        let size = self.random.usize(16..700);
         match self.random.u8(..12) {
             0 => x,
             1 => x.t(),
@@ -162,7 +165,8 @@ impl Program {
     }
 
     fn variable(&mut self) -> Variable {
-        let (tensor, kind) = (self.tensor(), self.random.u8(..7));
+        let tensor = self.tensor();
+        let kind = self.random.u8(..7);
         match (kind, self.random.choice(&self.variables)) {
             (0, Some(Variable::Shared(list))) => Variable::Shared(list.clone()),
             (0 | 1, Some(Variable::Model(model))) => Variable::Model(model.clone()),
@@ -181,7 +185,8 @@ impl Program {
 
 #[test]
 fn dropping_a_variable_frees_exactly_what_was_said() {
-    let (mut freeing, mut sharing) = (0, 0);
+    let mut freeing = 0;
+    let mut sharing = 0;
     for seed in 0..300 {
         simulated("t4", || {
             let mut program = Program::new(seed);
@@ -193,17 +198,16 @@ fn dropping_a_variable_frees_exactly_what_was_said() {
                 let chosen =
                     program.variables.swap_remove(program.random.usize(..program.variables.len()));
                 let report = who!(chosen, program.variables);
-                let said =
-                    report.holder("chosen").map_or([0; 2], |it| [it.bytes, it.freed_if_dropped]);
+                let holder = report.holder("chosen");
+                let held = holder.map_or(0, |holder| holder.bytes);
+                let promised = holder.map_or(0, |holder| holder.freed_if_dropped);
+
                 let before = memory_allocated();
                 drop(chosen);
-                assert_eq!(
-                    (before - memory_allocated(), report.unreached_bytes),
-                    (said[1], 0),
-                    "seed {seed}"
-                );
-                freeing += usize::from(said[1] > 0);
-                sharing += usize::from(said[1] < said[0]);
+                assert_eq!(before - memory_allocated(), promised, "seed {seed}");
+                assert_eq!(report.unreached_bytes, 0, "seed {seed}");
+                freeing += usize::from(promised > 0);
+                sharing += usize::from(promised < held);
             }
         });
     }
@@ -214,8 +218,10 @@ fn dropping_a_variable_frees_exactly_what_was_said() {
 fn a_loop_that_keeps_nothing_is_never_a_leak() {
     for seed in 0..300 {
         simulated("t4", || {
-            let (mut program, mut last) = (Program::new(seed), None);
-            let (steps, keeps_last) = (program.random.usize(6..20), program.random.bool());
+            let mut program = Program::new(seed);
+            let mut last = None;
+            let steps = program.random.usize(6..20);
+            let keeps_last = program.random.bool();
             let report = leak_check(steps, || {
                 for _ in 0..program.random.usize(1..6) {
                     let variable = program.variable();
@@ -237,10 +243,15 @@ fn a_graph_of_a_million_nodes_is_reported_and_dropped_on_a_small_stack() {
         let mut x = Tensor::randn([1 << 18, 2]).mul(&weight).sum_dim(0, false);
         for round in 0..1_000_000 {
             // A change through a view nests one node in another.
-            if round % 4 == 0 { _ = x.select(0, 0).add_(1) } else { x = x.add(1) }
+            if round % 4 == 0 {
+                x.select(0, 0).add_(1);
+            } else {
+                x = x.add(1);
+            }
         }
         let report = who!(x);
-        let (holder, before) = (report.holder("x").unwrap(), memory_allocated());
+        let holder = report.holder("x").unwrap();
+        let before = memory_allocated();
         assert!(
             holder.path.starts_with("x → graph → saved by `mul`") && holder.host_bytes > 100 * MIB
         );
@@ -254,12 +265,14 @@ fn a_graph_of_a_million_nodes_is_reported_and_dropped_on_a_small_stack() {
 #[test]
 fn reports_on_many_tensors_stay_one_screen_long() {
     simulated("1GiB", || {
-        let make = |at: usize| Tensor::zeros([1 + at % 700]);
-        let (mut all, model) = (Vec::from_iter((0..100_000).map(make)), nn::Linear::new(8, 8));
-        let leak = leak_check_with(3, &mut all, |all| all.push(model.forward(&Tensor::ones([8]))));
+        let mut tensors: Vec<_> =
+            (0..100_000).map(|index| Tensor::zeros([1 + index % 700])).collect();
+        let model = nn::Linear::new(8, 8);
+        let step = |tensors: &mut Vec<Tensor>| tensors.push(model.forward(&Tensor::ones([8])));
+        let leak = leak_check_with(3, &mut tensors, step);
         catch(|| Tensor::zeros([150 << 20])).unwrap_err();
         let reports: [&dyn std::fmt::Display; 6] =
-            [&who!(all), &peak(), &timeline(), &segments(), &why(), &leak];
+            [&who!(tensors), &peak(), &timeline(), &segments(), &why(), &leak];
         for text in reports.map(ToString::to_string) {
             assert!((5..=32).contains(&text.lines().count()), "{text}");
         }

@@ -8,6 +8,7 @@ mod cuda;
 mod data;
 mod diagnosis;
 mod errors;
+mod extending;
 mod gradients;
 mod holders;
 mod leaks;
@@ -61,8 +62,9 @@ fn floats(values: &[f32], shape: &[usize]) -> Tensor {
 fn assert_close(actual: &Tensor, expected: &[f64], tolerance: f64) {
     let actual = actual.to_vec::<f64>();
     assert_eq!(actual.len(), expected.len());
-    for (index, (a, e)) in actual.iter().zip(expected).enumerate() {
-        assert!((a - e).abs() <= tolerance * e.abs().max(1.0), "element {index} is {a}, not {e}");
+    for (index, (found, wanted)) in actual.iter().zip(expected).enumerate() {
+        let is_close = (found - wanted).abs() <= tolerance * wanted.abs().max(1.0);
+        assert!(is_close, "element {index} is {found}, not {wanted}");
     }
 }
 

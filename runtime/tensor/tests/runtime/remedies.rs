@@ -55,8 +55,10 @@ fn checkpoints_and_the_host_change_no_result() {
 #[test]
 fn a_checkpoint_keeps_only_its_input_and_recomputes_one_region_at_a_time() {
     simulated("t4 workspace=0", || {
-        let (blocks, x) = ([(); 8].map(|()| block(16)), Tensor::randn([10_000, 16]));
-        let (before, activation) = (tensor_bytes(), x.nbytes() as u64);
+        let blocks = [(); 8].map(|()| block(16));
+        let x = Tensor::randn([10_000, 16]);
+        let before = tensor_bytes();
+        let activation = x.nbytes() as u64;
         let run = || blocks.iter().fold(x.clone(), |x, block| checkpoint(|| block.forward(&x)));
         let output = run();
         assert_eq!(tensor_bytes() - before, 8 * activation);
@@ -71,7 +73,10 @@ fn a_checkpoint_keeps_only_its_input_and_recomputes_one_region_at_a_time() {
             "{plain} and {checkpointed}"
         );
         assert_no_leak(3, || run().sum().backward());
-        blocks.parameters().iter().for_each(|parameter| parameter.set_grad(None));
+
+        for parameter in blocks.parameters() {
+            parameter.set_grad(None);
+        }
         for outer in [&(|| checkpoint(run)) as &dyn Fn() -> Tensor, &|| save_on_cpu(run)] {
             let loss = outer().sum();
             assert_eq!(tensor_bytes() - before, 4);
@@ -99,7 +104,8 @@ fn a_checkpoint_notices_that_its_input_was_changed() {
 fn a_penalty_on_a_gradient_passes_through_a_checkpoint() {
     let grad_of_penalty = |is_checkpointed: bool| {
         with_values(|| {
-            let (model, x) = (block(4), Tensor::randn([3, 4]).requires_grad_(true));
+            let model = block(4);
+            let x = Tensor::randn([3, 4]).requires_grad_(true);
             let output =
                 if is_checkpointed { checkpoint(|| model.forward(&x)) } else { model.forward(&x) };
             let grads = autograd::grad(&output.sum(), &[&x], true);
@@ -126,7 +132,8 @@ fn saved_tensors_can_wait_on_the_host_of_a_simulated_card() {
 #[test]
 fn autocast_casts_a_weight_once_and_gives_gradients_in_full_precision() {
     with_values(|| {
-        let (layer, x) = (nn::Linear::new(64, 64).without_bias(), Tensor::randn([1, 64]));
+        let layer = nn::Linear::new(64, 64).without_bias();
+        let x = Tensor::randn([1, 64]);
         let twice = || layer.forward(&layer.forward(&x));
         twice().sum().backward();
         let expected = layer.weight.grad().unwrap().to_vec();
@@ -139,17 +146,24 @@ fn autocast_casts_a_weight_once_and_gives_gradients_in_full_precision() {
             assert_close(&layer.weight.grad().unwrap(), &expected, tolerance);
             assert_eq!(autocast(dtype, || autocast(DType::F32, twice)).dtype(), DType::F32);
         }
-        let [old, new] =
-            autocast(DType::F16, || no_grad(|| [twice(), (layer.weight.zero_(), twice()).1]));
-        assert_eq!([old, new].map(|output| output.any().item()), [1.0, 0.0]);
+
+        // A cast does not outlast a change of its weight.
+        autocast(DType::F16, || {
+            no_grad(|| {
+                assert_eq!(twice().any().item(), 1.0);
+                layer.weight.zero_();
+                assert_eq!(twice().any().item(), 0.0);
+            })
+        });
     });
 }
 
 #[test]
 fn accumulating_halves_gives_the_gradient_of_the_whole() {
     with_values(|| {
-        let (model, x, labels) =
-            (nn::Linear::new(4, 3), Tensor::randn([8, 4]), Tensor::randint(0, 3, [8]));
+        let model = nn::Linear::new(4, 3);
+        let x = Tensor::randn([8, 4]);
+        let labels = Tensor::randint(0, 3, [8]);
         let whole =
             autograd::grad(&model.forward(&x).cross_entropy(&labels), &[&model.weight], false);
         for (x, labels) in x.chunk(2, 0).iter().zip(labels.chunk(2, 0)) {
@@ -174,29 +188,33 @@ fn a_frozen_body_keeps_no_activations_and_gets_no_state() {
     });
 }
 
+/// The gradients and the result of attention over several tiles, in one row.
+fn attention_results(options: AttentionOptions) -> Tensor {
+    with_values(|| {
+        let input = |rows, width| Tensor::randn([1, 1, rows, width]).double().requires_grad_(true);
+        let query = input(130, 3);
+        let key = input(260, 3);
+        let value = input(260, 2);
+        let output = query.scaled_dot_product_attention(&key, &value, options);
+        output.sin().sum().backward();
+
+        let parts = [query.grad().unwrap(), key.grad().unwrap(), value.grad().unwrap(), output];
+        Tensor::cat(&parts.map(|part| part.flatten(0)), 0)
+    })
+}
+
 #[test]
 fn attention_agrees_with_its_written_out_form_over_several_tiles() {
     for causal in [false, true] {
-        let [efficient, written_out] = [false, true].map(|written_out| {
-            with_values(|| {
-                let [query, key, value] = [[130, 3], [260, 3], [260, 2]].map(|[rows, width]| {
-                    Tensor::randn([1, 1, rows, width]).double().requires_grad_(true)
-                });
-                let options = AttentionOptions::default()
-                    .causal(causal)
-                    .dropout(0.2)
-                    .written_out(written_out);
-                let output = query.scaled_dot_product_attention(&key, &value, options);
-                output.sin().sum().backward();
-                Tensor::cat(
-                    &[query.grad().unwrap(), key.grad().unwrap(), value.grad().unwrap(), output]
-                        .map(|part| part.flatten(0)),
-                    0,
-                )
-            })
-        });
+        let options = || AttentionOptions::default().causal(causal).dropout(0.2);
+        let efficient = attention_results(options());
+        let written_out = attention_results(options().written_out(true));
         assert_close(&efficient, &written_out.to_vec(), 1e-10);
     }
+}
+
+#[test]
+fn attention_that_is_masked_out_entirely_gives_zeros() {
     with_values(|| {
         let x = Tensor::randn([1, 1, 2, 3]).requires_grad_(true);
         let output = x.scaled_dot_product_attention(
@@ -209,50 +227,56 @@ fn attention_agrees_with_its_written_out_form_over_several_tiles() {
     });
 }
 
+/// The MiB of temporaries in the second step of an optimizer of 16 parameters of 1 MiB each.
+fn temporaries<O: Optimizer>(new_optimizer: impl FnOnce(Vec<Tensor>) -> O) -> u64 {
+    simulated("t4", || {
+        let parameters = [(); 16].map(|()| Tensor::zeros([MIB as usize / 4]).requires_grad_(true));
+        for parameter in &parameters {
+            parameter.set_grad(Some(parameter.zeros_like()));
+        }
+        let mut optimizer = new_optimizer(parameters.into());
+        optimizer.step();
+        added_peak(|| optimizer.step()) / MIB
+    })
+}
+
 #[test]
 fn each_form_of_an_optimizer_has_its_own_temporaries() {
-    let temporaries = |make: &dyn Fn(Vec<Tensor>) -> Box<dyn Optimizer>| {
-        simulated("t4", || {
-            let parameters =
-                [(); 16].map(|()| Tensor::zeros([MIB as usize / 4]).requires_grad_(true));
-            parameters
-                .iter()
-                .for_each(|parameter| parameter.set_grad(Some(parameter.zeros_like())));
-            let mut optimizer = make(parameters.into());
-            optimizer.step();
-            added_peak(|| optimizer.step()) / MIB
-        })
-    };
-    let forms = [(false, false), (true, false), (true, true)];
-    macro_rules! in_each_form {
-        ($kind:ident) => {
-            forms.map(|(foreach, fused)| {
-                temporaries(&|all| {
-                    Box::new(optim::$kind::new(all, 0.1).foreach(foreach).fused(fused))
-                })
-            })
+    macro_rules! assert_temporaries {
+        ($kind:ident: single_tensor $single:literal, foreach $foreach:literal) => {
+            let new = |parameters| optim::$kind::new(parameters, 0.1);
+            assert_eq!(temporaries(|parameters| new(parameters).foreach(false)), $single);
+            assert_eq!(temporaries(new), $foreach);
+            assert_eq!(temporaries(|parameters| new(parameters).fused(true)), 0);
         };
     }
-    assert_eq!(
-        [in_each_form!(AdamW), in_each_form!(Adagrad), in_each_form!(RMSprop)],
-        [[3, 16, 0], [2, 32, 0], [2, 16, 0]]
-    );
+    assert_temporaries!(AdamW: single_tensor 3, foreach 16);
+    assert_temporaries!(Adagrad: single_tensor 2, foreach 32);
+    assert_temporaries!(RMSprop: single_tensor 2, foreach 16);
+}
+
+#[test]
+fn weight_decay_has_the_temporaries_that_it_has_in_pytorch() {
     macro_rules! with_decay {
         ($kind:ident) => {
-            temporaries(&|all| Box::new(optim::$kind::new(all, 0.1).weight_decay(0.1)))
+            temporaries(|parameters| optim::$kind::new(parameters, 0.1).weight_decay(0.1))
         };
     }
-    assert_eq!(
-        [with_decay!(SGD), with_decay!(Adam), with_decay!(Adagrad), with_decay!(RMSprop)],
-        [16, 16, 32, 32]
-    );
+    assert_eq!(with_decay!(SGD), 16);
+    assert_eq!(with_decay!(Adam), 16);
+    assert_eq!(with_decay!(Adagrad), 32);
+    assert_eq!(with_decay!(RMSprop), 32);
+}
+
+#[test]
+fn each_unfused_update_in_flight_has_two_temporaries() {
     for in_flight in [1, 5, 16] {
-        let unfused = |all| {
-            let mut optimizer = optim::UnfusedNesterov::new(all, 0.1);
+        let unfused = |parameters| {
+            let mut optimizer = optim::UnfusedNesterov::new(parameters, 0.1);
             optimizer.set_in_flight(in_flight);
-            Box::new(optimizer) as _
+            optimizer
         };
-        assert_eq!(temporaries(&unfused), 2 * in_flight as u64);
+        assert_eq!(temporaries(unfused), 2 * in_flight as u64);
     }
 }
 
@@ -260,8 +284,8 @@ fn each_form_of_an_optimizer_has_its_own_temporaries() {
 fn a_scaler_refuses_a_second_step_before_its_update() {
     with_values(|| {
         let weight = Tensor::ones([1]).requires_grad_(true);
-        let (mut optimizer, mut scaler) =
-            (optim::SGD::new([weight.clone()], 0.25), optim::GradScaler::new());
+        let mut optimizer = optim::SGD::new([weight.clone()], 0.25);
+        let mut scaler = optim::GradScaler::new();
         scaler.scale(&weight.sum()).backward();
         scaler.step(&mut optimizer);
         scaler.scale(&weight.sum()).backward();

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::autograd::checkpoint;
+use crate::checkpoint::checkpoint;
 use crate::context;
-use crate::holds::{Holds, Tracer};
+use crate::holds::Holds;
 use crate::nn::{Forward, Module, Visitor};
 use crate::tensor::Tensor;
+use crate::tracer::Tracer;
 
 /// Layers that run one after another. [`sequential!`](crate::nn::sequential) makes one.
 #[derive(Default)]
@@ -69,6 +70,10 @@ impl Module for Sequential {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         self.layers.visit(visitor);
     }
+
+    fn is_sequential(&self) -> bool {
+        true
+    }
 }
 
 impl Holds for Sequential {
@@ -82,7 +87,7 @@ impl fmt::Debug for Sequential {
         let mut names = Vec::new();
         for layer in &self.layers {
             // This asks the layer itself, since its box is a module too.
-            let (_address, type_name) = layer.as_ref().module_identity();
+            let type_name = layer.as_ref().module_identity().type_name;
             names.push(type_name.rsplit("::").next().unwrap_or_default());
         }
         write!(f, "Sequential({})", names.join(", "))

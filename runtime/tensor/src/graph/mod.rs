@@ -1,22 +1,22 @@
-//! Reverse-mode differentiation. Most of it is methods of [`Tensor`], such as [`Tensor::backward`].
+//! The graph of recorded operations, and the passes that differentiate it.
 
-mod checkpoint;
+mod backward;
 mod engine;
-mod graph;
 mod history;
+mod node;
 mod saved;
 
-pub(crate) use checkpoint::Tape;
-pub use checkpoint::checkpoint;
+pub use backward::{Backward, Grads};
 use engine::Goal;
-pub(crate) use graph::{Backward, Edge, Grads, Node, describe};
 pub(crate) use history::History;
+pub(crate) use node::{Edge, Node, describe};
 use oomph_memory::{Mark, Role};
-pub use saved::save_on_cpu;
-pub(crate) use saved::{Saved, Slot};
+pub(crate) use saved::{Saved, Slot, StandIn};
 
+use crate::context;
 use crate::error::fail;
-use crate::{Tensor, context, trial};
+use crate::interceptor::{self, Event};
+use crate::tensor::Tensor;
 
 /// The gradient of a single number for each of `inputs`. It leaves every [`Tensor::grad`] alone.
 ///
@@ -24,7 +24,8 @@ use crate::{Tensor, context, trial};
 /// gradient penalty needs.
 #[track_caller]
 pub fn grad(output: &Tensor, inputs: &[&Tensor], create_graph: bool) -> Vec<Tensor> {
-    let (root, mut targets) = (output.root("grad", None), Vec::new());
+    let root = output.root("grad", None);
+    let mut targets = Vec::new();
     for (position, input) in inputs.iter().enumerate() {
         let Some(edge) = input.edge() else {
             fail!(
@@ -35,8 +36,9 @@ pub fn grad(output: &Tensor, inputs: &[&Tensor], create_graph: bool) -> Vec<Tens
         };
         targets.push(edge);
     }
-    let grads =
-        engine::run(root, || output.ones_like(), Goal::Return { targets: &targets, create_graph });
+
+    let goal = Goal::Return { targets: &targets, create_graph };
+    let grads = engine::run(root, || output.ones_like(), goal);
     if let Some(position) = grads.iter().position(Option::is_none) {
         fail!(Autograd, "grad", "found that the result does not depend on input {position}");
     }
@@ -51,26 +53,28 @@ impl Backward<'_> {
         grad: &Tensor,
         formula: impl FnOnce(&[Tensor]) -> Tensor,
     ) -> Grads {
-        let (mut inputs, create_graph) = (self.inputs(), context::is_grad_enabled());
-        context::enable_grad(|| {
-            let mut targets = Vec::new();
-            for (_, input) in inputs.iter_mut().enumerate().filter(|input| self.needs(input.0)) {
-                // A tensor of its own, so that no path through another input counts.
-                *input = input.view(input.shape());
-                input.history().requires_grad = !create_graph;
-                targets.extend(input.edge());
+        let mut inputs = self.inputs();
+        let create_graph = context::is_grad_enabled();
+        let _grad_mode = context::set(|context| &mut context.modes.no_grad, false);
+
+        let mut targets = Vec::new();
+        for (index, input) in inputs.iter_mut().enumerate() {
+            if !self.needs(index) {
+                continue;
             }
-            let Some(root) = formula(&inputs).edge() else { return Grads::new() };
-            let mut found = engine::run(
-                root,
-                || grad.clone(),
-                Goal::Return { targets: &targets, create_graph },
-            )
-            .into_iter();
-            (0..inputs.len())
-                .map(|index| self.needs(index).then(|| found.next()?).flatten())
-                .collect()
-        })
+            // A tensor of its own, so that no path through another input counts.
+            *input = input.view(input.shape());
+            input.history().requires_grad = !create_graph;
+            if let Some(edge) = input.edge() {
+                targets.push(edge);
+            }
+        }
+
+        let Some(root) = formula(&inputs).edge() else { return Grads::new() };
+        let goal = Goal::Return { targets: &targets, create_graph };
+        let mut found = engine::run(root, || grad.clone(), goal).into_iter();
+        let grad_of_input = |index| if self.needs(index) { found.next().flatten() } else { None };
+        (0..inputs.len()).map(grad_of_input).collect()
     }
 }
 
@@ -78,20 +82,17 @@ impl Tensor {
     /// Makes it a parameter whose gradient backward computes, or freezes it.
     #[track_caller]
     pub fn requires_grad_(&self, requires_grad: bool) -> Self {
-        trial::check_own("requires_grad_", self);
-        if requires_grad && !self.dtype().is_floating_point() {
-            fail!(
-                InvalidDType,
-                "requires_grad_",
-                "needs floating-point values, not {}",
-                self.dtype()
-            );
+        interceptor::notify(Event::Using { method: "requires_grad_", tensor: self });
+        let dtype = self.dtype();
+        if requires_grad && !dtype.is_floating_point() {
+            fail!(InvalidDType, "requires_grad_", "needs floating-point values, not {dtype}");
         }
+
         if self.is_leaf() {
             let mut history = self.history();
             history.requires_grad = requires_grad;
-            history.is_parameter |= requires_grad;
             if requires_grad {
+                history.is_parameter = true;
                 self.set_role(Role::Parameter);
             }
         } else if !requires_grad {
@@ -130,12 +131,14 @@ impl Tensor {
     /// Replaces its gradient. `None` frees it.
     #[track_caller]
     pub fn set_grad(&self, grad: Option<Self>) {
-        trial::check_own("set_grad", self);
+        interceptor::notify(Event::Using { method: "set_grad", tensor: self });
         if let Some(grad) = &grad {
             self.check_gradient("set_grad", grad);
             grad.set_role(Role::Gradient);
         }
-        let _old = std::mem::replace(&mut self.history().grad, grad.map(|grad| grad.detach()));
+        let detached = grad.map(|grad| grad.detach());
+        let earlier = std::mem::replace(&mut self.history().grad, detached);
+        drop(earlier);
     }
 
     /// The same values without their graph, which can then be freed.
@@ -155,53 +158,44 @@ impl Tensor {
     #[track_caller]
     pub fn backward_with(&self, gradient: Option<&Self>, retain_graph: bool) {
         let root = self.root("backward", gradient);
-        trial::before_backward();
-        engine::run(
-            root,
-            || gradient.map_or_else(|| self.ones_like(), Self::detach),
-            Goal::Accumulate { retain_graph },
-        );
+        interceptor::notify(Event::BackwardStarting);
+        let seed = || gradient.map_or_else(|| self.ones_like(), Self::detach);
+        engine::run(root, seed, Goal::Accumulate { retain_graph });
         self.device().memory().mark(Mark::Backward);
     }
 
     /// Where a pass that starts here enters the graph.
     #[track_caller]
-    fn root(&self, operation: &str, gradient: Option<&Self>) -> Edge {
+    fn root(&self, method: &str, gradient: Option<&Self>) -> Edge {
         context::note_caller();
-        trial::check_own(operation, self);
+        interceptor::notify(Event::Using { method, tensor: self });
         let Some(root) = self.edge() else {
             fail!(
                 Autograd,
-                operation,
+                method,
                 "found no graph: no input requires a gradient, or this was computed under `no_grad`"
             )
         };
-        match gradient {
-            Some(gradient) => self.check_gradient(operation, gradient),
-            None if self.numel() == 1 => {}
-            None => fail!(
+        if let Some(gradient) = gradient {
+            self.check_gradient(method, gradient);
+        } else if self.numel() != 1 {
+            fail!(
                 InvalidShape,
-                operation,
+                method,
                 "needs a single number, not {:?}. Call `sum()` or `mean()` first",
                 self.shape()
-            ),
+            );
         }
         root
     }
 
     #[track_caller]
-    fn check_gradient(&self, operation: &str, grad: &Self) {
-        let describe = |t: &Self| format!("{} {:?} on {}", t.dtype(), t.shape(), t.device());
-        if (grad.shape(), grad.dtype(), grad.device())
-            != (self.shape(), self.dtype(), self.device())
-        {
-            fail!(
-                Autograd,
-                operation,
-                "needs a gradient of {}, not {}",
-                describe(self),
-                describe(grad)
-            );
+    fn check_gradient(&self, method: &str, grad: &Self) {
+        let matches = grad.shape() == self.shape()
+            && grad.dtype() == self.dtype()
+            && grad.device() == self.device();
+        if !matches {
+            fail!(Autograd, method, "needs a gradient of {}, not {}", self.kind(), grad.kind());
         }
     }
 }
