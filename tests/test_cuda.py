@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import nvidia
 import pytest
@@ -16,6 +18,7 @@ CHECK = TARGET / "gpu-check"
 
 
 def run(*command, **env):
+    """Runs a command in the repository, with its two outputs joined."""
     return subprocess.run(
         command,
         cwd=ROOT,
@@ -28,6 +31,7 @@ def run(*command, **env):
 
 
 def succeed(*command, **env):
+    """The output of a command that has to succeed."""
     done = run(*command, **env)
     assert done.returncode == 0, done.stdout
     return done.stdout
@@ -57,17 +61,9 @@ def runtime_tests(machine):
 
 
 def test_real_nvrtc_compiles_every_kernel_for_sm_61_and_sm_90():
-    command = [
-        "cargo",
-        "test",
-        "--locked",
-        "--workspace",
-        "--lib",
-        "every_kernel",
-        "--",
-        "--ignored",
-    ]
-    assert "1 passed" in succeed(*command, VIRTUAL_ENV=sys.prefix)
+    cargo_test = ["cargo", "test", "--locked", "--workspace", "--lib"]
+    output = succeed(*cargo_test, "every_kernel", "--", "--ignored", VIRTUAL_ENV=sys.prefix)
+    assert "1 passed" in output
 
 
 def test_the_gpu_check_runs_all_tests_and_reports_what_it_ran_on(runtime_tests, machine, tmp_path):
@@ -76,12 +72,15 @@ def test_the_gpu_check_runs_all_tests_and_reports_what_it_ran_on(runtime_tests, 
         (tmp_path / tool).write_text("#!/bin/sh\necho 'Device not supported'; exit 1")
         (tmp_path / tool).chmod(0o755)
     env = machine | {"CHECK_SIZE": "tiny", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
     done = run(CHECK / "check", tmp_path / "report.md", **env)
     report = (tmp_path / "report.md").read_text()
     assert done.returncode == 0, report
     assert "Card: stand-in for a GPU" in report and " 0 failed; 0 ignored" in report
     assert "gradients::products ... ok" in report and "| PyTorch | SKIPPED" in report
-    assert run(CHECK / "check", tmp_path / "report.md", **env, STAND_IN_GPUS="0").returncode == 1
+
+    without_gpu = run(CHECK / "check", tmp_path / "report.md", **env, STAND_IN_GPUS="0")
+    assert without_gpu.returncode == 1
 
 
 def test_all_tests_pass_with_exact_allocations_and_threads_in_reverse(runtime_tests):
@@ -92,17 +91,21 @@ def test_all_tests_pass_with_exact_allocations_and_threads_in_reverse(runtime_te
 @pytest.mark.parametrize(
     ("edit", "caught"),
     [
-        ("s/if (position >= fill.loops/if (position > fill.loops/", "fill made an invalid write"),
+        ("s/position >= args.loops/position > args.loops/", "draw_f64 made an invalid write"),
         (
-            "s/^struct FillArguments {/& u64 extra;/",
-            "fill takes 288 bytes of arguments, and got 280",
+            "/^static_assert/d; s/^struct RandomArguments {/& u64 extra;/",
+            "draw_f64 takes 320 bytes of arguments, and got 312",
         ),
+        ("s/^struct RandomArguments {/& u64 extra;/", "Rust has another size"),
+        ("/^FORMULA(Lerp,/d", "formula_of_Lerp"),
+        ("/case Activation::Hardswish/d", "Hardswish. not handled in switch"),
     ],
+    ids=["overrun", "launch", "struct", "function", "variant"],
 )
 def test_a_planted_fault_is_caught(runtime_tests, tmp_path, edit, caught):
     env = {"OOMPH_CACHE_DIR": str(tmp_path), "OOMPH_TEST_ALLOCATOR": "backend:none"}
     done = runtime_tests("values::random_numbers", STAND_IN_EDIT=edit, **env)
-    assert done.returncode != 0 and caught in done.stdout, done.stdout
+    assert done.returncode != 0 and re.search(caught, done.stdout), done.stdout
     if "invalid write" in caught:
         assert "CUDA_ERROR_ILLEGAL_ADDRESS" in done.stdout and "restart is needed" in done.stdout
 
@@ -112,10 +115,16 @@ def test_a_driver_that_cannot_map_pages_is_not_called_full(runtime_tests):
     assert "CUDA_ERROR_NOT_SUPPORTED" in done.stdout and "out of memory" not in done.stdout
 
 
+class Examination(NamedTuple):
+    exit_code: int
+    checks: dict[str, dict[str, Any]]
+    """Each check of the report, by its name."""
+
+
 def doctor(**env):
     done = oomph("doctor", "--json", **env)
     checks = json.loads(done.stdout)["checks"]
-    return done.returncode, {check["name"]: check for check in checks}
+    return Examination(done.returncode, {check["name"]: check for check in checks})
 
 
 def test_doctor_finds_a_machine_in_order_and_keeps_its_compiled_kernels(machine):
@@ -123,11 +132,15 @@ def test_doctor_finds_a_machine_in_order_and_keeps_its_compiled_kernels(machine)
     code, checks = doctor(**machine, PATH=path)
     assert list(checks) == ["Rust", "Jupyter", "driver", "NVRTC", "cuBLAS", "cuda:0", "cuda:1"]
     assert code == 0 and all(check["ok"] for check in checks.values()), checks
+
+    # With a whole cache, a compiler that always fails is never asked.
     broken_compiler = {"STAND_IN_EDIT": "1i#error compiled again"}
-    assert doctor(**machine, **broken_compiler)[0] == 0
+    assert doctor(**machine, **broken_compiler).exit_code == 0
+
+    # An image that was cut short is not used.
     cached = next((Path(os.environ["OOMPH_CACHE_DIR"]) / "kernels").glob("fill-*"))
     cached.write_bytes(cached.read_bytes()[:1000])
-    assert "compiled again" in doctor(**machine, **broken_compiler)[1]["cuda:0"]["detail"]
+    assert "compiled again" in doctor(**machine, **broken_compiler).checks["cuda:0"]["detail"]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +158,7 @@ def test_doctor_finds_a_machine_in_order_and_keeps_its_compiled_kernels(machine)
     ],
 )
 def test_doctor_names_what_is_wrong(machine, change, part, cause):
-    check = doctor(**machine | change)[1][part]
+    check = doctor(**machine | change).checks[part]
     assert not check["ok"] and cause in check["detail"], check
 
 
@@ -169,8 +182,8 @@ def test_no_driver_is_named_and_is_no_failure():
 def test_libraries_are_found_where_users_have_them(machine, tmp_path, variable, folder):
     (tmp_path / folder).mkdir(parents=True)
     shutil.copy(STAND_IN / "libcublas.so.12", tmp_path / folder)
-    found = doctor(**{variable: str(tmp_path)})[1]["cuBLAS"]["detail"]
-    if variable == "PYTHONPATH" and doctor()[1]["cuBLAS"]["ok"]:
+    found = doctor(**{variable: str(tmp_path)}).checks["cuBLAS"]["detail"]
+    if variable == "PYTHONPATH" and doctor().checks["cuBLAS"]["ok"]:
         pytest.skip("this machine has a cuBLAS that is found first")
     assert str(tmp_path / folder) in found
 
@@ -181,21 +194,24 @@ def test_version_13_is_only_taken_for_a_card_that_it_knows(
 ):
     shutil.copy(STAND_IN / "libnvrtc.so.12", tmp_path / "libnvrtc.so.13")
     env = {"STAND_IN_DRIVER": "13000", "STAND_IN_ARCHITECTURE": architecture}
-    check = doctor(**machine | env | {"OOMPH_CUDA_LIBRARY_PATH": str(tmp_path)})[1]["NVRTC"]
+    check = doctor(**machine | env | {"OOMPH_CUDA_LIBRARY_PATH": str(tmp_path)}).checks["NVRTC"]
     assert check["ok"] == is_usable and (is_usable or "too new" in check["detail"])
 
 
 def test_a_notebook_starts_on_the_gpu_and_survives_its_errors(machine):
     with running_kernel(**machine) as kernel:
         assert "cuda:0 (stand-in for a GPU)" in kernel.run(":device").shown()
+
         kernel.run("let kept = Tensor::ones([1 << 18]);")
         summary = kernel.json(":memory_summary --json")
         parts = ["reserved_bytes.all.current", "outside_allocator_bytes", "free_bytes"]
         assert sum(summary[part] for part in parts) == summary["capacity_bytes"]
         assert "about what `nvidia-smi` shows" in kernel.run(":memory_summary").shown()
+
         assert "CUDA out of memory" in kernel.fail("Tensor::zeros([1 << 28])", "OutOfMemory")
         unread = "1;\nlet rows = Tensor::full([1], 9).embedding(&kept.view([2, -1]));\n2;"
         assert "line 2" in kernel.fail(unread, "InvalidIndex")
+
         assert "sees 2 GPUs" in kernel.fail(":device cuda:2", "Device")
         kernel.run(":device cuda:1 64MiB")
         assert "cuda:0 and cuda:1 64MiB" in kernel.fail("&kept + Tensor::ones([1])", "Device")
@@ -203,10 +219,11 @@ def test_a_notebook_starts_on_the_gpu_and_survives_its_errors(machine):
 
 
 def test_a_fatal_error_asks_for_a_restart_which_mends_it(machine, tmp_path):
+    # The broken kernels need a cache of their own, which borrows the runtime that is built.
     cache = Path(os.environ["OOMPH_CACHE_DIR"])
     for build in cache.glob("runtime-*"):
         (tmp_path / build.name).symlink_to(build)
-    edit = r"s/fill.out.set(places\[0\], real)/fill.out.set(1ull << 36, real)/"
+    edit = r"s/args.out.set(places\[0\], value)/args.out.set(1ull << 36, value)/"
     with running_kernel(**machine, STAND_IN_EDIT=edit, OOMPH_CACHE_DIR=str(tmp_path)) as kernel:
         assert "`:restart`" in kernel.fail("Tensor::rand([1]);", "Device")
         assert "`:restart`" in kernel.fail("Tensor::ones([1 << 22]);", "Device")

@@ -84,8 +84,8 @@ impl Layout {
 
     /// Whether `other`, of the same shape, has the same strides wherever they matter.
     pub fn steps_like(&self, other: &Self) -> bool {
-        let same = |(ours, theirs): ((usize, usize), &usize)| ours.0 == 1 || ours.1 == *theirs;
-        self.numel() == 0 || self.axes().zip(&other.strides).all(same)
+        let mut pairs = self.axes().zip(&other.strides);
+        self.numel() == 0 || pairs.all(|((size, ours), &theirs)| size == 1 || ours == theirs)
     }
 
     /// The dimensions in `order`. Leaving one out selects its first entry.
@@ -125,7 +125,13 @@ impl Layout {
         let added = shape.len().checked_sub(self.rank())?;
         let mut strides = Dims::from_elem(0, added);
         for ((size, stride), &wanted) in self.axes().zip(&shape[added..]) {
-            strides.push(if size == wanted { stride } else { (size == 1).then_some(0)? });
+            if size == wanted {
+                strides.push(stride);
+            } else if size == 1 {
+                strides.push(0);
+            } else {
+                return None;
+            }
         }
         Some(Self { shape: shape.into(), strides, offset: self.offset })
     }
@@ -136,21 +142,25 @@ impl Layout {
         if self.is_contiguous() {
             return Some(layout);
         }
+
         // Each new dimension has to fit into a run of old ones that step evenly.
-        let mut axes = self.axes().rev().filter(|axis| axis.0 != 1);
-        let (mut left, mut stride) = (1, 1);
+        let mut old_axes = self.axes().rev().filter(|&(size, _)| size != 1);
+        // The part of the current run that no new dimension has taken yet.
+        let mut run_size = 1;
+        let mut run_stride = 1;
         for (dim, &size) in shape.iter().enumerate().rev() {
-            while left % size != 0 {
-                let next = axes.next()?;
-                if left == 1 {
-                    stride = next.1;
-                } else if next.1 != left * stride {
+            while run_size % size != 0 {
+                let (old_size, old_stride) = old_axes.next()?;
+                if run_size == 1 {
+                    run_stride = old_stride;
+                } else if old_stride != run_size * run_stride {
                     return None;
                 }
-                left *= next.0;
+                run_size *= old_size;
             }
-            layout.strides[dim] = stride;
-            (left, stride) = (left / size, stride * size);
+            layout.strides[dim] = run_stride;
+            run_size /= size;
+            run_stride *= size;
         }
         Some(layout)
     }
@@ -194,7 +204,8 @@ mod tests {
                 for stride in &mut only_candidate.strides {
                     *stride = places.get(*stride).map_or(0, |place| place - source.offset);
                 }
-                let expected = only_candidate.offsets().eq(places.clone()).then(|| places.clone());
+                let exists = only_candidate.offsets().eq(places.iter().copied());
+                let expected = exists.then(|| places.clone());
                 let found = source.viewed_as(shape).map(|view| view.offsets().collect());
                 assert_eq!(found, expected, "{source:?} as {shape:?}");
             }

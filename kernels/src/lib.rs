@@ -7,10 +7,13 @@
 //! This crate serves `oomph-runtime`, which is the interface for programs.
 
 mod backend;
+mod buffer;
 mod cache;
+mod coded;
 mod cpu;
 pub mod cuda;
 mod dtype;
+mod error;
 mod heap;
 mod kernel;
 mod layout;
@@ -19,9 +22,12 @@ mod sim;
 mod unfold;
 mod walk;
 
-pub use backend::{Backend, BackendError, INTERRUPTED};
+pub use backend::Backend;
+pub use buffer::{Buffer, Transfer, View};
 pub use cache::cache_folder;
+pub use cpu::INTERRUPTED;
 pub use dtype::{DType, Scalar};
+pub use error::BackendError;
 pub use heap::{heap_bytes, other_threads_time, resident_bytes};
 pub use kernel::{
     Activation, Attention, AttentionPass, Convolution, ConvolutionPass, Distribution, Formula,
@@ -29,7 +35,7 @@ pub use kernel::{
     UpdateRule, Window,
 };
 pub use layout::{Dims, Layout, MAX_RANK};
-pub use memory::{Buffer, DeviceMemory, View};
+pub use memory::DeviceMemory;
 
 /// The crate's manifest and sources.
 #[cfg(feature = "sources")]

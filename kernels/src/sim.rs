@@ -2,7 +2,10 @@
 
 use oomph_memory::{SegmentSource, SimulatedDriver};
 
-use crate::{Backend, BackendError, Buffer, Kernel};
+use crate::backend::Backend;
+use crate::buffer::{Buffer, Transfer};
+use crate::error::BackendError;
+use crate::kernel::Kernel;
 
 pub(crate) struct Sim;
 
@@ -14,7 +17,9 @@ impl Backend for Sim {
     fn launch(&self, _: &Kernel<'_>, _: u32) -> Result<(), BackendError> {
         Ok(())
     }
+}
 
+impl Transfer for Sim {
     fn write(&self, _: &Buffer, _: &[u8]) -> Result<(), BackendError> {
         Ok(())
     }

@@ -10,50 +10,141 @@
 
 namespace {
 
-enum Status { SUCCESS = 0, NOT_INITIALIZED = 1, INVALID_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
+enum Status {
+    SUCCESS = 0,
+    NOT_INITIALIZED = 1,
+    INVALID_VALUE = 7,
+    EXECUTION_FAILED = 13,
+    NOT_SUPPORTED = 15,
+};
 enum Operation { AS_IT_IS = 0, TRANSPOSED = 1 };
 enum Compute { COMPUTE_32F = 68, COMPUTE_64F = 70 };
+enum MathMode { DEFAULT_MATH = 0, DISALLOW_REDUCED_PRECISION_REDUCTION = 16 };
 constexpr int DEFAULT_ALGORITHM = -1;
+
+constexpr uint64_t WORKSPACE_ALIGNMENT = 256;
+// Some versions of cuBLAS fail on larger batches.
+constexpr int MAX_BATCHES = 65535;
+// The first architecture with batched products of bf16.
+constexpr int VOLTA = 70;
 
 struct Handle {
     CUcontext context;
-    uint64_t workspace = 0, workspace_size = 0;
+    uint64_t workspace = 0;
+    uint64_t workspace_size = 0;
 };
 
+float from_bf16(uint16_t bits) { return __builtin_bit_cast(float, (uint32_t)bits << 16); }
+
+// Rounds to the nearest, with ties to even.
+uint16_t to_bf16(float value) {
+    uint32_t bits = __builtin_bit_cast(uint32_t, value);
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// A batch of matrices. The rows and columns are those after the operation.
 struct Matrix {
     const void* data;
     cudaDataType type;
     Operation operation;
-    int64_t rows, columns, leading, batch_stride;
+    int64_t rows;
+    int64_t columns;
+    int64_t leading;
+    int64_t batch_stride;
 
-    int64_t width() const { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
+    int64_t element_bytes() const {
+        switch (type) {
+            case CUDA_R_64F: return 8;
+            case CUDA_R_32F: return 4;
+            default: return 2;
+        }
+    }
 
     char* at(int64_t batch, int64_t row, int64_t column) const {
         int64_t place = operation == AS_IT_IS ? row + column * leading : column + row * leading;
-        return (char*)data + (batch * batch_stride + place) * width();
+        return (char*)data + (batch * batch_stride + place) * element_bytes();
     }
 
-    bool is_valid() const { return leading >= std::max<int64_t>(1, operation == AS_IT_IS ? rows : columns) && (uint64_t)data % width() == 0; }
+    bool is_valid() const {
+        int64_t stored_rows = operation == AS_IT_IS ? rows : columns;
+        bool is_aligned = (uint64_t)data % element_bytes() == 0;
+        return leading >= std::max<int64_t>(1, stored_rows) && is_aligned;
+    }
 
     bool is_on_card(int64_t batches) const {
-        return is_usable(current_context, (uint64_t)data, at(batches - 1, rows - 1, columns - 1) + width() - (char*)data);
+        char* end = at(batches - 1, rows - 1, columns - 1) + element_bytes();
+        return is_usable(current_context, (uint64_t)data, end - (char*)data);
     }
 
     double get(int64_t batch, int64_t row, int64_t column) const {
         char* element = at(batch, row, column);
-        if (type == CUDA_R_16BF) return __builtin_bit_cast(float, (uint32_t)*(uint16_t*)element << 16);
-        return type == CUDA_R_64F ? *(double*)element : type == CUDA_R_32F ? *(float*)element : (float)*(_Float16*)element;
+        switch (type) {
+            case CUDA_R_64F: return *(double*)element;
+            case CUDA_R_32F: return *(float*)element;
+            case CUDA_R_16BF: return from_bf16(*(uint16_t*)element);
+            default: return (float)*(_Float16*)element;
+        }
     }
 
     void set(int64_t batch, int64_t row, int64_t column, double value) const {
         char* element = at(batch, row, column);
-        uint32_t bits = __builtin_bit_cast(uint32_t, (float)value);
-        if (type == CUDA_R_64F) *(double*)element = value;
-        if (type == CUDA_R_32F) *(float*)element = value;
-        if (type == CUDA_R_16F) *(_Float16*)element = (float)value;
-        if (type == CUDA_R_16BF) *(uint16_t*)element = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+        switch (type) {
+            case CUDA_R_64F: *(double*)element = value; break;
+            case CUDA_R_32F: *(float*)element = value; break;
+            case CUDA_R_16BF: *(uint16_t*)element = to_bf16(value); break;
+            default: *(_Float16*)element = (float)value;
+        }
     }
 };
+
+// c = alpha * a * b + beta * c, for each of a batch.
+struct Product {
+    Matrix a;
+    Matrix b;
+    Matrix c;
+    int batches;
+
+    bool is_valid() const {
+        bool is_empty = c.rows < 1 || c.columns < 1 || a.columns < 1 || batches < 1;
+        return !is_empty && a.is_valid() && b.is_valid() && c.is_valid();
+    }
+
+    bool is_supported(Compute compute) const {
+        bool widens_half_precision = a.element_bytes() == 2 && c.type == CUDA_R_32F;
+        if (a.type != b.type || (c.type != a.type && !widens_half_precision)) return false;
+        if (compute != (c.type == CUDA_R_64F ? COMPUTE_64F : COMPUTE_32F)) return false;
+        if (batches > 1 && a.type == CUDA_R_16BF && architecture() < VOLTA) return false;
+        return batches <= MAX_BATCHES;
+    }
+
+    bool is_on_card() const {
+        return a.is_on_card(batches) && b.is_on_card(batches) && c.is_on_card(batches);
+    }
+
+    void multiply(int batch, double alpha, double beta) const {
+        for (int column = 0; column < c.columns; column++) {
+            for (int row = 0; row < c.rows; row++) {
+                double sum = 0;
+                for (int inner = 0; inner < a.columns; inner++) {
+                    sum += a.get(batch, row, inner) * b.get(batch, inner, column);
+                }
+                // With a beta of 0 the result may hold anything, even NaNs.
+                double earlier = beta == 0 ? 0 : beta * c.get(batch, row, column);
+                c.set(batch, row, column, alpha * sum + earlier);
+            }
+        }
+    }
+};
+
+double read_factor(const void* factor, Compute compute) {
+    return compute == COMPUTE_64F ? *(const double*)factor : *(const float*)factor;
+}
+
+// cuBLAS may leave anything in its workspace. Spoiling the start is enough to show that.
+void spoil_workspace(const Handle& handle) {
+    constexpr uint64_t SPOILED_BYTES = 4096;
+    std::fill_n((char*)handle.workspace, std::min(handle.workspace_size, SPOILED_BYTES), -1);
+}
 
 }  // namespace
 
@@ -69,49 +160,67 @@ Status cublasCreate_v2(Handle** handle) {
     return current_context ? SUCCESS : NOT_INITIALIZED;
 }
 
-Status cublasSetMathMode(Handle*, int mode) { return mode == 0 || mode == 16 ? SUCCESS : INVALID_VALUE; }
+Status cublasSetMathMode(Handle*, int mode) {
+    bool is_known = mode == DEFAULT_MATH || mode == DISALLOW_REDUCED_PRECISION_REDUCTION;
+    return is_known ? SUCCESS : INVALID_VALUE;
+}
 
 Status cublasSetWorkspace_v2(Handle* handle, void* workspace, size_t size) {
     handle->workspace = (uint64_t)workspace;
     handle->workspace_size = size;
-    return handle->workspace % 256 ? INVALID_VALUE : SUCCESS;
+    return handle->workspace % WORKSPACE_ALIGNMENT == 0 ? SUCCESS : INVALID_VALUE;
 }
 
-Status cublasGemmStridedBatchedEx(Handle* handle, Operation a_operation, Operation b_operation, int m, int n, int k, const void* alpha,
-                                  const void* a_data, cudaDataType a_type, int lda, long long a_stride,
-                                  const void* b_data, cudaDataType b_type, int ldb, long long b_stride, const void* beta,
-                                  void* c_data, cudaDataType c_type, int ldc, long long c_stride, int batches, Compute compute, int algorithm) {
+Status cublasGemmStridedBatchedEx(
+    Handle* handle, Operation a_operation, Operation b_operation, int m, int n, int k,
+    const void* alpha,
+    const void* a, cudaDataType a_type, int lda, long long a_stride,
+    const void* b, cudaDataType b_type, int ldb, long long b_stride,
+    const void* beta,
+    void* c, cudaDataType c_type, int ldc, long long c_stride,
+    int batches, Compute compute, int algorithm) {
     std::lock_guard lock(driver_lock);
     if (handle->context != current_context || current_context->sticky) return EXECUTION_FAILED;
-    Matrix a{a_data, a_type, a_operation, m, k, lda, a_stride}, b{b_data, b_type, b_operation, k, n, ldb, b_stride};
-    Matrix c{c_data, c_type, AS_IT_IS, m, n, ldc, c_stride};
-    if (std::min({m, n, k, batches}) < 1 || !a.is_valid() || !b.is_valid() || !c.is_valid()) return INVALID_VALUE;
-    bool is_double = compute == COMPUTE_64F, widens = a.width() == 2 && c_type == CUDA_R_32F;
-    if (a_type != b_type || (c_type != a_type && !widens) || is_double != (c_type == CUDA_R_64F)) return NOT_SUPPORTED;
-    if ((!is_double && compute != COMPUTE_32F) || algorithm != DEFAULT_ALGORITHM) return NOT_SUPPORTED;
-    if (batches > 65535 || (batches > 1 && a_type == CUDA_R_16BF && setting("STAND_IN_ARCHITECTURE", 61) < 70)) return NOT_SUPPORTED;
-    if (!a.is_on_card(batches) || !b.is_on_card(batches) || !c.is_on_card(batches) || !is_usable(current_context, handle->workspace, handle->workspace_size)) {
+
+    Product product{
+        {a, a_type, a_operation, m, k, lda, a_stride},
+        {b, b_type, b_operation, k, n, ldb, b_stride},
+        {c, c_type, AS_IT_IS, m, n, ldc, c_stride},
+        batches,
+    };
+    if (!product.is_valid()) return INVALID_VALUE;
+    if (!product.is_supported(compute) || algorithm != DEFAULT_ALGORITHM) return NOT_SUPPORTED;
+    bool has_workspace = is_usable(current_context, handle->workspace, handle->workspace_size);
+    if (!product.is_on_card() || !has_workspace) {
         fault(CUDA_ERROR_ILLEGAL_ADDRESS, "a matrix product reaches outside its memory");
         return SUCCESS;
     }
-    // cuBLAS may leave anything in its workspace.
-    std::fill_n((char*)handle->workspace, std::min<uint64_t>(handle->workspace_size, 4096), -1);
-    auto factor = [&](const void* at) { return is_double ? *(const double*)at : *(const float*)at; };
+
+    spoil_workspace(*handle);
     for (int batch = 0; batch < batches; batch++) {
-        for (int column = 0; column < n; column++) {
-            for (int row = 0; row < m; row++) {
-                double sum = 0;
-                for (int inner = 0; inner < k; inner++) sum += a.get(batch, row, inner) * b.get(batch, inner, column);
-                c.set(batch, row, column, factor(alpha) * sum + (factor(beta) ? factor(beta) * c.get(batch, row, column) : 0));
-            }
-        }
+        product.multiply(batch, read_factor(alpha, compute), read_factor(beta, compute));
     }
     return SUCCESS;
 }
 
-Status cublasGemmEx(Handle* handle, Operation a_operation, Operation b_operation, int m, int n, int k, const void* alpha,
-                    const void* a, cudaDataType a_type, int lda, const void* b, cudaDataType b_type, int ldb, const void* beta,
-                    void* c, cudaDataType c_type, int ldc, Compute compute, int algorithm) {
-    return cublasGemmStridedBatchedEx(handle, a_operation, b_operation, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0, beta, c, c_type, ldc, 0, 1, compute, algorithm);
+Status cublasGemmEx(
+    Handle* handle, Operation a_operation, Operation b_operation, int m, int n, int k,
+    const void* alpha,
+    const void* a, cudaDataType a_type, int lda,
+    const void* b, cudaDataType b_type, int ldb,
+    const void* beta,
+    void* c, cudaDataType c_type, int ldc,
+    Compute compute, int algorithm) {
+    const long long no_stride = 0;
+    const int batches = 1;
+    return cublasGemmStridedBatchedEx(
+        handle, a_operation, b_operation, m, n, k,
+        alpha,
+        a, a_type, lda, no_stride,
+        b, b_type, ldb, no_stride,
+        beta,
+        c, c_type, ldc, no_stride,
+        batches, compute, algorithm);
 }
-}
+
+}  // extern "C"

@@ -11,8 +11,10 @@
 #include <string>
 
 struct _nvrtcProgram {
+    // The text of each file, by its name.
     std::map<std::string, std::string> files;
-    std::string image, log;
+    std::string image;
+    std::string log;
 };
 
 namespace {
@@ -24,32 +26,60 @@ std::string read(const std::filesystem::path& path) {
     return {std::istreambuf_iterator<char>(file), {}};
 }
 
-template <typename T, typename U> nvrtcResult give(T* to, U value) {
+// Answers a call with one value.
+template <typename T, typename Value> nvrtcResult give(T* to, Value value) {
     *to = value;
     return NVRTC_SUCCESS;
 }
 
-template <typename Range, typename T> nvrtcResult copy(const Range& from, T* to) {
-    std::copy(std::begin(from), std::end(from), to);
+// Answers a call with several values.
+template <typename T, typename Values> nvrtcResult give_all(T* to, const Values& values) {
+    std::copy(std::begin(values), std::end(values), to);
     return NVRTC_SUCCESS;
 }
 
+// A path as one word of a shell command.
+std::string word(const std::string& path) { return "'" + path + "'"; }
+
 }  // namespace
 
-nvrtcResult nvrtcVersion(int* major, int* minor) { return give(major, 12), give(minor, 0); }
-nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return give(count, std::size(ARCHITECTURES)); }
-nvrtcResult nvrtcGetSupportedArchs(int* list) { return copy(ARCHITECTURES, list); }
-nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) { return give(size, program->image.size()); }
-nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* image) { return copy(program->image, image); }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram, size_t* size) { return give(size, 1); }
-nvrtcResult nvrtcGetPTX(nvrtcProgram, char* ptx) { return give(ptx, 0); }
-nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) { return give(size, program->log.size() + 1); }
-nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* log) { return copy(program->log + '\0', log); }
+nvrtcResult nvrtcVersion(int* major, int* minor) {
+    *major = 12;
+    *minor = 0;
+    return NVRTC_SUCCESS;
+}
 
-nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char*, int headers, const char* const* texts, const char* const* names) {
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return give(count, std::size(ARCHITECTURES)); }
+
+nvrtcResult nvrtcGetSupportedArchs(int* list) { return give_all(list, ARCHITECTURES); }
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
+    return give(size, program->image.size());
+}
+
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* image) {
+    return give_all(image, program->image);
+}
+
+// The PTX is an empty string.
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram, size_t* size) { return give(size, 1); }
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram, char* ptx) { return give(ptx, '\0'); }
+
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) {
+    return give(size, program->log.size() + 1);
+}
+
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* log) {
+    return give_all(log, program->log + '\0');
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char*, int headers,
+                               const char* const* texts, const char* const* names) {
     *program = new _nvrtcProgram;
-    (*program)->files["kernels.cu"] = source;
-    for (int header = 0; header < headers; header++) (*program)->files[names[header]] = texts[header];
+    auto& files = (*program)->files;
+    files["kernels.cu"] = source;
+    for (int header = 0; header < headers; header++) files[names[header]] = texts[header];
     return NVRTC_SUCCESS;
 }
 
@@ -58,13 +88,18 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
     return give(program, nullptr);
 }
 
+// The `build` script defines SOURCES as this folder, and LIBRARIES as the one that it builds into.
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
     std::string folder = std::filesystem::temp_directory_path() / "stand-in-XXXXXX";
     if (!mkdtemp(folder.data())) return NVRTC_ERROR_INTERNAL_ERROR;
     for (auto& [name, text] : program->files) std::ofstream(folder + "/" + name) << text;
-    int failed = system(("'" SOURCES "/compile' '" + folder + "' '" LIBRARIES "' 2>'" + folder + "/log'").c_str());
-    program->log = read(folder + "/log");
+
+    std::string log = folder + "/log";
+    std::string command = word(SOURCES "/compile") + " " + word(folder) + " " + word(LIBRARIES);
+    int status = system((command + " 2>" + word(log)).c_str());
+
+    program->log = read(log);
     program->image = read(folder + "/kernels.so");
     std::filesystem::remove_all(folder);
-    return failed ? NVRTC_ERROR_COMPILATION : NVRTC_SUCCESS;
+    return status == 0 ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
 }

@@ -22,7 +22,9 @@ inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigne
 
 // These two are single instructions in common.cuh, which only a GPU can run.
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
-inline unsigned short float_to_half(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }
+inline unsigned short float_to_half(float value) {
+    return __builtin_bit_cast(unsigned short, (_Float16)value);
+}
 
 // Threads only take turns at barriers, so these need no lock.
 template <typename T> T atomicAdd(T* at, T value) {
@@ -37,13 +39,17 @@ template <typename T> T atomicCAS(T* at, T expected, T wanted) {
     return old;
 }
 
+// A kernel as the driver finds it. stand_in.h has the same struct as CUfunc_st.
 struct Exported {
     void (*run)(const void* argument);
     unsigned long argument_size;
 };
 
+// Only names the type that a kernel takes, and is never called.
 template <typename Argument> Argument argument_of(void (*)(Argument));
 
 #define EXPORT(kernel) \
     extern "C" const Exported exported_##kernel = { \
-        [](const void* argument) { kernel(*(const decltype(argument_of(kernel))*)argument); }, sizeof argument_of(kernel)};
+        [](const void* argument) { kernel(*(const decltype(argument_of(kernel))*)argument); }, \
+        sizeof argument_of(kernel), \
+    };

@@ -14,16 +14,22 @@
 #include <cstdlib>
 #include <mutex>
 
+// The number in an environment variable.
 inline int setting(const char* name, int otherwise) {
     const char* value = getenv(name);
     return value ? atoi(value) : otherwise;
 }
 
+// Pascal is the oldest that oomph supports, and so has the most limits.
+inline int architecture() { return setting("STAND_IN_ARCHITECTURE", 61); }
+
 // One card.
 struct CUctx_st {
-    uint64_t used = 0;
-    // What a kernel has done wrong. As on a GPU, it shows at the next wait, and then for good.
-    CUresult pending = CUDA_SUCCESS, sticky = CUDA_SUCCESS;
+    uint64_t used_bytes = 0;
+    // What a kernel has done wrong. As on a GPU, it shows only at the next wait.
+    CUresult pending = CUDA_SUCCESS;
+    // The same error once it has shown. Every later call fails with it.
+    CUresult sticky = CUDA_SUCCESS;
 };
 
 // A kernel, as the `compile` script exports it.
@@ -41,4 +47,14 @@ bool is_usable(CUcontext context, uint64_t address, uint64_t size);
 // Notes a kernel's mistake, and says on standard error what it was.
 void fault(CUresult error, const char* format, ...);
 
-void run_grid(const char* name, CUfunc_st kernel, const void* argument, unsigned across, unsigned down, unsigned threads);
+// CUDA's limit for a block.
+constexpr unsigned MAX_THREADS = 1024;
+
+// The sizes of a launch.
+struct Grid {
+    unsigned blocks_across;
+    unsigned blocks_down;
+    unsigned threads;
+};
+
+void run_grid(const char* name, CUfunc_st kernel, const void* argument, Grid grid);

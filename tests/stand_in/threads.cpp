@@ -21,42 +21,56 @@ Index threadIdx, blockIdx, gridDim;
 
 namespace {
 
-constexpr size_t STACK = 64 << 10, MAX_THREADS = 1024;
+constexpr size_t STACK_BYTES = 64 << 10;
+// A module is far smaller than this, and no card's memory is near one.
+constexpr size_t MODULE_REACH = 16 << 20;
+// An access has to be aligned to its size, up to that of the widest element.
+constexpr uint64_t WIDEST_ELEMENT = 8;
 
 struct Fiber {
     jmp_buf resume;
     unsigned thread;
 };
 
-alignas(64) char stacks[MAX_THREADS][STACK];
+alignas(64) char stacks[MAX_THREADS][STACK_BYTES];
 Fiber fibers[MAX_THREADS];
-std::vector<Fiber*> idle, waiting;
 size_t fibers_made;
+std::vector<Fiber*> idle;
+std::vector<Fiber*> at_barrier;
 Fiber* running;
 jmp_buf scheduler;
 
+// The launch that is running.
 struct {
     const char* name;
     CUfunc_st kernel;
     const void* argument;
-    // Where its own variables, which are its shared memory, are loaded.
+    // Where the kernel's own variables, which are its shared memory, are loaded.
     void* module;
-    unsigned threads, started, finished;
+    unsigned threads;
     bool is_reversed;
+    // The progress of the current block's threads.
+    unsigned started;
+    unsigned finished;
 } launch;
 
+// Goes back to the scheduler, until that resumes this fiber.
 void yield() {
     if (!_setjmp(running->resume)) _longjmp(scheduler, 1);
 }
 
-void work() {
-    for (;; idle.push_back(running), yield()) {
+// The life of a fiber: it runs threads while any has yet to start, and then idles.
+void run_threads() {
+    while (true) {
         while (launch.started < launch.threads) {
             unsigned turn = launch.started++;
-            threadIdx.x = running->thread = launch.is_reversed ? launch.threads - 1 - turn : turn;
+            running->thread = launch.is_reversed ? launch.threads - 1 - turn : turn;
+            threadIdx.x = running->thread;
             launch.kernel.run(launch.argument);
             launch.finished++;
         }
+        idle.push_back(running);
+        yield();
     }
 }
 
@@ -68,16 +82,18 @@ void resume(Fiber* fiber) {
 
 // ucontext only gets a fiber onto its stack. Switching with it would cost system calls.
 void start_fiber() {
-    running = &fibers[fibers_made];
+    size_t number = fibers_made++;
+    running = &fibers[number];
     ucontext_t context;
     getcontext(&context);
-    context.uc_stack = {stacks[fibers_made++], 0, STACK};
-    makecontext(&context, work, 0);
+    context.uc_stack = {stacks[number], 0, STACK_BYTES};
+    makecontext(&context, run_threads, 0);
     if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 void run_block() {
-    launch.started = launch.finished = 0;
+    launch.started = 0;
+    launch.finished = 0;
     while (launch.started < launch.threads && !current_context->pending) {
         if (idle.empty()) {
             start_fiber();
@@ -87,9 +103,13 @@ void run_block() {
             resume(fiber);
         }
     }
-    while (!waiting.empty() && !current_context->pending) {
-        if (launch.finished) fault(CUDA_ERROR_LAUNCH_FAILED, "%s has a barrier that only some threads reach", launch.name);
-        for (Fiber* fiber : std::exchange(waiting, {})) resume(fiber);
+
+    while (!at_barrier.empty() && !current_context->pending) {
+        if (launch.finished > 0) {
+            const char* complaint = "%s has a barrier that only some threads reach";
+            fault(CUDA_ERROR_LAUNCH_FAILED, complaint, launch.name);
+        }
+        for (Fiber* fiber : std::exchange(at_barrier, {})) resume(fiber);
     }
 }
 
@@ -98,33 +118,52 @@ void* module_of(const void* address) {
     return dladdr(address, &info) ? info.dli_fbase : nullptr;
 }
 
+// Whether an address is what a GPU would keep in registers, constants or shared memory.
+bool is_kernels_own(uint64_t address) {
+    auto within = [&](const void* start, size_t size) { return address - (uint64_t)start < size; };
+    return within(stacks, sizeof stacks)
+        || within(launch.argument, launch.kernel.argument_size)
+        || within(launch.module, MODULE_REACH)
+        || within(&threadIdx, sizeof(Index))
+        || within(&blockIdx, sizeof(Index))
+        || within(&gridDim, sizeof(Index));
+}
+
+// Stops the thread for good before an access that a GPU would refuse.
 void check(uint64_t address, uint64_t size, const char* access) {
-    auto within = [&](const void* start, size_t length) { return address - (uint64_t)start < length; };
-    if (within(stacks, sizeof stacks) || within(launch.argument, launch.kernel.argument_size)) return;
-    // A module is far smaller than this, and no card's memory is near one.
-    if (within(launch.module, 16 << 20) || within(&threadIdx, 8) || within(&blockIdx, 8) || within(&gridDim, 8)) return;
-    bool is_aligned = address % std::min<uint64_t>(size, 8) == 0;
+    if (is_kernels_own(address)) return;
+    bool is_aligned = address % std::min(size, WIDEST_ELEMENT) == 0;
     if (is_aligned && is_usable(current_context, address, size)) return;
+
     CUresult error = is_aligned ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_MISALIGNED_ADDRESS;
-    fault(error, "%s made an invalid %s of %lu bytes in block %u, thread %u", launch.name, access, size, blockIdx.x, threadIdx.x);
+    fault(error, "%s made an invalid %s of %lu bytes in block %u, thread %u",
+          launch.name, access, size, blockIdx.x, threadIdx.x);
     yield();
 }
 
 }  // namespace
 
-void run_grid(const char* name, CUfunc_st kernel, const void* argument, unsigned across, unsigned down, unsigned threads) {
-    launch = {name, kernel, argument, module_of((void*)kernel.run), threads, 0, 0, setting("STAND_IN_REVERSED", 0) != 0};
-    gridDim = {across, down};
-    uint64_t blocks = (uint64_t)across * down;
+void run_grid(const char* name, CUfunc_st kernel, const void* argument, Grid grid) {
+    launch.name = name;
+    launch.kernel = kernel;
+    launch.argument = argument;
+    launch.module = module_of((void*)kernel.run);
+    launch.threads = grid.threads;
+    launch.is_reversed = setting("STAND_IN_REVERSED", 0) != 0;
+    gridDim = {grid.blocks_across, grid.blocks_down};
+
+    uint64_t blocks = (uint64_t)grid.blocks_across * grid.blocks_down;
     for (uint64_t turn = 0; turn < blocks && !current_context->pending; turn++) {
         uint64_t block = launch.is_reversed ? blocks - 1 - turn : turn;
-        blockIdx = {(unsigned)(block % across), (unsigned)(block / across)};
+        blockIdx.x = block % grid.blocks_across;
+        blockIdx.y = block / grid.blocks_across;
         run_block();
     }
+
     if (current_context->pending) {
         // Fibers that stopped halfway cannot be used again.
         idle.clear();
-        waiting.clear();
+        at_barrier.clear();
         fibers_made = 0;
     }
 }
@@ -132,16 +171,22 @@ void run_grid(const char* name, CUfunc_st kernel, const void* argument, unsigned
 extern "C" {
 
 void __syncthreads() {
-    waiting.push_back(running);
+    at_barrier.push_back(running);
     yield();
 }
 
+// The calls that the compiler's address sanitizer puts before each access.
 #define CHECKS(size) \
     void __asan_load##size##_noabort(uint64_t address) { check(address, size, "read"); } \
     void __asan_store##size##_noabort(uint64_t address) { check(address, size, "write"); }
 
-CHECKS(1) CHECKS(2) CHECKS(4) CHECKS(8) CHECKS(16)
+CHECKS(1)
+CHECKS(2)
+CHECKS(4)
+CHECKS(8)
+CHECKS(16)
 void __asan_loadN_noabort(uint64_t address, uint64_t size) { check(address, size, "read"); }
 void __asan_storeN_noabort(uint64_t address, uint64_t size) { check(address, size, "write"); }
 void __asan_handle_no_return() {}
-}
+
+}  // extern "C"

@@ -3,226 +3,308 @@
 use std::ops::Range;
 
 use super::elements::Access;
+use super::images::place;
 use super::number::Number;
-use super::pool::place;
-use super::product::{Grid, Real, Target, multiply_here};
+use super::product::{Grid, Real, multiply_here};
 use super::random::succeeds;
 use super::simd::widely;
-use super::softmax::largest;
-use super::sums::sum;
+use super::sums::{largest, sum};
 use super::threads;
-use crate::unfold::pieces;
-use crate::{Attention, AttentionPass, DType, View};
+use crate::buffer::View;
+use crate::kernel::{Attention, AttentionPass};
+use crate::unfold::{Product, WriteMode};
+use crate::walk::pieces;
 
+/// The most queries, and the most keys, in a tile of scores.
 const TILE: usize = 128;
+/// A score takes about as long as this many elements of an element-wise kernel.
+const WORK_PER_SCORE: usize = 8;
+
+// The dimensions of every tensor of an attention.
+const BATCH: usize = 0;
+const HEADS: usize = 1;
+const ROWS: usize = 2;
+const COLUMNS: usize = 3;
+
+pub(super) fn attend<T: Real>(access: &Access<'_>, attention: &Attention<'_>) {
+    let shape = &attention.out.layout.shape;
+    if shape[COLUMNS] == 0 {
+        return;
+    }
+    let all_heads = shape[BATCH] * shape[HEADS];
+    let tiles_per_head = shape[ROWS].div_ceil(TILE);
+    let all_queries = all_heads * row_count(&attention.query);
+    let scores = all_queries.saturating_mul(row_count(&attention.key));
+
+    threads::share(all_heads * tiles_per_head, scores.saturating_mul(WORK_PER_SCORE), &|task| {
+        if !access.goes_on() {
+            return;
+        }
+        let number = task / tiles_per_head;
+        let head =
+            Head { access, attention, sample: number / shape[HEADS], head: number % shape[HEADS] };
+        let first_row = task % tiles_per_head * TILE;
+        head.write::<T>(first_row..shape[ROWS].min(first_row + TILE));
+    });
+}
+
+fn row_count(view: &View<'_>) -> usize {
+    view.layout.shape[ROWS]
+}
 
 /// A row-major matrix in scratch space.
 struct Tile<T> {
     values: Vec<T>,
-    shape: [usize; 2],
+    rows: usize,
+    columns: usize,
 }
 
 impl<T: Real> Tile<T> {
     fn zeros(rows: usize, columns: usize) -> Self {
-        Self { values: vec![T::ZERO; rows * columns], shape: [rows, columns] }
+        Self { values: vec![T::ZERO; rows * columns], rows, columns }
     }
 
     fn row(&mut self, row: usize) -> &mut [T] {
-        &mut self.values[row * self.shape[1]..][..self.shape[1]]
+        &mut self.values[row * self.columns..][..self.columns]
     }
 
-    fn grid(&mut self, transposed: bool) -> Grid<'_, T> {
-        let grid = Grid::over(&mut self.values, self.shape);
-        if transposed { grid.transposed() } else { grid }
+    fn grid(&mut self) -> Grid<'_, T> {
+        Grid::over(&mut self.values, self.rows, self.columns)
     }
 
     /// `self × otherᵀ`.
-    fn against(mut self, mut other: Self) -> Self {
-        let mut out = Self::zeros(self.shape[0], other.shape[0]);
-        multiply_here([self.grid(false), other.grid(true), out.grid(false)], Target::Replace);
+    fn times_transposed(mut self, mut other: Self) -> Self {
+        let mut out = Self::zeros(self.rows, other.rows);
+        let product =
+            Product { left: self.grid(), right: other.grid().transposed(), out: out.grid() };
+        multiply_here(product, WriteMode::Replace);
         out
     }
 }
 
-/// Turns scores into `exp(score - offset)`. A hidden one gives zero, even where all are hidden.
+/// Turns scores into `exp(score - offset)`. A hidden score gives zero, even where all are hidden.
 fn exponentiate<T: Number>(scores: &mut [T], offset: T) {
-    let hidden = T::from_f64(f64::NEG_INFINITY);
+    let hidden = T::minus_infinity();
     widely(
         #[inline(always)]
         || {
             for score in scores {
-                *score = if *score == hidden { hidden } else { score.sub(offset) }.exp();
+                let shifted = if *score == hidden { hidden } else { score.sub(offset) };
+                *score = shifted.exp();
             }
         },
     );
 }
 
+/// What carries the result's gradient back through the softmax of a tile.
+struct SoftmaxGrads<T> {
+    /// The gradient of each weight.
+    of_weights: Tile<T>,
+    /// For each query, the mean of those gradients under its weights.
+    means: Vec<T>,
+}
+
+/// A sum of exponentials that is kept relative to its largest score, so that it cannot overflow.
+#[derive(Clone, Copy)]
+struct RunningSum<T> {
+    largest: T,
+    total: f64,
+}
+
+impl<T: Number> RunningSum<T> {
+    /// Adds some scores, and overwrites them.
+    fn add(&mut self, scores: &mut [T]) {
+        let earlier = self.largest;
+        self.largest = largest(scores, earlier);
+        exponentiate(scores, self.largest);
+        // Two infinities are equal, and have no difference.
+        let shrink =
+            if earlier == self.largest { 1.0 } else { earlier.sub(self.largest).to_f64().exp() };
+        self.total = self.total * shrink + sum(scores).to_f64();
+    }
+
+    fn logarithm(self) -> T {
+        T::from_f64(self.largest.to_f64() + self.total.ln())
+    }
+}
+
 /// One head of one sample.
 struct Head<'a> {
     access: &'a Access<'a>,
-    of: &'a Attention<'a>,
-    index: [usize; 2],
+    attention: &'a Attention<'a>,
+    sample: usize,
+    head: usize,
 }
 
 impl Head<'_> {
-    fn start(&self, view: &View<'_>, row: usize, column: usize) -> usize {
-        place(&view.layout, [self.index[0], self.index[1], row, column])
-    }
-
-    fn part<T: Real>(
-        &self,
-        view: &View<'_>,
-        rows: &Range<usize>,
-        columns: &Range<usize>,
-    ) -> Tile<T> {
-        let (mut tile, source) =
-            (Tile::zeros(rows.len(), columns.len()), self.access.elements(view));
-        for (at, row) in rows.clone().enumerate().filter(|_| !columns.is_empty()) {
-            source.load(self.start(view, row, columns.start), view.layout.strides[3], tile.row(at));
+    /// Computes and stores some rows of what the pass writes.
+    fn write<T: Real>(&self, rows: Range<usize>) {
+        let mut tile = match self.attention.pass {
+            AttentionPass::LogSums => self.log_sums::<T>(&rows),
+            _ => self.weighted_sums::<T>(&rows),
+        };
+        let out = &self.attention.out;
+        let target = self.access.elements(out);
+        for (at, row) in rows.enumerate() {
+            target.store(self.place(out, row, 0), out.layout.strides[COLUMNS], tile.row(at));
         }
-        tile
     }
 
-    fn rows<T: Real>(&self, view: &View<'_>, rows: &Range<usize>) -> Tile<T> {
-        self.part(view, rows, &(0..view.layout.shape[3]))
+    fn log_sums<T: Real>(&self, queries: &Range<usize>) -> Tile<T> {
+        let mut sums = vec![RunningSum { largest: T::minus_infinity(), total: 0.0 }; queries.len()];
+        for keys in pieces(row_count(&self.attention.key), TILE) {
+            if !self.sees_any(queries, &keys) {
+                continue;
+            }
+            let mut scores = self.scores::<T>(queries, &keys);
+            for (row, sum) in sums.iter_mut().enumerate() {
+                sum.add(scores.row(row));
+            }
+        }
+        let values = sums.into_iter().map(RunningSum::logarithm).collect();
+        Tile { values, rows: queries.len(), columns: 1 }
     }
 
+    /// Some rows of the result or of a gradient, each a weighted sum of another tensor's rows.
+    fn weighted_sums<T: Real>(&self, own_rows: &Range<usize>) -> Tile<T> {
+        let summed = self.attention.summed();
+        let owns_keys =
+            matches!(self.attention.pass, AttentionPass::KeyGrad | AttentionPass::ValueGrad);
+
+        let mut out = Tile::zeros(own_rows.len(), summed.layout.shape[COLUMNS]);
+        for other_rows in pieces(row_count(summed), TILE) {
+            let queries = if owns_keys { &other_rows } else { own_rows };
+            let keys = if owns_keys { own_rows } else { &other_rows };
+            if !self.sees_any(queries, keys) {
+                continue;
+            }
+            let mut weights = self.weights::<T>(queries, keys);
+            let mut terms = self.load_rows::<T>(summed, &other_rows);
+            let left = if owns_keys { weights.grid().transposed() } else { weights.grid() };
+            multiply_here(Product { left, right: terms.grid(), out: out.grid() }, WriteMode::Add);
+        }
+        out
+    }
+
+    fn sees_any(&self, queries: &Range<usize>, keys: &Range<usize>) -> bool {
+        !self.attention.causal || keys.start < queries.end
+    }
+
+    /// A row for each query and a column for each key. A key that is hidden scores minus infinity.
     fn scores<T: Real>(&self, queries: &Range<usize>, keys: &Range<usize>) -> Tile<T> {
-        let mut scores =
-            self.rows::<T>(&self.of.query, queries).against(self.rows(&self.of.key, keys));
-        let scale = T::from_f64(self.of.scale);
-        scores.values.iter_mut().for_each(|score| *score = score.mul(scale));
-        if let Some(bias) = &self.of.bias {
-            let bias = self.part::<T>(bias, queries, keys).values;
-            scores.values.iter_mut().zip(bias).for_each(|(score, bias)| *score = score.add(bias));
+        let attention = self.attention;
+        let query_rows = self.load_rows::<T>(&attention.query, queries);
+        let mut scores = query_rows.times_transposed(self.load_rows(&attention.key, keys));
+
+        let scale = T::from_f64(attention.scale);
+        for score in &mut scores.values {
+            *score = score.mul(scale);
         }
-        for (row, query) in queries.clone().enumerate().filter(|_| self.of.causal) {
-            let seen = (query + 1).saturating_sub(keys.start).min(keys.len());
-            scores.row(row)[seen..].fill(T::from_f64(f64::NEG_INFINITY));
+        if let Some(bias) = &attention.bias {
+            let bias = self.load::<T>(bias, queries, keys);
+            for (score, bias) in scores.values.iter_mut().zip(bias.values) {
+                *score = score.add(bias);
+            }
+        }
+        if attention.causal {
+            for (row, query) in queries.clone().enumerate() {
+                let seen = (query + 1).saturating_sub(keys.start).min(keys.len());
+                scores.row(row)[seen..].fill(T::minus_infinity());
+            }
         }
         scores
     }
 
-    /// The share of each key in each query's result, or for two of the gradients that of each score.
+    /// The share of each key in each query's result. For the gradients of queries and of keys, a
+    /// weight is the gradient of the score instead.
     fn weights<T: Real>(&self, queries: &Range<usize>, keys: &Range<usize>) -> Tile<T> {
-        let Attention { pass, query, key, value, kept_share, state, scale, .. } = self.of;
         let mut weights = self.scores::<T>(queries, keys);
-        let log_sums = self.rows::<T>(&self.of.log_sums, queries).values;
-        let through_softmax =
-            self.of.result_and_grad.as_ref().filter(|_| *pass != AttentionPass::ValueGrad);
-        let mut slopes = through_softmax.map(|[result, grad]| {
-            let [mut result, grad] = [result, grad].map(|view| self.rows::<T>(view, queries));
-            result
-                .values
-                .iter_mut()
-                .zip(&grad.values)
-                .for_each(|(value, &slope)| *value = value.mul(slope));
-            let means = Vec::from_iter(
-                (0..queries.len()).map(|row| T::from_f64(sum(result.row(row)).to_f64())),
-            );
-            (grad.against(self.rows(value, keys)), means)
-        });
-        let [_, heads, query_count, _] = query.layout.shape[..] else {
-            unreachable!("it has four dimensions")
-        };
-        let first_row = (self.index[0] * heads + self.index[1]) * query_count + queries.start;
-        let mut kept = vec![T::ONE; keys.len()];
+        let log_sums = self.load_rows::<T>(&self.attention.log_sums, queries).values;
+        let mut grads = self.softmax_grads::<T>(queries, keys);
+        let scale = T::from_f64(self.attention.scale);
+        let mut dropout = vec![T::ONE; keys.len()];
+
         for (row, log_sum) in log_sums.into_iter().enumerate() {
-            let draws = (first_row + row) * key.layout.shape[2] + keys.start..;
-            for (kept, draw) in kept.iter_mut().zip(draws).take_while(|_| *kept_share < 1.0) {
-                let is_kept = succeeds(*state, draw as u64, *kept_share);
-                *kept = if is_kept { T::from_f64(1.0 / kept_share) } else { T::ZERO };
+            if self.attention.kept_share < 1.0 {
+                self.draw_dropout(queries.start + row, keys, &mut dropout);
             }
             let shares = weights.row(row);
             exponentiate(shares, log_sum);
-            let shares = shares.iter_mut().zip(&kept);
-            match &mut slopes {
-                Some((slopes, means)) => {
-                    shares.zip(slopes.row(row)).for_each(|((share, &kept), slope)| {
-                        *share =
-                            share.mul(slope.mul(kept).sub(means[row]).mul(T::from_f64(*scale)));
-                    })
+
+            let shares = shares.iter_mut().zip(&dropout);
+            if let Some(SoftmaxGrads { of_weights, means }) = &mut grads {
+                let mean = means[row];
+                for ((share, &kept), grad) in shares.zip(of_weights.row(row)) {
+                    *share = share.mul(grad.mul(kept).sub(mean).mul(scale));
                 }
-                None => shares.for_each(|(share, &kept)| *share = share.mul(kept)),
+            } else {
+                for (share, &kept) in shares {
+                    *share = share.mul(kept);
+                }
             }
         }
         weights
     }
 
-    fn log_sums<T: Real>(&self, queries: &Range<usize>) -> Tile<T> {
-        // Each row's largest score so far, and its sum relative to that.
-        let mut rows = vec![(T::from_f64(f64::NEG_INFINITY), 0.0); queries.len()];
-        for keys in
-            pieces(self.of.key.layout.shape[2], TILE).filter(|keys| self.sees(queries, keys))
-        {
-            let mut scores = self.scores::<T>(queries, &keys);
-            for (row, (top, total)) in rows.iter_mut().enumerate() {
-                let scores = scores.row(row);
-                let earlier = std::mem::replace(top, largest(scores, *top));
-                exponentiate(scores, *top);
-                let shrink = if earlier == *top { 1.0 } else { earlier.sub(*top).to_f64().exp() };
-                *total = *total * shrink + sum(scores).to_f64();
-            }
+    /// `None` in the passes that do not go back through the softmax.
+    fn softmax_grads<T: Real>(
+        &self,
+        queries: &Range<usize>,
+        keys: &Range<usize>,
+    ) -> Option<SoftmaxGrads<T>> {
+        if self.attention.pass == AttentionPass::ValueGrad {
+            return None;
         }
-        let values =
-            rows.into_iter().map(|(top, total)| T::from_f64(top.to_f64() + total.ln())).collect();
-        Tile { values, shape: [queries.len(), 1] }
+        let [result, grad] = self.attention.result_and_grad.as_ref()?;
+        let mut products = self.load_rows::<T>(result, queries);
+        let grad = self.load_rows::<T>(grad, queries);
+
+        // A query's mean is also the dot product of its result with that result's gradient.
+        for (product, &grad) in products.values.iter_mut().zip(&grad.values) {
+            *product = product.mul(grad);
+        }
+        let means =
+            (0..queries.len()).map(|row| T::from_f64(sum(products.row(row)).to_f64())).collect();
+        let of_weights = grad.times_transposed(self.load_rows(&self.attention.value, keys));
+        Some(SoftmaxGrads { of_weights, means })
     }
 
-    fn sees(&self, queries: &Range<usize>, keys: &Range<usize>) -> bool {
-        !self.of.causal || keys.start < queries.end
-    }
+    /// Fills in what dropout multiplies the weights of one query by.
+    fn draw_dropout<T: Real>(&self, query: usize, keys: &Range<usize>, factors: &mut [T]) {
+        let Attention { kept_share, state, .. } = *self.attention;
+        let query_shape = &self.attention.query.layout.shape;
+        let row = (self.sample * query_shape[HEADS] + self.head) * query_shape[ROWS] + query;
+        let first_draw = row * row_count(&self.attention.key);
 
-    /// Some rows of the result or of a gradient, each a weighted sum of another tensor's rows.
-    fn weighted_sums<T: Real>(&self, own: &Range<usize>) -> Tile<T> {
-        let Attention { query, key, value, result_and_grad, .. } = self.of;
-        let (summed, own_are_keys) = match self.of.pass {
-            AttentionPass::LogSums => return self.log_sums(own),
-            AttentionPass::Result => (value, false),
-            AttentionPass::QueryGrad => (key, false),
-            AttentionPass::KeyGrad => (query, true),
-            AttentionPass::ValueGrad => {
-                (&result_and_grad.as_ref().expect("a gradient has them")[1], true)
-            }
-        };
-        let mut out = Tile::zeros(own.len(), summed.layout.shape[3]);
-        for others in pieces(summed.layout.shape[2], TILE) {
-            let (queries, keys) = if own_are_keys { (&others, own) } else { (own, &others) };
-            if self.sees(queries, keys) {
-                let (mut weights, mut rows) =
-                    (self.weights::<T>(queries, keys), self.rows::<T>(summed, &others));
-                multiply_here(
-                    [weights.grid(own_are_keys), rows.grid(false), out.grid(false)],
-                    Target::Add,
-                );
-            }
-        }
-        out
-    }
-
-    fn write<T: Real>(&self, own: Range<usize>) {
-        let (out, target) = (&self.of.out, self.access.elements(&self.of.out));
-        let mut tile = self.weighted_sums::<T>(&own);
-        for (at, row) in own.enumerate() {
-            target.store(self.start(out, row, 0), out.layout.strides[3], tile.row(at));
+        for (factor, key) in factors.iter_mut().zip(keys.clone()) {
+            let is_kept = succeeds(state, (first_draw + key) as u64, kept_share);
+            *factor = if is_kept { T::from_f64(1.0 / kept_share) } else { T::ZERO };
         }
     }
-}
 
-pub(super) fn attend(access: &Access<'_>, attention: &Attention<'_>) {
-    let shape = &attention.out.layout.shape;
-    let (heads, tiles) =
-        (shape[0] * shape[1], if shape[3] > 0 { shape[2].div_ceil(TILE) } else { 0 });
-    let scores =
-        (heads * attention.query.layout.shape[2]).saturating_mul(attention.key.layout.shape[2]);
-    threads::share(heads * tiles, scores.saturating_mul(8), &|task| {
-        let (number, first) = (task / tiles, task % tiles * TILE);
-        let head = Head { access, of: attention, index: [number / shape[1], number % shape[1]] };
-        let own = first..shape[2].min(first + TILE);
-        match attention.query.dtype {
-            _ if !access.goes_on() => {}
-            DType::F64 => head.write::<f64>(own),
-            _ => head.write::<f32>(own),
+    fn place(&self, view: &View<'_>, row: usize, column: usize) -> usize {
+        place(&view.layout, [self.sample, self.head, row, column])
+    }
+
+    fn load_rows<T: Real>(&self, view: &View<'_>, rows: &Range<usize>) -> Tile<T> {
+        self.load(view, rows, &(0..view.layout.shape[COLUMNS]))
+    }
+
+    fn load<T: Real>(
+        &self,
+        view: &View<'_>,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+    ) -> Tile<T> {
+        let mut tile = Tile::zeros(rows.len(), columns.len());
+        if columns.is_empty() {
+            return tile;
         }
-    });
+        let source = self.access.elements(view);
+        for (at, row) in rows.clone().enumerate() {
+            let start = self.place(view, row, columns.start);
+            source.load(start, view.layout.strides[COLUMNS], tile.row(at));
+        }
+        tile
+    }
 }

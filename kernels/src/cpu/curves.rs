@@ -1,15 +1,11 @@
 //! Activations and losses, with their slopes. `map.cu` has the same formulas.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::FRAC_1_SQRT_2;
 
-use crate::{Activation, Loss};
+use crate::kernel::function::{GELU_CUBIC, GELU_SCALE, LEAST_LOG, LEAST_VARIANCE, SOFTPLUS_LIMIT};
+use crate::kernel::{Activation, Loss};
 
-/// `sqrt(2 / π)`.
-pub(super) const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-pub(super) const GELU_CUBIC: f64 = 0.044715;
-const SOFTPLUS_LIMIT: f64 = 20.0;
-
-/// Unlike the standard library's, it takes bounds in any order.
+/// Unlike the standard library's `clamp`, this takes bounds in any order.
 pub(super) fn clamp<T: PartialOrd>(value: T, low: T, high: T) -> T {
     let raised = if value < low { low } else { value };
     if raised > high { high } else { raised }
@@ -19,6 +15,7 @@ fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
+/// The share of a normal distribution that lies below `x`.
 fn share_below(x: f64) -> f64 {
     0.5 * (1.0 + libm::erf(x * FRAC_1_SQRT_2))
 }
@@ -45,6 +42,7 @@ pub(super) fn activate(kind: Activation, x: f64) -> f64 {
     }
 }
 
+/// The derivative of [`activate`]. For `EluFromResult`, `x` is the activation's result.
 pub(super) fn slope(kind: Activation, x: f64) -> f64 {
     match kind {
         Activation::LeakyRelu(_) | Activation::Elu(_) | Activation::EluFromResult(_) if x > 0.0 => {
@@ -56,8 +54,9 @@ pub(super) fn slope(kind: Activation, x: f64) -> f64 {
         Activation::Hardtanh(low, high) => f64::from(!(x <= low || x >= high)),
         Activation::Gelu => share_below(x) + x * 0.5 * GELU_SCALE * (-0.5 * x * x).exp(),
         Activation::GeluTanh => {
-            let (tanh, inner) = (gelu_tanh(x), GELU_SCALE * (1.0 + 3.0 * GELU_CUBIC * x * x));
-            0.5 * (1.0 + tanh + x * (1.0 - tanh * tanh) * inner)
+            let tanh = gelu_tanh(x);
+            let inner_slope = GELU_SCALE * (1.0 + 3.0 * GELU_CUBIC * x * x);
+            0.5 * (1.0 + tanh + x * (1.0 - tanh * tanh) * inner_slope)
         }
         Activation::Silu => sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x))),
         Activation::Softplus if x > SOFTPLUS_LIMIT => 1.0,
@@ -69,7 +68,8 @@ pub(super) fn slope(kind: Activation, x: f64) -> f64 {
 }
 
 pub(super) fn loss(kind: Loss, x: f64, target: f64) -> f64 {
-    let (distance, floored) = ((x - target).abs(), |log: f64| clamp(log, -100.0, 0.0));
+    let distance = (x - target).abs();
+    let floored = |log: f64| clamp(log, LEAST_LOG, 0.0);
     match kind {
         Loss::Squared => distance * distance,
         Loss::SmoothL1(beta) if distance < beta => 0.5 * distance * distance / beta,
@@ -79,13 +79,14 @@ pub(super) fn loss(kind: Loss, x: f64, target: f64) -> f64 {
     }
 }
 
+/// The derivative of [`loss`] in the prediction `x`.
 pub(super) fn loss_slope(kind: Loss, x: f64, target: f64) -> f64 {
     let difference = x - target;
     match kind {
         Loss::Squared => 2.0 * difference,
         Loss::SmoothL1(beta) if difference.abs() < beta => difference / beta,
         Loss::SmoothL1(_) => f64::from(difference > 0.0) - f64::from(difference < 0.0),
-        Loss::Binary => difference / ((1.0 - x) * x).max(1e-12),
+        Loss::Binary => difference / ((1.0 - x) * x).max(LEAST_VARIANCE),
         Loss::BinaryWithLogits => sigmoid(x) - target,
     }
 }

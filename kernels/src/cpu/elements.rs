@@ -1,31 +1,38 @@
 //! Checked access to host buffers. No kernel touches memory in any other way.
 
 use std::cell::Cell;
+use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{MutexGuard, PoisonError};
 
 use half::{bf16, f16};
 
 use super::number::{Number, Stored, Truth};
 use super::simd::prefetch;
-use super::{Cpu, RUN};
-use crate::{Buffer, DType, INTERRUPTED, Operand, View};
+use crate::buffer::{Buffer, Transfer, View};
+use crate::dtype::DType;
+use crate::kernel::Operand;
+
+/// Elements are converted and computed in runs of this many, which stay in the first-level cache.
+pub(super) const RUN: usize = 512;
+
+/// While this is set, a long kernel on the host leaves off.
+pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// The sole right to touch one device's buffers.
 pub(super) struct Access<'a> {
-    cpu: &'a Cpu,
+    owner: &'a dyn Transfer,
     _busy: MutexGuard<'a, ()>,
-    /// Unwinding must not fail a second time.
+    /// False while a panic unwinds, which must not fail a second time.
     can_stop: bool,
     has_stopped: AtomicBool,
 }
 
 impl<'a> Access<'a> {
-    pub(super) fn new(cpu: &'a Cpu) -> Self {
-        let _busy = cpu.busy.lock().unwrap_or_else(PoisonError::into_inner);
+    /// `owner` has to be a back end whose buffers are host memory, and `busy` its lock.
+    pub(super) fn new(owner: &'a dyn Transfer, busy: MutexGuard<'a, ()>) -> Self {
         Self {
-            cpu,
-            _busy,
+            owner,
+            _busy: busy,
             can_stop: !std::thread::panicking(),
             has_stopped: AtomicBool::new(false),
         }
@@ -44,9 +51,9 @@ impl<'a> Access<'a> {
         self.has_stopped.load(Ordering::Relaxed)
     }
 
-    /// Cells, because a result may be the very buffer of an operand.
-    pub(super) fn cells<'b, S: Stored>(&'b self, buffer: &'b Buffer) -> &'b [Cell<S>] {
-        let start = buffer.address_on(self.cpu) as *const Cell<S>;
+    /// A buffer's elements. They are cells, because a result may be the very buffer of an operand.
+    fn cells<'b, S: Stored>(&'b self, buffer: &'b Buffer) -> &'b [Cell<S>] {
+        let start = buffer.address_on(self.owner) as *const Cell<S>;
         if start.is_null() {
             return &[];
         }
@@ -70,12 +77,16 @@ impl<'a> Access<'a> {
 
     pub(super) fn write(&self, buffer: &Buffer, bytes: &[u8]) {
         let cells = &self.cells::<u8>(buffer)[..bytes.len()];
-        cells.iter().zip(bytes).for_each(|(cell, &byte)| cell.set(byte));
+        for (cell, &byte) in cells.iter().zip(bytes) {
+            cell.set(byte);
+        }
     }
 
     pub(super) fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) {
         let cells = &self.cells::<u8>(buffer)[start..][..bytes.len()];
-        cells.iter().zip(bytes).for_each(|(cell, byte)| *byte = cell.get());
+        for (cell, byte) in cells.iter().zip(bytes) {
+            *byte = cell.get();
+        }
     }
 }
 
@@ -91,6 +102,31 @@ pub(super) enum Elements<'a> {
     F64(&'a [Cell<f64>]),
 }
 
+/// A type that is both stored and computed in, so that its elements need no conversion.
+pub(super) trait Direct: Number + Stored {
+    /// The cells of `elements` if they have this type, and otherwise none.
+    fn direct(elements: Elements<'_>) -> &[Cell<Self>];
+
+    fn elements(cells: &[Cell<Self>]) -> Elements<'_>;
+}
+
+macro_rules! direct {
+    ($type:ty, $variant:ident) => {
+        impl Direct for $type {
+            fn direct(elements: Elements<'_>) -> &[Cell<Self>] {
+                if let Elements::$variant(cells) = elements { cells } else { &[] }
+            }
+
+            fn elements(cells: &[Cell<Self>]) -> Elements<'_> {
+                Elements::$variant(cells)
+            }
+        }
+    };
+}
+
+direct!(f32, F32);
+direct!(f64, F64);
+
 /// Repeats an expression for each stored type, so that its loops do not branch on the type.
 macro_rules! each_type {
     ($elements:expr, |$cells:ident| $body:expr) => {
@@ -105,12 +141,15 @@ macro_rules! each_type {
 
 pub(super) use each_type;
 
-/// Runs are copied one operand at a time, which hides from the processor what comes next.
+/// Asks for the run after this one. Runs are copied one operand at a time, which hides from the
+/// processor what comes next.
 #[inline(always)]
 fn prefetch_next<S>(cells: &[Cell<S>], start: usize, length: usize) {
-    const LINE_BYTES: usize = 64;
+    const CACHE_LINE_BYTES: usize = 64;
     let next = start + RUN..start + RUN + length;
-    next.step_by(LINE_BYTES / size_of::<S>()).for_each(|place| prefetch(cells, place));
+    for place in next.step_by(CACHE_LINE_BYTES / size_of::<S>()) {
+        prefetch(cells, place);
+    }
 }
 
 impl Elements<'_> {
@@ -129,12 +168,15 @@ impl Elements<'_> {
     /// Reads a run of elements that lie `step` apart.
     pub(super) fn load<T: Number>(self, start: usize, step: usize, values: &mut [T]) {
         if step == 0 {
-            return values.fill(self.get(start));
+            values.fill(self.get(start));
+            return;
         }
         each_type!(self, |cells| if step == 1 {
             prefetch_next(cells, start, values.len());
             let cells = &cells[start..][..values.len()];
-            values.iter_mut().zip(cells).for_each(|(value, cell)| *value = cell.get().load());
+            for (value, cell) in values.iter_mut().zip(cells) {
+                *value = cell.get().load();
+            }
         } else {
             for (index, value) in values.iter_mut().enumerate() {
                 *value = cells[start + index * step].get().load();
@@ -147,7 +189,9 @@ impl Elements<'_> {
         each_type!(self, |cells| if step == 1 {
             prefetch_next(cells, start, values.len());
             let cells = &cells[start..][..values.len()];
-            values.iter().zip(cells).for_each(|(&value, cell)| cell.set(Stored::store(value)));
+            for (&value, cell) in values.iter().zip(cells) {
+                cell.set(Stored::store(value));
+            }
         } else {
             for (index, &value) in values.iter().enumerate() {
                 cells[start + index * step].set(Stored::store(value));
@@ -155,29 +199,36 @@ impl Elements<'_> {
         });
     }
 
-    /// Reads elements from any places. An absent place reads as zero.
-    pub(super) fn gather<T: Number>(
-        self,
-        places: impl Iterator<Item = Option<usize>>,
-        values: &mut [T],
-    ) {
-        each_type!(self, |cells| for (value, place) in values.iter_mut().zip(places) {
-            *value = place.map_or(T::ZERO, |place| cells[place].get().load());
+    /// Reads elements from any places.
+    pub(super) fn gather<T: Number>(self, places: &[usize], values: &mut [T]) {
+        each_type!(self, |cells| for (value, &place) in values.iter_mut().zip(places) {
+            *value = cells[place].get().load();
         });
     }
 }
 
 /// One run of each of `N` operands at a time.
 pub(super) struct Runs<'a, T, const N: usize> {
+    /// `None` for an operand that is one number, whose run never changes.
     sources: [Option<Elements<'a>>; N],
     values: [[T; RUN]; N],
-    /// The place and the length of what each run holds. A broadcast operand seldom moves.
-    held: [(usize, usize); N],
+    /// What each run holds. A broadcast operand seldom moves, and is then not read again.
+    loaded: [Loaded; N],
+}
+
+#[derive(Clone, Copy)]
+struct Loaded {
+    place: usize,
+    length: usize,
 }
 
 impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
     pub(super) fn new(access: &'a Access<'_>, operands: &[Operand<'a>]) -> Self {
-        let mut runs = Self { sources: [None; N], values: [[T::ZERO; RUN]; N], held: [(0, 0); N] };
+        let mut runs = Self {
+            sources: [None; N],
+            values: [[T::ZERO; RUN]; N],
+            loaded: [Loaded { place: 0, length: 0 }; N],
+        };
         for (position, operand) in operands.iter().enumerate() {
             match operand {
                 Operand::Scalar(value) => runs.values[position].fill(T::from_scalar(*value)),
@@ -187,7 +238,7 @@ impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
         runs
     }
 
-    /// `steps` have to be the same in each call.
+    /// Reads `length` elements of each operand. `steps` have to be the same in each call.
     pub(super) fn load(
         &mut self,
         places: &[usize],
@@ -195,14 +246,12 @@ impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
         length: usize,
     ) -> &[[T; RUN]; N] {
         for (position, source) in self.sources.iter().enumerate() {
-            let (place, held) = (places[position], &mut self.held[position]);
-            if let Some(source) = source.filter(|_| held.0 != place || held.1 < length) {
-                *held = (place, length);
-                source.load(
-                    places[position],
-                    steps[position],
-                    &mut self.values[position][..length],
-                );
+            let Some(source) = source else { continue };
+            let place = places[position];
+            let loaded = &mut self.loaded[position];
+            if loaded.place != place || loaded.length < length {
+                *loaded = Loaded { place, length };
+                source.load(place, steps[position], &mut self.values[position][..length]);
             }
         }
         &self.values

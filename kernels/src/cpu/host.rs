@@ -10,9 +10,14 @@ pub(super) struct HostMemory {
     pub(super) capacity: u64,
 }
 
-/// Maps anonymous memory, at `address` if that is not 0.
+/// The address that leaves the choice to the system.
+const ANYWHERE: u64 = 0;
+const USABLE: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
+const ONLY_RESERVED: libc::c_int = libc::PROT_NONE;
+
+/// Maps anonymous memory, in place of whatever is at `address`.
 fn map(address: u64, size: u64, protection: libc::c_int) -> Option<u64> {
-    let placement = if address == 0 { 0 } else { libc::MAP_FIXED };
+    let placement = if address == ANYWHERE { 0 } else { libc::MAP_FIXED };
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | placement;
     // SAFETY: a fixed address is always part of a range that this source reserved, and the
     // allocator changes only pages that hold no live block.
@@ -27,7 +32,7 @@ fn map(address: u64, size: u64, protection: libc::c_int) -> Option<u64> {
 
 impl SegmentSource for HostMemory {
     fn allocate(&mut self, size: u64) -> Option<u64> {
-        map(0, size, libc::PROT_READ | libc::PROT_WRITE)
+        map(ANYWHERE, size, USABLE)
     }
 
     fn release(&mut self, address: u64, size: u64) {
@@ -36,7 +41,7 @@ impl SegmentSource for HostMemory {
     }
 
     fn reserve_range(&mut self, size: u64) -> Option<u64> {
-        map(0, size, libc::PROT_NONE)
+        map(ANYWHERE, size, ONLY_RESERVED)
     }
 
     fn release_range(&mut self, address: u64, size: u64) {
@@ -44,11 +49,11 @@ impl SegmentSource for HostMemory {
     }
 
     fn map(&mut self, address: u64, size: u64, _: u64) -> bool {
-        map(address, size, libc::PROT_READ | libc::PROT_WRITE).is_some()
+        map(address, size, USABLE).is_some()
     }
 
     fn unmap(&mut self, address: u64, size: u64) {
-        map(address, size, libc::PROT_NONE);
+        map(address, size, ONLY_RESERVED);
     }
 
     fn memory(&self) -> DriverMemory {
@@ -58,30 +63,42 @@ impl SegmentSource for HostMemory {
 
 /// The bytes that this process can take before the system would kill it.
 pub(super) fn available() -> u64 {
-    let meminfo = field(Path::new("/proc/meminfo"), "MemAvailable:").map(|kib| kib * 1024);
-    let machine = meminfo.unwrap_or_else(|| {
-        // SAFETY: `sysconf` only reads a setting.
-        unsafe {
-            libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * libc::sysconf(libc::_SC_PAGESIZE) as u64
-        }
-    });
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let root = Path::new("/sys/fs/cgroup");
-    let own = root.join(own);
-    let unified = own.ancestors().filter_map(|group| room(group, "memory.max", "anon"));
-    let legacy = room(&root.join("memory"), "memory.limit_in_bytes", "total_rss");
-    unified.chain(legacy).fold(machine, u64::min)
+    let on_machine =
+        kib_field(Path::new("/proc/meminfo"), "MemAvailable:").unwrap_or_else(physical_bytes);
+    room_in_control_groups().into_iter().fold(on_machine, u64::min)
 }
 
-/// What a container's limit leaves. Cached files do not count, since the system gives them up.
-fn room(group: &Path, limit: &str, used: &str) -> Option<u64> {
-    let limit: u64 = fs::read_to_string(group.join(limit)).ok()?.trim().parse().ok()?;
-    Some(limit.saturating_sub(field(&group.join("memory.stat"), used).unwrap_or(0)))
+fn physical_bytes() -> u64 {
+    // SAFETY: `sysconf` only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// What each limit of a container leaves, under either version of Linux's control groups.
+fn room_in_control_groups() -> Vec<u64> {
+    let root = Path::new("/sys/fs/cgroup");
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own_group = memberships.lines().find_map(|line| line.strip_prefix("0::/"));
+    let own_group = root.join(own_group.unwrap_or_default());
+
+    let version_2 = own_group.ancestors().filter_map(|group| room(group, "memory.max", "anon"));
+    let version_1 = room(&root.join("memory"), "memory.limit_in_bytes", "total_rss");
+    version_2.chain(version_1).collect()
+}
+
+/// What a group's limit leaves. Cached files do not count, since the system gives them up.
+fn room(group: &Path, limit_file: &str, used_field: &str) -> Option<u64> {
+    let limit: u64 = fs::read_to_string(group.join(limit_file)).ok()?.trim().parse().ok()?;
+    let used = field(&group.join("memory.stat"), used_field).unwrap_or(0);
+    Some(limit.saturating_sub(used))
 }
 
 /// The number after a name in one of the system's files.
-pub(crate) fn field(file: &Path, name: &str) -> Option<u64> {
+fn field(file: &Path, name: &str) -> Option<u64> {
     let text = fs::read_to_string(file).ok()?;
     text.split_whitespace().skip_while(|word| *word != name).nth(1)?.parse().ok()
+}
+
+/// The bytes of a field that counts in KiB.
+pub(crate) fn kib_field(file: &Path, name: &str) -> Option<u64> {
+    field(file, name).map(|kib| kib * 1024)
 }

@@ -1,83 +1,105 @@
 //! Kernels that follow a tensor of indices.
 
-use super::RUN;
-use super::elements::Access;
+use super::elements::{Access, RUN};
 use super::number::Number;
+use crate::buffer::View;
+use crate::error::BackendError;
+use crate::kernel::indexing::Indexing;
 use crate::walk::Walk;
-use crate::{BackendError, View};
 
 fn checked(index: i64, size: usize) -> Result<usize, BackendError> {
-    let entry = usize::try_from(index).ok().filter(|&entry| entry < size);
-    entry.ok_or(BackendError::IndexOutOfRange { index, size, earlier: None })
+    match usize::try_from(index) {
+        Ok(entry) if entry < size => Ok(entry),
+        _ => Err(BackendError::IndexOutOfRange { index, size, earlier: None }),
+    }
 }
 
-/// Calls `visit` for each run of `values`, with the places in `table` that its indices name, and
-/// with its own start and step.
+/// A run of the values of a gather or a scatter.
+struct Run<'a> {
+    /// The place in the table that each value's index names.
+    table_places: &'a [usize],
+    /// The place of the first value.
+    start: usize,
+    step: usize,
+}
+
+/// Visits the values in runs, up to the first run with an index that is out of range.
 fn each_run(
     access: &Access<'_>,
-    dim: usize,
-    [table, index, values]: [&View<'_>; 3],
-    mut visit: impl FnMut(&[usize], usize, usize),
+    indexing: &Indexing<'_>,
+    mut visit: impl FnMut(Run<'_>),
 ) -> Result<(), BackendError> {
-    let mut rows = table.layout.clone();
-    let (size, stride) = (rows.shape[dim], std::mem::take(&mut rows.strides[dim]));
-    let walk = Walk::following(&values.layout, [&rows, &index.layout, &values.layout].map(Some));
-    let (steps, indices) = (walk.steps(), access.elements(index));
-    let (mut entries, mut places, mut outcome) = ([0i64; RUN], [0; RUN], Ok(()));
+    let size = indexing.table.layout.shape[indexing.dim];
+    let stride = indexing.table.layout.strides[indexing.dim];
+    let walk = indexing.walk();
+    let [table_step, index_step, value_step] = walk.steps();
+    let source = access.elements(indexing.index);
+    let mut indices = [0i64; RUN];
+    let mut places = [0; RUN];
+
+    let mut follow = |[table_start, index_start, value_start]: [usize; 3], length: usize| {
+        source.load(index_start, index_step, &mut indices[..length]);
+        for (at, &index) in indices[..length].iter().enumerate() {
+            places[at] = table_start + at * table_step + checked(index, size)? * stride;
+        }
+        visit(Run { table_places: &places[..length], start: value_start, step: value_step });
+        Ok(())
+    };
+    let mut outcome = Ok(());
     walk.runs(RUN, |starts, length| {
-        indices.load(starts[1], steps[1], &mut entries[..length]);
-        outcome = outcome.clone().and_then(|()| {
-            for (at, &entry) in entries[..length].iter().enumerate() {
-                places[at] = starts[0] + at * steps[0] + checked(entry, size)? * stride;
-            }
-            visit(&places[..length], starts[2], steps[2]);
-            Ok(())
-        });
+        if outcome.is_ok() {
+            outcome = follow(starts, length);
+        }
     });
     outcome
 }
 
 pub(super) fn gather<T: Number>(
     access: &Access<'_>,
-    dim: usize,
-    table: &View<'_>,
-    index: &View<'_>,
-    out: &View<'_>,
+    indexing: &Indexing<'_>,
 ) -> Result<(), BackendError> {
-    let (source, target, mut run) = (access.elements(table), access.elements(out), [T::ZERO; RUN]);
-    each_run(access, dim, [table, index, out], |places, start, step| {
-        source.gather(places.iter().copied().map(Some), &mut run);
-        target.store(start, step, &run[..places.len()]);
+    let table = access.elements(indexing.table);
+    let out = access.elements(indexing.values);
+    let mut values = [T::ZERO; RUN];
+    each_run(access, indexing, |run| {
+        let values = &mut values[..run.table_places.len()];
+        table.gather(run.table_places, values);
+        out.store(run.start, run.step, values);
     })
 }
 
 pub(super) fn scatter_add<T: Number>(
     access: &Access<'_>,
-    dim: usize,
-    table: &View<'_>,
-    index: &View<'_>,
-    values: &View<'_>,
+    indexing: &Indexing<'_>,
 ) -> Result<(), BackendError> {
-    let (source, target, mut run) =
-        (access.elements(values), access.elements(table), [T::ZERO; RUN]);
-    each_run(access, dim, [table, index, values], |places, start, step| {
-        source.load(start, step, &mut run[..places.len()]);
-        places.iter().zip(&run).for_each(|(&place, &value)| target.add(place, value));
+    let table = access.elements(indexing.table);
+    let source = access.elements(indexing.values);
+    let mut values = [T::ZERO; RUN];
+    each_run(access, indexing, |run| {
+        source.load(run.start, run.step, &mut values[..run.table_places.len()]);
+        for (&place, &value) in run.table_places.iter().zip(&values) {
+            table.add(place, value);
+        }
     })
 }
 
-/// The place in `scores` that each row's label names, for the rows that are not ignored.
-fn labelled<'a>(
-    access: &'a Access<'_>,
-    scores: &'a View<'_>,
-    labels: &'a View<'_>,
+/// Visits the place in `scores` that each row's label names, for the rows that are not ignored.
+fn each_labelled(
+    access: &Access<'_>,
+    scores: &View<'_>,
+    labels: &View<'_>,
     ignore: i64,
-) -> impl Iterator<Item = Result<usize, BackendError>> {
-    let (elements, classes) = (access.elements(labels), scores.layout.shape[labels.layout.rank()]);
-    let rows = labels.layout.offsets().map(move |place| elements.get::<i64>(place)).enumerate();
-    rows.filter(move |row| row.1 != ignore).map(move |(row, label)| {
-        Ok(scores.layout.offset_of(row * classes + checked(label, classes)?))
-    })
+    mut visit: impl FnMut(usize),
+) -> Result<(), BackendError> {
+    let source = access.elements(labels);
+    let classes = scores.layout.shape[labels.layout.rank()];
+    for (row, label_place) in labels.layout.offsets().enumerate() {
+        let label = source.get::<i64>(label_place);
+        if label != ignore {
+            visit(scores.layout.offset_of(row * classes + checked(label, classes)?));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn nll_loss(
@@ -88,11 +110,13 @@ pub(super) fn nll_loss(
     out: &View<'_>,
     count: &View<'_>,
 ) -> Result<(), BackendError> {
-    let (source, mut sum, mut rows) = (access.elements(log_probs), 0.0, 0.0);
-    for place in labelled(access, log_probs, labels, ignore) {
-        sum -= source.get::<f64>(place?);
+    let source = access.elements(log_probs);
+    let mut sum = 0.0;
+    let mut rows = 0.0;
+    each_labelled(access, log_probs, labels, ignore, |place| {
+        sum -= source.get::<f64>(place);
         rows += 1.0;
-    }
+    })?;
     access.elements(out).set(out.layout.offset, sum / rows);
     access.elements(count).set(count.layout.offset, rows);
     Ok(())
@@ -106,12 +130,13 @@ pub(super) fn nll_loss_grad(
     count: &View<'_>,
     out: &View<'_>,
 ) -> Result<(), BackendError> {
-    let [grad, count] =
-        [grad, count].map(|view| access.elements(view).get::<f64>(view.layout.offset));
-    let (target, walk) = (access.elements(out), Walk::following(&out.layout, [Some(&out.layout)]));
-    walk.runs(RUN, |[place], length| target.store(place, walk.steps()[0], &[0f32; RUN][..length]));
-    for place in labelled(access, out, labels, ignore) {
-        target.set(place?, -grad / count);
-    }
-    Ok(())
+    let only_value = |view: &View<'_>| access.elements(view).get::<f64>(view.layout.offset);
+    let score_grad = -only_value(grad) / only_value(count);
+
+    let target = access.elements(out);
+    let walk = Walk::following(&out.layout, [Some(&out.layout)]);
+    let [step] = walk.steps();
+    walk.runs(RUN, |[place], length| target.store(place, step, &[0f32; RUN][..length]));
+
+    each_labelled(access, out, labels, ignore, |place| target.set(place, score_grad))
 }

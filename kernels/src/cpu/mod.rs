@@ -1,9 +1,13 @@
 //! The back end that computes on the host.
+//!
+//! Products, convolutions and attention share the tiled product in `product`. The other kernels
+//! convert runs of elements to the type that they compute in, and leave the vectors to the compiler.
 
 mod attention;
 mod curves;
 mod elements;
 mod host;
+mod images;
 mod index;
 mod map;
 mod normalization;
@@ -13,6 +17,7 @@ mod product;
 mod random;
 mod reduce;
 mod resampling;
+mod scratch;
 mod simd;
 mod softmax;
 mod sums;
@@ -20,17 +25,23 @@ mod threads;
 mod update;
 mod vector;
 
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use oomph_memory::{Capped, SegmentSource};
 
-use crate::{Backend, BackendError, Buffer, DType, Kernel};
-use elements::Access;
-pub(crate) use host::field;
+pub use elements::INTERRUPTED;
+pub(crate) use host::kib_field;
 pub(crate) use threads::helper_clocks;
 
-/// Elements are converted and computed in runs of this many, which stay in the first-level cache.
-const RUN: usize = 512;
+use crate::backend::Backend;
+use crate::buffer::{Buffer, Transfer};
+use crate::dtype::{ComputeType, DType};
+use crate::error::BackendError;
+use crate::kernel::Kernel;
+use crate::kernel::indexing::Indexing;
+use crate::unfold::{Product, WriteMode};
+use elements::Access;
+use host::HostMemory;
 
 #[derive(Default)]
 pub(crate) struct Cpu {
@@ -38,88 +49,110 @@ pub(crate) struct Cpu {
     busy: Mutex<()>,
 }
 
-/// Calls a function that is generic over the number type in which `dtype` is computed.
-macro_rules! computed_as {
-    ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {
-        match $dtype {
-            DType::F64 => $($function)::+::<f64>($($argument),*),
-            DType::F32 | DType::F16 | DType::BF16 => $($function)::+::<f32>($($argument),*),
-            DType::Bool | DType::U8 | DType::I64 => $($function)::+::<i64>($($argument),*),
-        }
-    };
+impl Cpu {
+    fn access(&self) -> Access<'_> {
+        Access::new(self, self.busy.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 impl Backend for Cpu {
     fn segments(&self) -> Box<dyn SegmentSource + Send> {
         // The system would grant more, and then kill the process.
-        let available = host::available();
-        Box::new(Capped::new(Box::new(host::HostMemory { capacity: available }), available, 0))
+        let capacity = host::available();
+        let context_bytes = 0;
+        Box::new(Capped::new(Box::new(HostMemory { capacity }), capacity, context_bytes))
     }
 
     fn launch(&self, kernel: &Kernel<'_>, _: u32) -> Result<(), BackendError> {
-        let access = &Access::new(self);
-        match kernel {
-            Kernel::Map { function, operands, compute, out } => {
-                computed_as!(compute, map::map(access, *function, operands, out));
-            }
-            Kernel::Reduce { reduction, input, out, indices } => {
-                computed_as!(
-                    input.dtype,
-                    reduce::reduce(access, *reduction, input, out, indices.as_ref())
-                );
-            }
-            Kernel::Matmul { left, right, out, accumulate, .. } => {
-                product::matmul(access, left, right, out, *accumulate);
-            }
-            Kernel::Convolve(convolution) => product::convolve(access, convolution),
-            Kernel::MaxPool { window, input, out, indices } => {
-                computed_as!(input.dtype, pool::max_pool(access, window, input, out, indices));
-            }
-            Kernel::AvgPool { window, input, out } => pool::avg_pool(access, window, input, out),
-            Kernel::AvgPoolGrad { window, grad, out } => {
-                pool::avg_pool_grad(access, window, grad, out);
-            }
-            Kernel::Resample(resampling) => resampling::resample(access, resampling),
-            Kernel::Normalize(step) => {
-                computed_as!(step.compute, normalization::normalize(access, step))
-            }
-            Kernel::Attend(attention) => attention::attend(access, attention),
-            Kernel::Gather { dim, table, index, out } => {
-                computed_as!(out.dtype, index::gather(access, *dim, table, index, out))?;
-            }
-            Kernel::ScatterAdd { dim, table, index, values } => {
-                computed_as!(table.dtype, index::scatter_add(access, *dim, table, index, values))?;
-            }
-            Kernel::Softmax { log, input, out } => {
-                computed_as!(out.dtype, softmax::softmax(access, *log, input, out))
-            }
-            Kernel::SoftmaxGrad { log, grad, result, out } => {
-                computed_as!(out.dtype, softmax::softmax_grad(access, *log, grad, result, out));
-            }
-            Kernel::NllLoss { log_probs, labels, ignore, out, count } => {
-                index::nll_loss(access, log_probs, labels, *ignore, out, count)?;
-            }
-            Kernel::NllLossGrad { grad, labels, ignore, count, out } => {
-                index::nll_loss_grad(access, grad, labels, *ignore, count, out)?;
-            }
-            Kernel::Random { distribution, state, out } => {
-                random::random(access, *distribution, *state, out);
-            }
-            Kernel::Update(update) => {
-                computed_as!(update.parameter.dtype, update::update(access, update))
-            }
-            Kernel::Arange { start, step, out } => random::arange(access, *start, *step, out),
-        }
+        let access = self.access();
+        run(&access, kernel)?;
         if access.has_stopped() { Err(BackendError::Interrupted) } else { Ok(()) }
     }
+}
 
+impl Transfer for Cpu {
     fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<(), BackendError> {
-        Access::new(self).write(buffer, bytes);
+        self.access().write(buffer, bytes);
         Ok(())
     }
 
     fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<(), BackendError> {
-        Access::new(self).read(buffer, start, bytes);
+        self.access().read(buffer, start, bytes);
         Ok(())
     }
+}
+
+/// Calls a function that is generic over the type in which `dtype` is computed.
+macro_rules! as_number {
+    ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {
+        match $dtype.compute_type() {
+            ComputeType::F32 => $($function)::+::<f32>($($argument),*),
+            ComputeType::F64 => $($function)::+::<f64>($($argument),*),
+            ComputeType::I64 => $($function)::+::<i64>($($argument),*),
+        }
+    };
+}
+
+/// Like `as_number`, for a kernel that the runtime gives only floating-point types.
+macro_rules! as_real {
+    ($dtype:expr, $($function:ident)::+($($argument:expr),*)) => {
+        match $dtype {
+            DType::F64 => $($function)::+::<f64>($($argument),*),
+            _ => $($function)::+::<f32>($($argument),*),
+        }
+    };
+}
+
+fn run(access: &Access<'_>, kernel: &Kernel<'_>) -> Result<(), BackendError> {
+    match kernel {
+        Kernel::Map { function, operands, compute, out } => {
+            as_number!(compute, map::map(access, *function, operands, out));
+        }
+        Kernel::Reduce { reduction, input, out, indices } => {
+            let indices = indices.as_ref();
+            as_number!(input.dtype, reduce::reduce(access, *reduction, input, out, indices));
+        }
+        Kernel::Matmul { left, right, out, accumulate, .. } => {
+            product::matmul(access, Product { left, right, out }, WriteMode::add_if(*accumulate));
+        }
+        Kernel::Convolve(convolution) => product::convolve(access, convolution),
+        Kernel::MaxPool { window, input, out, indices } => {
+            as_real!(input.dtype, pool::max_pool(access, window, input, out, indices));
+        }
+        Kernel::AvgPool { window, input, out } => pool::avg_pool(access, window, input, out),
+        Kernel::AvgPoolGrad { window, grad, out } => pool::avg_pool_grad(access, window, grad, out),
+        Kernel::Resample(resampling) => resampling::resample(access, resampling),
+        Kernel::Normalize(step) => as_real!(step.compute, normalization::normalize(access, step)),
+        Kernel::Attend(attention) => {
+            as_real!(attention.query.dtype, attention::attend(access, attention));
+        }
+        Kernel::Gather { dim, table, index, out } => {
+            let indexing = Indexing { dim: *dim, table, index, values: out };
+            as_number!(out.dtype, index::gather(access, &indexing))?;
+        }
+        Kernel::ScatterAdd { dim, table, index, values } => {
+            let indexing = Indexing { dim: *dim, table, index, values };
+            as_real!(table.dtype, index::scatter_add(access, &indexing))?;
+        }
+        Kernel::Softmax { log, input, out } => {
+            as_real!(out.dtype, softmax::softmax(access, *log, input, out));
+        }
+        Kernel::SoftmaxGrad { log, grad, result, out } => {
+            as_real!(out.dtype, softmax::softmax_grad(access, *log, grad, result, out));
+        }
+        Kernel::NllLoss { log_probs, labels, ignore, out, count } => {
+            index::nll_loss(access, log_probs, labels, *ignore, out, count)?;
+        }
+        Kernel::NllLossGrad { grad, labels, ignore, count, out } => {
+            index::nll_loss_grad(access, grad, labels, *ignore, count, out)?;
+        }
+        Kernel::Random { distribution, state, out } => {
+            random::random(access, *distribution, *state, out);
+        }
+        Kernel::Arange { start, step, out } => random::arange(access, *start, *step, out),
+        Kernel::Update(update) => {
+            as_number!(update.parameter.dtype, update::update(access, update))
+        }
+    }
+    Ok(())
 }

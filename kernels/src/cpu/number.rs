@@ -2,7 +2,8 @@
 
 use half::{bf16, f16};
 
-use crate::Scalar;
+use super::vector;
+use crate::dtype::Scalar;
 
 /// A type to compute in. Integer arithmetic wraps, as it does in PyTorch.
 pub(super) trait Number: Copy + Default + PartialOrd {
@@ -29,6 +30,10 @@ pub(super) trait Number: Copy + Default + PartialOrd {
 
     fn widen(self) -> Self::Sum;
 
+    fn minus_infinity() -> Self {
+        Self::from_f64(f64::NEG_INFINITY)
+    }
+
     fn from_scalar(value: Scalar) -> Self {
         match value {
             Scalar::Float(value) => Self::from_f64(value),
@@ -42,7 +47,12 @@ pub(super) trait Number: Copy + Default + PartialOrd {
 
     #[inline(always)]
     fn exp(self) -> Self {
-        self.real(super::vector::exp, f64::exp)
+        self.real(vector::exp, f64::exp)
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        self.real(f32::sqrt, f64::sqrt)
     }
 
     fn is_nan(self) -> bool {
@@ -50,6 +60,7 @@ pub(super) trait Number: Copy + Default + PartialOrd {
     }
 }
 
+/// The conversions from and to some types, as `as` does them.
 macro_rules! casts {
     ($($from:ident $to:ident $other:ty),*) => {$(
         fn $from(value: $other) -> Self {
@@ -62,6 +73,7 @@ macro_rules! casts {
     )*};
 }
 
+/// Methods of two numbers, each from a function.
 macro_rules! binary {
     ($($name:ident: $function:expr),*) => {$(
         fn $name(self, other: Self) -> Self {
@@ -70,6 +82,7 @@ macro_rules! binary {
     )*};
 }
 
+/// Implements [`Number`]. What looks like a closure picks the type's form of a real function.
 macro_rules! float {
     ($type:ty, |$single:pat_param, $double:pat_param| $chosen:ident) => {
         impl Number for $type {
@@ -111,8 +124,14 @@ impl Number for i64 {
 
     casts!(from_f32 to_f32 f32, from_f64 to_f64 f64, from_i64 to_i64 i64);
     binary!(add: Self::wrapping_add, sub: Self::wrapping_sub, mul: Self::wrapping_mul);
-    binary!(div: |a: Self, b| a.checked_div(b).unwrap_or(0));
-    binary!(pow: |a: Self, b: Self| a.wrapping_pow(b.clamp(0, u32::MAX.into()) as u32));
+
+    fn div(self, other: Self) -> Self {
+        self.checked_div(other).unwrap_or(0)
+    }
+
+    fn pow(self, exponent: Self) -> Self {
+        self.wrapping_pow(exponent.clamp(0, u32::MAX.into()) as u32)
+    }
 
     fn widen(self) -> Self {
         self
@@ -142,6 +161,7 @@ pub(super) trait Stored: Copy {
 #[repr(transparent)]
 pub(super) struct Truth(u8);
 
+/// Implements [`Stored`] from a type's way to load and its way to store.
 macro_rules! stored {
     ($($type:ty: |$element:ident| $load:expr, |$value:ident| $store:expr;)*) => {$(
         impl Stored for $type {

@@ -1,81 +1,106 @@
 //! An optimizer's whole step for one parameter.
 
-use super::elements::Access;
+use super::elements::{Access, RUN};
 use super::number::Number;
 use super::simd::widely;
-use super::{RUN, threads};
-use crate::walk::Walk;
-use crate::{Update, UpdateRule};
+use super::threads;
+use crate::kernel::update::{UPDATE_GRAD, UPDATE_TENSORS};
+use crate::kernel::{Update, UpdateRule};
 
 pub(super) fn update<T: Number>(access: &Access<'_>, update: &Update<'_>) {
-    let views = update.views();
-    let walk =
-        Walk::following(&update.parameter.layout, views.map(|view| view.map(|view| &view.layout)));
+    let walk = update.walk();
     let steps = walk.steps();
     threads::share_ranges(walk.len(), 1, &|elements| {
-        let tensors = views.map(|view| view.map(|view| access.elements(view)));
-        let present =
-            || tensors.iter().enumerate().filter_map(|(at, tensor)| Some((at, (*tensor)?)));
-        let mut runs = [[T::ZERO; RUN]; 4];
+        let tensors = update.views().map(|view| view.map(|view| access.elements(view)));
+        let mut runs = [[T::ZERO; RUN]; UPDATE_TENSORS];
         walk.runs_in(elements, RUN, |places, length| {
-            present().for_each(|(at, tensor)| {
-                tensor.load(places[at], steps[at], &mut runs[at][..length])
-            });
+            for (position, tensor) in tensors.iter().enumerate() {
+                if let Some(tensor) = tensor {
+                    tensor.load(places[position], steps[position], &mut runs[position][..length]);
+                }
+            }
             widely(
                 #[inline(always)]
                 || apply(update, &mut runs),
             );
-            present()
-                .filter(|tensor| tensor.0 != 1)
-                .for_each(|(at, tensor)| tensor.store(places[at], steps[at], &runs[at][..length]));
+            for (position, tensor) in tensors.iter().enumerate() {
+                if let Some(tensor) = tensor
+                    && position != UPDATE_GRAD
+                {
+                    tensor.store(places[position], steps[position], &runs[position][..length]);
+                }
+            }
         });
     });
 }
 
+/// The run of gradients turns into the directions of the step.
 #[inline(always)]
-fn apply<T: Number>(
-    update: &Update<'_>,
-    [parameters, directions, first_state, second_state]: &mut [[T; RUN]; 4],
-) {
-    let number = T::from_f64;
+fn apply<T: Number>(update: &Update<'_>, runs: &mut [[T; RUN]; UPDATE_TENSORS]) {
+    let [parameters, directions, first_state, second_state] = runs;
+
     if update.weight_decay != 0.0 {
+        let weight_decay = T::from_f64(update.weight_decay);
         for (direction, &parameter) in directions.iter_mut().zip(&*parameters) {
-            *direction = direction.add(number(update.weight_decay).mul(parameter));
+            *direction = direction.add(weight_decay.mul(parameter));
         }
     }
-    let state = directions.iter_mut().zip(first_state).zip(second_state);
-    match update.rule {
+
+    apply_rule(update.rule, directions, first_state, second_state);
+
+    let shrink = T::from_f64(update.shrink);
+    let step_size = T::from_f64(update.step_size);
+    for (parameter, &direction) in parameters.iter_mut().zip(&*directions) {
+        *parameter = parameter.mul(shrink).sub(step_size.mul(direction));
+    }
+}
+
+/// Turns gradients into directions, and moves the rule's state on.
+#[inline(always)]
+fn apply_rule<T: Number>(
+    rule: UpdateRule,
+    directions: &mut [T; RUN],
+    first_state: &mut [T; RUN],
+    second_state: &mut [T; RUN],
+) {
+    let elements = directions.iter_mut().zip(first_state).zip(second_state);
+    match rule {
         UpdateRule::Descent => {}
-        UpdateRule::Momentum { momentum, nesterov } => state.for_each(|((direction, mean), _)| {
-            *mean = number(momentum).mul(*mean).add(*direction);
-            *direction = if nesterov { direction.add(number(momentum).mul(*mean)) } else { *mean };
-        }),
-        UpdateRule::Adam { betas, eps, correction } => {
-            state.for_each(|((direction, mean), square)| {
-                *mean = mean.add(number(1.0 - betas[0]).mul(direction.sub(*mean)));
-                *square = number(betas[1])
-                    .mul(*square)
-                    .add(number(1.0 - betas[1]).mul(*direction).mul(*direction));
-                *direction = mean.div(
-                    square.real(f32::sqrt, f64::sqrt).div(number(correction)).add(number(eps)),
-                );
-            })
+        UpdateRule::Momentum { momentum, nesterov } => {
+            let momentum = T::from_f64(momentum);
+            for ((direction, velocity), _) in elements {
+                let grad = *direction;
+                *velocity = momentum.mul(*velocity).add(grad);
+                *direction = if nesterov { grad.add(momentum.mul(*velocity)) } else { *velocity };
+            }
+        }
+        UpdateRule::Adam { betas: [mean_beta, square_beta], eps, correction } => {
+            let new_mean_share = T::from_f64(1.0 - mean_beta);
+            let old_square_share = T::from_f64(square_beta);
+            let new_square_share = T::from_f64(1.0 - square_beta);
+            let correction = T::from_f64(correction);
+            let eps = T::from_f64(eps);
+            for ((direction, mean), square) in elements {
+                let grad = *direction;
+                *mean = mean.add(new_mean_share.mul(grad.sub(*mean)));
+                *square = old_square_share.mul(*square).add(new_square_share.mul(grad).mul(grad));
+                *direction = mean.div(square.sqrt().div(correction).add(eps));
+            }
         }
         UpdateRule::RootOfSquares { shares, eps, momentum } => {
-            state.for_each(|((direction, squares), velocity)| {
-                *squares = number(shares[0])
-                    .mul(*squares)
-                    .add(number(shares[1]).mul(*direction).mul(*direction));
-                *direction = direction.div(squares.real(f32::sqrt, f64::sqrt).add(number(eps)));
-                if momentum != 0.0 {
-                    *velocity = number(momentum).mul(*velocity).add(*direction);
+            let [old_share, new_share] = shares.map(T::from_f64);
+            let eps = T::from_f64(eps);
+            let has_momentum = momentum != 0.0;
+            let momentum = T::from_f64(momentum);
+            for ((direction, squares), velocity) in elements {
+                let grad = *direction;
+                *squares = old_share.mul(*squares).add(new_share.mul(grad).mul(grad));
+                *direction = grad.div(squares.sqrt().add(eps));
+                if has_momentum {
+                    *velocity = momentum.mul(*velocity).add(*direction);
                     *direction = *velocity;
                 }
-            })
+            }
         }
-    }
-    for (parameter, &direction) in parameters.iter_mut().zip(&*directions) {
-        *parameter =
-            parameter.mul(number(update.shrink)).sub(number(update.step_size).mul(direction));
     }
 }

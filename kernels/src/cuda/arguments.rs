@@ -1,109 +1,364 @@
-//! The arguments of the kernels. Each struct is the twin of one in a `.cu` file, which explains it.
+//! The arguments of the kernels, in structs that Rust and CUDA share.
+//!
+//! `generated.rs` writes each struct's fields out for CUDA, where a `.cu` file takes them with
+//! `FIELDS_OF(Name)`. So a field's type has to have the same name in both languages, and has to be
+//! made of 8-byte words, which neither language pads.
 
+use std::marker::PhantomData;
+
+use crate::coded::Coded;
+use crate::dtype::DType;
+use crate::kernel::function::{MAP_OPERANDS, MAP_TENSORS};
+use crate::kernel::normalization::{NORM_OPERANDS, NORM_TENSORS};
+use crate::kernel::update::UPDATE_TENSORS;
+use crate::kernel::{
+    Activation, AttentionPass, Distribution, Formula, Function, Loss, Reduction, Sampling,
+    UpdateRule,
+};
+use crate::layout::MAX_RANK;
 use crate::walk::Walk;
-use crate::{DType, MAX_RANK};
 
+/// The threads of a block.
 pub(super) const THREADS: u64 = 256;
+/// A thread loads this many elements before it uses any, which keeps the memory bus busy.
 pub(super) const ITEMS: u64 = 4;
+/// The threads that the hardware runs in step.
+const WARP: u64 = 32;
 
-/// The argument of a family of kernels.
-pub(super) trait Arguments {
-    /// The file that defines the kernels, without `.cu`.
-    const FILE: &str;
+/// An address on the card, or 0 for something absent. In CUDA it is a `void*`.
+pub(super) type Address = u64;
+/// The [`Address`] of some `i64`s.
+pub(super) type IndexAddress = u64;
+/// The [`Address`] of a [`Fault`].
+pub(super) type FaultAddress = u64;
+/// 1 or 0.
+pub(super) type Flag = u64;
+
+/// The variant of an enum, without its fields.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub(super) struct Code<E>(u64, PhantomData<E>);
+
+impl<E: Coded> From<E> for Code<E> {
+    fn from(value: E) -> Self {
+        Self(value.code(), PhantomData)
+    }
 }
 
-macro_rules! twins {
-    ($($name:ident $(in $file:literal)? { $($field:ident: $type:ty),* $(,)? })*) => {
-        $(
-            #[repr(C)]
-            #[derive(Clone, Copy, Default)]
-            pub(super) struct $name {
-                $(pub(super) $field: $type),*
-            }
+impl<E> Default for Code<E> {
+    fn default() -> Self {
+        Self(0, PhantomData)
+    }
+}
 
-            $(impl Arguments for $name {
-                const FILE: &str = $file;
-            })?
+/// A shared struct, as it is written below.
+pub(super) struct SharedStruct {
+    pub(super) name: &'static str,
+    pub(super) fields: &'static [Field],
+}
+
+pub(super) struct Field {
+    pub(super) name: &'static str,
+    pub(super) rust_type: &'static str,
+}
+
+/// Declares structs with C's layout, and lists them in `SHARED_STRUCTS`.
+macro_rules! shared_structs {
+    ($(
+        $(#[$attribute:meta])*
+        struct $name:ident $(<const $length:ident: usize>)? {
+            $($(#[$field_attribute:meta])* $field:ident: $type:ty,)*
+        }
+    )*) => {
+        $(
+            $(#[$attribute])*
+            #[repr(C)]
+            #[derive(Clone, Copy)]
+            pub(super) struct $name $(<const $length: usize>)? {
+                $($(#[$field_attribute])* pub(super) $field: $type,)*
+            }
         )*
+
+        pub(super) const SHARED_STRUCTS: &[SharedStruct] = &[$(SharedStruct {
+            name: stringify!($name),
+            fields: &[$(Field { name: stringify!($field), rust_type: stringify!($type) }),*],
+        }),*];
     };
 }
 
-twins! {
-    Elements { data: u64, dtype: u64 }
-    Teams { width: u64, adjacent: u64 }
-    Operand { elements: Elements, real: f64, whole: i64 }
-    MapArguments in "map" {
-        function: u64, kind: u64, parameters: [f64; 2], operands: [Operand; 3], out: Elements, loops: Loops<4>,
+shared_structs! {
+    /// A tensor's first element and its type.
+    #[derive(Default)]
+    struct Elements {
+        data: Address,
+        dtype: Code<DType>,
     }
-    NormalizeArguments in "normalize" {
-        formula: u64, divisor: u64, operands: [Operand; 7], out: Elements, teams: Teams, rows: Loops<8>,
-        within_row: Loops<8>,
+
+    /// Nested loops over `N` tensors of one shape, innermost first. Neighbouring threads take
+    /// neighbouring turns of the innermost loop, which coalesces their accesses.
+    struct Loops<const N: usize> {
+        /// The number of elements.
+        count: u64,
+        rank: u64,
+        sizes: [u64; MAX_RANK],
+        strides: [[u64; N]; MAX_RANK],
     }
-    ReduceArguments in "reduce" {
-        reduction: u64, divisor: u64, input: Elements, input_indices: u64, out: Elements, indices: u64,
-        teams: Teams, rows: Loops<1>, within_row: Loops<1>,
+
+    /// How a block shares out rows: a team of threads works on each.
+    #[derive(Default)]
+    struct Teams {
+        /// The threads of a team, a power of two.
+        width: u64,
+        /// Whether a team's threads are neighbours, which suits rows that are contiguous.
+        adjacent: Flag,
     }
-    SoftmaxArguments in "softmax" {
-        is_log: u64, tensors: [Elements; 3], length: u64, steps: [u64; 3], teams: Teams, rows: Loops<3>,
+
+    /// A tensor, or else one number in both of its forms.
+    #[derive(Default)]
+    struct Operand {
+        elements: Elements,
+        real: f64,
+        whole: i64,
     }
-    Bounds { size: u64, stride: u64, tag: u64, fault: u64 }
-    IndexArguments in "index" { table: Elements, index: u64, values: Elements, bounds: Bounds, loops: Loops<3> }
-    LossArguments in "index" {
-        scores: Elements, labels: u64, loss: Elements, counted: Elements, ignored: i64, classes: Bounds,
+
+    /// A tensor of the shape `[n, c, h, w]`.
+    #[derive(Default)]
+    struct Images {
+        elements: Elements,
+        sizes: [u64; 4],
+        strides: [u64; 4],
+    }
+
+    #[derive(Default)]
+    struct MapArguments {
+        function: Code<Function>,
+        activation: Code<Activation>,
+        loss: Code<Loss>,
+        /// The fields of the activation or of the loss, in their order.
+        parameters: [f64; 2],
+        /// The factor of the functions that have one.
+        factor: f64,
+        operands: [Operand; MAP_OPERANDS],
+        out: Elements,
+        loops: Loops<MAP_TENSORS>,
+    }
+
+    #[derive(Default)]
+    struct NormalizeArguments {
+        formula: Code<Formula>,
+        divisor: u64,
+        operands: [Operand; NORM_OPERANDS],
+        /// For a sum this is contiguous, as `[rows, parts]`.
+        out: Elements,
+        teams: Teams,
+        /// An element-wise step has one element in each row.
+        rows: Loops<NORM_TENSORS>,
+        within_row: Loops<NORM_TENSORS>,
+    }
+
+    #[derive(Default)]
+    struct ReduceArguments {
+        reduction: Code<Reduction>,
+        /// What a sum is divided by.
+        divisor: u64,
+        input: Elements,
+        /// In a second launch, the indices that the first one found.
+        input_indices: IndexAddress,
+        /// Contiguous, as `[rows, parts]`.
+        out: Elements,
+        /// Laid out like `out`.
+        indices: IndexAddress,
+        teams: Teams,
+        rows: Loops<1>,
+        within_row: Loops<1>,
+    }
+
+    /// The arrays are for the scores or their gradient, the earlier result, and what is written.
+    struct SoftmaxArguments {
+        is_log: Flag,
+        tensors: [Elements; 3],
+        /// The elements of a row.
+        length: u64,
+        /// The strides within a row.
+        steps: [u64; 3],
+        teams: Teams,
+        rows: Loops<3>,
+    }
+
+    /// The first index that was out of range. The host looks when it next waits, so a bad label is
+    /// an ordinary error, where an assertion would end the context.
+    struct Fault {
+        /// 0 while there is no fault, and then 1 more than the tag of the launch.
+        tag: u64,
+        index: i64,
+        size: u64,
+    }
+
+    /// The dimension that is indexed, and where to report an index outside it.
+    struct Bounds {
+        size: u64,
+        stride: u64,
+        tag: u64,
+        fault: FaultAddress,
+    }
+
+    struct IndexArguments {
+        table: Elements,
+        index: IndexAddress,
+        values: Elements,
+        bounds: Bounds,
+        /// Over the table without its indexed dimension, the indices and the values.
+        loops: Loops<3>,
+    }
+
+    struct LossArguments {
+        /// The log-probabilities, or their gradient, which starts as zeros.
+        scores: Elements,
+        labels: IndexAddress,
+        /// The loss, or its gradient.
+        loss: Elements,
+        /// The number of rows that count.
+        counted: Elements,
+        ignored: i64,
+        classes: Bounds,
+        /// Over the scores and the labels.
         rows: Loops<2>,
     }
-    Images { elements: Elements, sizes: [u64; 4], strides: [u64; 4] }
-    PoolArguments in "pool" {
-        size: [u64; 2], stride: [u64; 2], padding: [u64; 2], dilation: [u64; 2], input: Images, out: Images,
-        indices: u64,
+
+    struct PoolArguments {
+        size: [u64; 2],
+        stride: [u64; 2],
+        padding: [u64; 2],
+        dilation: [u64; 2],
+        input: Images,
+        out: Images,
+        /// Laid out like `out`.
+        indices: IndexAddress,
     }
-    ResampleArguments in "resample" { sampling: u64, transposed: u64, scale: [f64; 2], input: Images, out: Images }
-    AttendArguments in "attend" {
-        pass: u64, causal: u64, scale: f64, kept_share: f64, state: u64, query: Images, key: Images,
-        value: Images, bias: Images, log_sums: Images, result: Images, grad: Images, summed: Images,
-        out: Images, teams: Teams,
+
+    struct ResampleArguments {
+        sampling: Code<Sampling>,
+        transposed: Flag,
+        scale: [f64; 2],
+        input: Images,
+        out: Images,
     }
-    Stretch { first: u64, count: u64, sizes: [u64; 3], steps: [[u64; 3]; 3] }
-    TileArguments in "tile" {
-        tensor: Elements, origin: [u64; 3], image: [u64; 2], group_stride: u64, tile: Elements,
-        slow: Stretch, fast: Stretch, adds: u64,
+
+    struct AttendArguments {
+        pass: Code<AttentionPass>,
+        causal: Flag,
+        scale: f64,
+        kept_share: f64,
+        state: u64,
+        query: Images,
+        key: Images,
+        value: Images,
+        bias: Images,
+        log_sums: Images,
+        result: Images,
+        grad: Images,
+        /// The tensor whose rows are summed.
+        summed: Images,
+        out: Images,
+        /// A team for each column. `gridDim.y` covers the columns that one block cannot.
+        teams: Teams,
     }
-    FillArguments in "fill" {
-        contents: u64, real: [f64; 2], whole: [i64; 2], state: u64, digits: u64, out: Elements,
+
+    /// A move through a tensor and through an image, as in `unfold.rs`.
+    struct Step {
+        place: u64,
+        y: u64,
+        x: u64,
+    }
+
+    /// Some rows or some columns, each of which stands for an index into three dimensions.
+    struct Stretch {
+        first: u64,
+        count: u64,
+        sizes: [u64; 3],
+        steps: [Step; 3],
+    }
+
+    struct TileArguments {
+        tensor: Elements,
+        origin: Step,
+        /// The height and the width.
+        image: [u64; 2],
+        group_stride: u64,
+        /// Contiguous, as `[group, slow, fast]`. The group is `blockIdx.y`.
+        tile: Elements,
+        slow: Stretch,
+        fast: Stretch,
+        /// Whether unpacking adds to the tensor.
+        adds: Flag,
+    }
+
+    struct RandomArguments {
+        distribution: Code<Distribution>,
+        /// The fields of the distribution, in their order.
+        parameters: [Operand; 2],
+        state: u64,
+        /// How many binary digits a uniform number gets.
+        digits: u64,
+        out: Elements,
         loops: Loops<1>,
     }
-    UpdateArguments in "update" {
-        rule: u64, step_size: f64, weight_decay: f64, shrink: f64, betas: [f64; 2], eps: f64,
-        correction: f64, momentum: f64, tensors: [Elements; 4], loops: Loops<4>,
+
+    struct ArangeArguments {
+        start: Operand,
+        step: Operand,
+        out: Elements,
+        loops: Loops<1>,
+    }
+
+    #[derive(Default)]
+    struct UpdateArguments {
+        rule: Code<UpdateRule>,
+        step_size: f64,
+        weight_decay: f64,
+        shrink: f64,
+        /// Adam's betas, or the shares of the old squares and of the new one.
+        betas: [f64; 2],
+        eps: f64,
+        correction: f64,
+        momentum: f64,
+        nesterov: Flag,
+        tensors: [Elements; UPDATE_TENSORS],
+        loops: Loops<UPDATE_TENSORS>,
     }
 }
 
 impl Elements {
-    pub(super) fn new(data: u64, dtype: DType) -> Self {
-        Self { data, dtype: dtype as u64 }
+    pub(super) fn new(data: Address, dtype: DType) -> Self {
+        Self { data, dtype: dtype.into() }
     }
+}
+
+/// Which elements lie next to each other in memory.
+#[derive(Clone, Copy)]
+pub(super) enum Neighbours {
+    WithinRow,
+    AcrossRows,
 }
 
 impl Teams {
-    /// Teams for rows of this length. `adjacent` says that a row's elements are neighbours.
-    pub(super) fn new(rows: u64, length: u64, adjacent: bool) -> Self {
-        // Otherwise neighbouring rows are, and a warp's 32 threads should each take one of them.
-        let widest = if adjacent { THREADS } else { THREADS / rows.min(32).next_power_of_two() };
-        Self { width: (length / ITEMS).min(widest).next_power_of_two(), adjacent: adjacent.into() }
+    /// Teams for `rows` rows of `length` elements.
+    pub(super) fn new(rows: u64, length: u64, neighbours: Neighbours) -> Self {
+        let widest = match neighbours {
+            Neighbours::WithinRow => THREADS,
+            // Each thread of a warp should take another row, so that their accesses coalesce.
+            Neighbours::AcrossRows => THREADS / rows.min(WARP).next_power_of_two(),
+        };
+        Self {
+            width: (length / ITEMS).min(widest).next_power_of_two(),
+            adjacent: matches!(neighbours, Neighbours::WithinRow).into(),
+        }
     }
 
+    /// The blocks that have a team for each row.
     pub(super) fn blocks(&self, rows: u64) -> u64 {
         rows.div_ceil(THREADS / self.width)
     }
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Loops<const N: usize> {
-    pub(super) count: u64,
-    rank: u64,
-    sizes: [u64; MAX_RANK],
-    pub(super) strides: [[u64; N]; MAX_RANK],
 }
 
 impl<const N: usize> Default for Loops<N> {
@@ -114,19 +369,22 @@ impl<const N: usize> Default for Loops<N> {
 
 impl<const N: usize> From<Walk<N>> for Loops<N> {
     fn from(walk: Walk<N>) -> Self {
-        let mut loops = Self { count: 1, rank: walk.loops.len() as u64, ..Self::default() };
-        for (dim, &(size, strides)) in walk.loops.iter().rev().enumerate() {
-            (loops.sizes[dim], loops.strides[dim]) =
-                (size as u64, strides.map(|stride| stride as u64));
-            loops.count *= size as u64;
+        let mut loops =
+            Self { count: walk.len() as u64, rank: walk.loops.len() as u64, ..Self::default() };
+        for (dim, level) in walk.loops.iter().rev().enumerate() {
+            loops.sizes[dim] = level.length as u64;
+            loops.strides[dim] = level.strides.map(|stride| stride as u64);
         }
         loops
     }
 }
 
-impl<const N: usize> Loops<N> {
-    /// The blocks that it takes where each thread has [`ITEMS`] elements.
-    pub(super) fn blocks(&self) -> u64 {
-        self.count.div_ceil(THREADS * ITEMS)
+impl Fault {
+    /// The bytes of a fault that has not happened.
+    pub(super) const NONE: [u8; size_of::<Self>()] = [0; _];
+
+    pub(super) fn from_bytes(bytes: [u8; size_of::<Self>()]) -> Self {
+        // SAFETY: the fields are integers, for which any bits are valid.
+        unsafe { std::mem::transmute(bytes) }
     }
 }

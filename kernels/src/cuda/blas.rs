@@ -1,6 +1,7 @@
 //! Matrix products through cuBLAS.
 
 use std::ffi::{c_int, c_longlong, c_void};
+use std::ops::Range;
 
 use cudarc::cublas::sys::{
     self, cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t, cublasOperation_t,
@@ -8,8 +9,10 @@ use cudarc::cublas::sys::{
 };
 
 use super::libraries::{LibraryInfo, Wanted, file_of, function_table};
-use crate::unfold::pieces;
-use crate::{BackendError, DType};
+use crate::dtype::DType;
+use crate::error::BackendError;
+use crate::unfold::{Product, WriteMode};
+use crate::walk::pieces;
 
 /// Some versions of cuBLAS fail on batches past 65,535.
 const MAX_BATCH: usize = 63 * 1024;
@@ -18,7 +21,8 @@ const WANTED: Wanted = Wanted {
     title: "cuBLAS",
     stem: "libcublas",
     companion: "libcublasLt",
-    packages: ["nvidia-cublas-cu12", "libcublas"],
+    pip_package: "nvidia-cublas-cu12",
+    conda_package: "libcublas",
 };
 
 function_table! {
@@ -44,6 +48,7 @@ function_table! {
     }
 }
 
+/// The loaded library.
 pub(super) struct Cublas {
     functions: Functions,
     pub(super) info: LibraryInfo,
@@ -58,45 +63,128 @@ pub(super) struct Blas {
 // SAFETY: a handle may be used from any thread, by one at a time, which `&mut` ensures.
 unsafe impl Send for Blas {}
 
+/// Memory on the card that cuBLAS may use as it likes.
+#[derive(Clone, Copy)]
+pub(super) struct Workspace {
+    pub(super) address: u64,
+    pub(super) bytes: usize,
+}
+
+/// One dimension of a [`Batch`], counted in elements.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub(super) size: usize,
+    pub(super) stride: usize,
+}
+
 /// A batch of matrices on the card, each in row-major or column-major order.
 #[derive(Clone, Copy)]
 pub(super) struct Batch {
     pub(super) address: u64,
     pub(super) dtype: DType,
-    /// The size and the stride of the batch, the rows and the columns.
-    pub(super) axes: [(usize, usize); 3],
+    pub(super) matrices: Extent,
+    pub(super) rows: Extent,
+    pub(super) columns: Extent,
 }
 
 impl Batch {
-    pub(super) fn transposed(self) -> Self {
-        Self { axes: [self.axes[0], self.axes[2], self.axes[1]], ..self }
+    fn transposed(self) -> Self {
+        Self { rows: self.columns, columns: self.rows, ..self }
     }
 
     /// The leading dimension, if each column is contiguous, as cuBLAS has it.
     fn leading(&self) -> Option<usize> {
-        let [_, (rows, down), (columns, across)] = self.axes;
+        let Self { rows, columns, .. } = self;
         // The stride of a dimension of size 1 means nothing, but cuBLAS checks it all the same.
-        let leading = if columns == 1 { rows } else { across };
-        ((rows == 1 || down == 1) && leading >= rows).then_some(leading)
+        let leading = if columns.size == 1 { rows.size } else { columns.stride };
+        let columns_are_contiguous = rows.size == 1 || rows.stride == 1;
+        (columns_are_contiguous && leading >= rows.size).then_some(leading)
     }
+}
 
-    fn for_cublas(
-        &self,
-    ) -> Result<(cublasOperation_t, cudaDataType, c_int, c_longlong), BackendError> {
-        let (operation, leading) = match self.leading() {
+/// A [`Batch`] in cuBLAS's terms.
+struct Operand {
+    batch: Batch,
+    operation: cublasOperation_t,
+    dtype: cudaDataType,
+    leading: c_int,
+    stride: c_longlong,
+}
+
+impl Operand {
+    fn new(batch: Batch) -> Result<Self, BackendError> {
+        let (operation, leading) = match batch.leading() {
             Some(leading) => (cublasOperation_t::CUBLAS_OP_N, leading),
             None => (
                 cublasOperation_t::CUBLAS_OP_T,
-                self.transposed().leading().expect("the runtime copies any other matrix"),
+                batch.transposed().leading().expect("the runtime copies any other matrix"),
             ),
         };
-        let dtype = match self.dtype {
+        let dtype = match batch.dtype {
             DType::F16 => cudaDataType::CUDA_R_16F,
             DType::BF16 => cudaDataType::CUDA_R_16BF,
             DType::F64 => cudaDataType::CUDA_R_64F,
             _ => cudaDataType::CUDA_R_32F,
         };
-        Ok((operation, dtype, narrow(leading)?, self.axes[0].1 as c_longlong))
+        let stride = batch.matrices.stride as c_longlong;
+        Ok(Self { batch, operation, dtype, leading: narrow(leading)?, stride })
+    }
+
+    /// The address of one matrix of the batch.
+    fn matrix(&self, index: usize) -> *mut c_void {
+        let offset = index * self.batch.matrices.stride * self.batch.dtype.size();
+        (self.batch.address + offset as u64) as *mut c_void
+    }
+}
+
+/// `c = alpha * a × b + beta * c`, where `a` is `[m, k]` and `b` is `[k, n]`. The names are cuBLAS's.
+struct Gemm {
+    m: c_int,
+    n: c_int,
+    k: c_int,
+    a: Operand,
+    b: Operand,
+    c: Operand,
+    alpha: *const c_void,
+    beta: *const c_void,
+    compute: cublasComputeType_t,
+}
+
+impl Gemm {
+    fn new(mut product: Product<Batch>, mode: WriteMode) -> Result<Self, BackendError> {
+        // cuBLAS writes columns. A result in rows is the transpose of the transposes' product.
+        if product.out.leading().is_none() {
+            product = product.transposed(Batch::transposed);
+        }
+        let Product { left, right, out } = product;
+
+        let compute = match out.dtype {
+            DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+            _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+        };
+        let (zero, one) = zero_and_one(compute);
+        Ok(Self {
+            m: narrow(out.rows.size)?,
+            n: narrow(out.columns.size)?,
+            k: narrow(left.columns.size)?,
+            a: Operand::new(left)?,
+            b: Operand::new(right)?,
+            c: Operand::new(out)?,
+            alpha: one,
+            beta: if mode == WriteMode::Add { one } else { zero },
+            compute,
+        })
+    }
+}
+
+/// cuBLAS takes its factors by address, in the type in which it sums.
+fn zero_and_one(compute: cublasComputeType_t) -> (*const c_void, *const c_void) {
+    fn address<T>(factor: &'static T) -> *const c_void {
+        std::ptr::from_ref(factor).cast()
+    }
+    match compute {
+        cublasComputeType_t::CUBLAS_COMPUTE_64F => (address(&0f64), address(&1f64)),
+        _ => (address(&0f32), address(&1f32)),
     }
 }
 
@@ -121,120 +209,124 @@ fn check(status: cublasStatus_t) -> Result<(), BackendError> {
 }
 
 impl Cublas {
+    /// Loads the first copy that has one of these major versions.
     pub(super) fn find(majors: &[u32]) -> Result<Self, String> {
         WANTED.find(majors, |library| {
             let functions = Functions::load(library)?;
-            let version = [libraryPropertyType::MAJOR_VERSION, libraryPropertyType::MINOR_VERSION]
-                .map(|part| {
-                    let mut value = 0;
-                    // SAFETY: it stores one number, and needs no context.
-                    unsafe { (functions.cublasGetProperty)(part, &mut value) };
-                    value as u32
-                });
-            Ok(Self {
-                info: LibraryInfo {
-                    path: file_of(functions.cublasGetProperty as _),
-                    version: version.into(),
-                },
-                functions,
-            })
+            let property = |which| {
+                let mut value = 0;
+                // SAFETY: the call stores one number, and needs no context.
+                unsafe { (functions.cublasGetProperty)(which, &mut value) };
+                value as u32
+            };
+            let major = property(libraryPropertyType::MAJOR_VERSION);
+            let minor = property(libraryPropertyType::MINOR_VERSION);
+            let path = file_of(functions.cublasGetProperty as _);
+            Ok(Self { functions, info: LibraryInfo { path, version: (major, minor) } })
         })
     }
 
     /// A handle on the current context and its default stream.
     pub(super) fn create(self) -> Result<Blas, BackendError> {
-        let (functions, mut handle) = (self.functions, std::ptr::null_mut());
-        // SAFETY: it stores one handle, which is never destroyed.
+        let functions = self.functions;
+        let mut handle = std::ptr::null_mut();
+        // Half precision runs on tensor cores by default. This keeps all of its sums in f32.
+        let math_mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // SAFETY: the first call stores one handle, which is never destroyed.
         unsafe {
             check((functions.cublasCreate_v2)(&mut handle))?;
-            // Half precision runs on tensor cores by default. This keeps all of its sums in f32.
-            check((functions.cublasSetMathMode)(
-                handle,
-                cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
-            ))?;
+            check((functions.cublasSetMathMode)(handle, math_mode))?;
         }
         Ok(Blas { functions, handle })
     }
 }
 
 impl Blas {
-    /// Queues `out = left × right`, or `+=`. No size may be 0. A call that fails is made once more
-    /// after `make_room`, and those before it are not, since they may have added already.
+    /// Queues a batch of products, in which no size may be 0.
+    ///
+    /// A call of cuBLAS that fails is made once more after `make_room`. The calls before it are not
+    /// repeated, since they may have added to the result already.
     ///
     /// # Safety
     ///
     /// The handle's context has to be current, and to own the matrices and the workspace.
     pub(super) unsafe fn multiply(
         &mut self,
-        [left, right, out]: [Batch; 3],
-        accumulate: bool,
-        (workspace, workspace_bytes): (u64, usize),
+        product: Product<Batch>,
+        mode: WriteMode,
+        workspace: Workspace,
         make_room: impl Fn() -> Result<(), BackendError>,
     ) -> Result<(), BackendError> {
-        // cuBLAS writes columns. A result in rows is the transpose of the transposes' product.
-        let [left, right, out] = match out.leading() {
-            Some(_) => [left, right, out],
-            None => [right, left, out].map(Batch::transposed),
-        };
-        let (m, n, k) = (narrow(out.axes[1].0)?, narrow(out.axes[2].0)?, narrow(left.axes[2].0)?);
-        let (a, b, c) = (left.for_cublas()?, right.for_cublas()?, out.for_cublas()?);
-        // The factors have the type in which the sums are made.
-        let (single, double) = ([1.0, f32::from(accumulate)], [1.0, f64::from(accumulate)]);
-        let (compute, [alpha, beta]) = match out.dtype {
-            DType::F64 => (
-                cublasComputeType_t::CUBLAS_COMPUTE_64F,
-                double.each_ref().map(|factor| std::ptr::from_ref(factor).cast()),
-            ),
-            _ => (
-                cublasComputeType_t::CUBLAS_COMPUTE_32F,
-                single.each_ref().map(|factor| std::ptr::from_ref(factor).cast()),
-            ),
-        };
-        let (api, handle, any) =
-            (&self.functions, self.handle, cublasGemmAlgo_t::CUBLAS_GEMM_DFALT);
-        let at = |index: usize| {
-            [left, right, out].map(|batch| {
-                (batch.address + (index * batch.axes[0].1 * batch.dtype.size()) as u64)
-                    as *mut c_void
-            })
-        };
-        let persist = |call: &dyn Fn() -> cublasStatus_t| match call() {
+        let gemm = Gemm::new(product, mode)?;
+        let with_retry = |call: &dyn Fn() -> cublasStatus_t| match call() {
             status @ (cublasStatus_t::CUBLAS_STATUS_SUCCESS
             | cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED) => Ok(status),
             _ => make_room().map(|()| call()),
         };
-        // SAFETY: the caller vouches for the memory. The factors are read before a call returns.
-        unsafe {
-            check((api.cublasSetWorkspace_v2)(handle, workspace as _, workspace_bytes))?;
-            for part in pieces(out.axes[0].0, MAX_BATCH) {
-                let ([left, right, out], count) = (at(part.start), part.len() as c_int);
-                // A factor that is broadcast has a stride of 0. The manual warns against that, but
-                // does not list it as invalid, and only the result is written.
-                let batched = (count > 1).then(|| {
-                    persist(&|| {
-                        (api.cublasGemmStridedBatchedEx)(
-                            handle, a.0, b.0, m, n, k, alpha, left, a.1, a.2, a.3, right, b.1, b.2,
-                            b.3, beta, out, c.1, c.2, c.3, count, compute, any,
-                        )
-                    })
-                });
-                // Pascal has no batched form for bf16.
-                match batched
-                    .transpose()?
-                    .filter(|&status| status != cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED)
-                {
-                    Some(status) => check(status)?,
-                    None => part.map(at).try_for_each(|[left, right, out]| {
-                        check(persist(&|| {
-                            (api.cublasGemmEx)(
-                                handle, a.0, b.0, m, n, k, alpha, left, a.1, a.2, right, b.1, b.2,
-                                beta, out, c.1, c.2, compute, any,
-                            )
-                        })?)
-                    })?,
+
+        let set_workspace = self.functions.cublasSetWorkspace_v2;
+        // SAFETY: the caller vouches for the workspace.
+        check(unsafe { set_workspace(self.handle, workspace.address as _, workspace.bytes) })?;
+
+        for matrices in pieces(product.out.matrices.size, MAX_BATCH) {
+            if matrices.len() > 1 {
+                // SAFETY: the caller vouches for the matrices.
+                let status = with_retry(&|| unsafe { self.multiply_many(&gemm, &matrices) })?;
+                // Pascal has no batched form for bf16, and gets one product at a time.
+                if status != cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED {
+                    check(status)?;
+                    continue;
                 }
+            }
+            for index in matrices {
+                // SAFETY: as above.
+                check(with_retry(&|| unsafe { self.multiply_one(&gemm, index) })?)?;
             }
         }
         Ok(())
+    }
+
+    /// A factor that is broadcast has a stride of 0. The manual warns against that, but does not
+    /// list it as invalid, and only the result is written.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::multiply`].
+    #[rustfmt::skip]
+    unsafe fn multiply_many(&self, gemm: &Gemm, matrices: &Range<usize>) -> cublasStatus_t {
+        let Gemm { m, n, k, a, b, c, alpha, beta, compute } = gemm;
+        let first = matrices.start;
+        // SAFETY: the caller vouches for the matrices, and the factors are static.
+        unsafe {
+            (self.functions.cublasGemmStridedBatchedEx)(
+                self.handle, a.operation, b.operation, *m, *n, *k,
+                *alpha,
+                a.matrix(first), a.dtype, a.leading, a.stride,
+                b.matrix(first), b.dtype, b.leading, b.stride,
+                *beta,
+                c.matrix(first), c.dtype, c.leading, c.stride,
+                matrices.len() as c_int, *compute, cublasGemmAlgo_t::CUBLAS_GEMM_DFALT,
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::multiply`].
+    #[rustfmt::skip]
+    unsafe fn multiply_one(&self, gemm: &Gemm, index: usize) -> cublasStatus_t {
+        let Gemm { m, n, k, a, b, c, alpha, beta, compute } = gemm;
+        // SAFETY: the caller vouches for the matrices, and the factors are static.
+        unsafe {
+            (self.functions.cublasGemmEx)(
+                self.handle, a.operation, b.operation, *m, *n, *k,
+                *alpha,
+                a.matrix(index), a.dtype, a.leading,
+                b.matrix(index), b.dtype, b.leading,
+                *beta,
+                c.matrix(index), c.dtype, c.leading,
+                *compute, cublasGemmAlgo_t::CUBLAS_GEMM_DFALT,
+            )
+        }
     }
 }

@@ -5,12 +5,30 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 
-use crate::BackendError;
+use crate::error::BackendError;
 
 /// CUDA 12.0, which came with driver 525.
 const OLDEST_DRIVER: c_int = 12_000;
 /// Pascal, the first with an atomic sum of doubles.
 const OLDEST_ARCHITECTURE: u32 = 60;
+
+/// The errors that end a context. `cuda.h` says of most that the process has to be relaunched.
+const FATAL_ERRORS: [u32; 14] = [
+    214, // ECC_UNCORRECTABLE
+    226, // CONTAINED
+    700, // ILLEGAL_ADDRESS
+    702, // LAUNCH_TIMEOUT
+    710, // ASSERT
+    714, // HARDWARE_STACK_ERROR
+    715, // ILLEGAL_INSTRUCTION
+    716, // MISALIGNED_ADDRESS
+    717, // INVALID_ADDRESS_SPACE
+    718, // INVALID_PC
+    719, // LAUNCH_FAILED
+    721, // TENSOR_MEMORY_LEAK
+    810, // MPS_CLIENT_TERMINATED
+    911, // EXTERNAL_DEVICE
+];
 
 /// A card, as the driver describes it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,9 +38,9 @@ pub struct GpuInfo {
     pub index: usize,
     /// Such as `NVIDIA H100 80GB HBM3`.
     pub name: String,
-    /// Its compute capability without the dot, such as 90.
+    /// The compute capability without the dot, such as 90.
     pub architecture: u32,
-    /// All of its memory, in bytes.
+    /// All of the card's memory, in bytes.
     pub capacity: u64,
     handle: sys::CUdevice,
 }
@@ -52,7 +70,10 @@ fn describe(error: CUresult) -> String {
         }
     };
     let name = text(sys::cuGetErrorName).unwrap_or_else(|| format!("CUDA error {}", error as u32));
-    text(sys::cuGetErrorString).map_or(name.clone(), |words| format!("{name} ({words})"))
+    match text(sys::cuGetErrorString) {
+        Some(words) => format!("{name} ({words})"),
+        None => name,
+    }
 }
 
 /// Calls something that stores its answer through a pointer.
@@ -64,15 +85,17 @@ fn ask<T: Default>(call: impl FnOnce(&mut T) -> CUresult) -> Result<T, String> {
     }
 }
 
-/// The newest CUDA version that the driver supports, if it is recent enough.
+/// The major and minor number of the newest CUDA that the driver supports, if that is recent enough.
 pub(super) fn version() -> Result<(u32, u32), String> {
     // SAFETY: this loads NVIDIA's own library. Every call below would panic without it.
     if !unsafe { sys::is_culib_present() } {
         return Err("There is no NVIDIA driver: `libcuda.so.1` was not found. On a machine with a GPU, install the driver, or start the container with `--gpus all`.".into());
     }
-    // SAFETY: it only stores a number, and may be called before `cuInit`.
+    // SAFETY: the call only stores a number, and may be called before `cuInit`.
     let version = ask(|version| unsafe { sys::cuDriverGetVersion(version) })?;
-    let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
+    // The number is 1000 times the major version, plus 10 times the minor one.
+    let major = version as u32 / 1000;
+    let minor = version as u32 % 1000 / 10;
     if version < OLDEST_DRIVER {
         return Err(format!(
             "The NVIDIA driver is too old: it supports CUDA {major}.{minor}, and oomph needs 12.0. Install driver 525 or later."
@@ -81,8 +104,8 @@ pub(super) fn version() -> Result<(u32, u32), String> {
     Ok((major, minor))
 }
 
-/// The cards that this process may use, of which there is at least one.
-pub(super) fn gpus() -> Result<Vec<GpuInfo>, String> {
+/// The cards that this process may use, of which there is at least one, or why there is none.
+pub fn gpus() -> Result<Vec<GpuInfo>, String> {
     version()?;
     // SAFETY: the flags have to be 0.
     let count = match unsafe { sys::cuInit(0) } {
@@ -90,7 +113,7 @@ pub(super) fn gpus() -> Result<Vec<GpuInfo>, String> {
         CUresult::CUDA_ERROR_STUB_LIBRARY => {
             return Err("The `libcuda.so` that was loaded is a toolkit's stub, not the driver. Take the `stubs` folder out of LD_LIBRARY_PATH.".into());
         }
-        // SAFETY: it only stores a number.
+        // SAFETY: the call only stores a number.
         CUresult::CUDA_SUCCESS => ask(|count| unsafe { sys::cuDeviceGetCount(count) })?,
         error => {
             return Err(format!(
@@ -107,12 +130,12 @@ pub(super) fn gpus() -> Result<Vec<GpuInfo>, String> {
 
 /// A sentence about the variable that hides cards, if it is set.
 pub(super) fn visibility() -> String {
-    let listed = std::env::var("CUDA_VISIBLE_DEVICES").ok();
-    listed
-        .map(|listed| {
+    match std::env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(listed) => {
             format!(" CUDA_VISIBLE_DEVICES is set to \"{listed}\", and hides all others.")
-        })
-        .unwrap_or_default()
+        }
+        Err(_) => String::new(),
+    }
 }
 
 fn describe_gpu(index: c_int) -> Result<GpuInfo, String> {
@@ -120,20 +143,17 @@ fn describe_gpu(index: c_int) -> Result<GpuInfo, String> {
     // SAFETY: each call stores one value, and the name gets no more than its length.
     unsafe {
         let handle = ask(|handle| sys::cuDeviceGet(handle, index))?;
-        let attribute =
-            |attribute| ask(|value| sys::cuDeviceGetAttribute(value, attribute, handle));
-        let (major, minor) = (
-            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        );
+        let attribute = |which| ask(|value| sys::cuDeviceGetAttribute(value, which, handle));
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+
         let mut name = [0u8; 256];
         ask(|()| sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, handle))?;
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+
         Ok(GpuInfo {
             index: index as usize,
-            name: CStr::from_bytes_until_nul(&name)
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned(),
+            name: name.to_string_lossy().into_owned(),
             architecture: (10 * major + minor) as u32,
             capacity: ask(|bytes| sys::cuDeviceTotalMem_v2(bytes, handle))? as u64,
             handle,
@@ -158,9 +178,10 @@ impl Context {
     pub(super) fn retain(gpu: &GpuInfo) -> Result<Self, BackendError> {
         let mut context =
             Self { handle: std::ptr::null_mut(), device: gpu.handle, fatal: OnceLock::new() };
-        // SAFETY: it stores one handle.
+        // SAFETY: the call stores one handle.
         let outcome = unsafe { sys::cuDevicePrimaryCtxRetain(&mut context.handle, gpu.handle) };
-        context.check(outcome).map(|()| context)
+        context.check(outcome)?;
+        Ok(context)
     }
 
     /// Makes the context current on this thread, as every call needs, and then makes the call.
@@ -169,6 +190,7 @@ impl Context {
         self.check(call())
     }
 
+    /// Makes the context current on this thread.
     pub(super) fn enter(&self) -> Result<(), BackendError> {
         if let Some(error) = self.fatal.get() {
             return Err(BackendError::Fatal(error.clone()));
@@ -178,14 +200,10 @@ impl Context {
     }
 
     fn check(&self, outcome: CUresult) -> Result<(), BackendError> {
-        // `cuda.h` says that the process has to be relaunched after these. 214 is a memory fault
-        // that could not be corrected, and 710 a failed assertion; both end the context too.
-        const STICKY: [u32; 14] =
-            [214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
         match outcome {
             CUresult::CUDA_SUCCESS => Ok(()),
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(BackendError::DriverMemory),
-            error if STICKY.contains(&(error as u32)) => {
+            error if FATAL_ERRORS.contains(&(error as u32)) => {
                 Err(BackendError::Fatal(self.fatal.get_or_init(|| describe(error)).clone()))
             }
             error => Err(BackendError::Driver(describe(error))),
@@ -193,20 +211,24 @@ impl Context {
     }
 
     pub(super) fn synchronize(&self) -> Result<(), BackendError> {
-        // SAFETY: it takes no argument.
+        // SAFETY: the call takes no argument.
         self.call(|| unsafe { sys::cuCtxSynchronize() })
     }
 
     pub(super) fn allocate(&self, bytes: u64) -> Result<u64, BackendError> {
         let mut address = 0;
-        // SAFETY: it stores one address.
-        self.call(|| unsafe { sys::cuMemAlloc_v2(&mut address, bytes as usize) }).map(|()| address)
+        // SAFETY: the call stores one address.
+        self.call(|| unsafe { sys::cuMemAlloc_v2(&mut address, bytes as usize) })?;
+        Ok(address)
     }
 
-    /// Frees what [`Self::allocate`] gave, once no kernel can be using it.
+    /// Frees what [`Self::allocate`] gave, once no kernel can be using it. After a fatal error the
+    /// memory is lost anyway, so a failure is not reported.
     pub(super) fn free(&self, address: u64) {
-        // SAFETY: the driver refuses an address that is not its own.
-        _ = self.synchronize().and_then(|()| self.call(|| unsafe { sys::cuMemFree_v2(address) }));
+        if self.synchronize().is_ok() {
+            // SAFETY: the driver refuses an address that is not its own.
+            self.call(|| unsafe { sys::cuMemFree_v2(address) }).ok();
+        }
     }
 
     /// Queues a copy. From ordinary memory, the driver has taken the bytes when this returns.

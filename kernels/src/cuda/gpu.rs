@@ -1,60 +1,46 @@
 //! What all devices on one card share: its context, the kernels, cuBLAS and the scratch space.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use oomph_memory::units::{MIB, counted, format_size};
 
-use super::blas::{Blas, Cublas};
+use super::blas::{Blas, Cublas, Workspace};
+use super::compile::{self, Image};
 use super::driver::{self, Context, GpuInfo};
-use super::libraries::{LibraryInfo, usable_versions};
-use super::modules::{self, Modules};
+use super::libraries::usable_versions;
+use super::modules::Modules;
 use super::nvrtc::Nvrtc;
-use crate::BackendError;
+use crate::error::BackendError;
 
-const MAX_SCRATCH: u64 = 64 * MIB;
-
+/// The cards that have been opened. Each stays open for the rest of the process.
 static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
 
 pub(super) struct Gpu {
     pub(super) info: GpuInfo,
     pub(super) context: Context,
     pub(super) modules: Modules,
-    /// Held while a kernel's launches are queued, which keeps threads apart in the scratch space.
-    pub(super) blas: Mutex<Blas>,
+    blas: Mutex<Blas>,
     pub(super) scratch: Scratch,
 }
 
-/// One buffer outside the allocator, for convolution's tiles and for partial sums.
-#[derive(Clone, Copy)]
-pub(super) struct Scratch {
-    address: u64,
-    /// A sixteenth of it.
-    unit: u64,
-}
-
-impl Scratch {
-    /// The address of one of three parts.
-    pub(super) fn part(&self, index: u64) -> u64 {
-        self.address + index * self.part_bytes()
-    }
-
-    pub(super) fn part_bytes(&self) -> u64 {
-        5 * self.unit
-    }
-
-    /// cuBLAS's workspace, where the runtime hands over none.
-    pub(super) fn workspace(&self) -> (u64, usize) {
-        (self.part(3), self.unit as usize)
-    }
-}
-
 impl Gpu {
-    /// Opens a card once, for the rest of the process.
+    /// The card with this index, which is opened at the first call.
     pub(super) fn get(index: usize) -> Result<&'static Self, String> {
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(gpu) = open.iter().find(|gpu| gpu.info.index == index) {
             return Ok(gpu);
         }
+        let gpu = Box::leak(Box::new(Self::open(index)?));
+        open.push(gpu);
+        Ok(gpu)
+    }
+
+    /// Takes the sole right to queue kernels, which keeps threads apart in the scratch space.
+    pub(super) fn lock_queue(&self) -> MutexGuard<'_, Blas> {
+        self.blas.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open(index: usize) -> Result<Self, String> {
         let all = driver::gpus()?;
         let Some(info) = all.get(index) else {
             let count = counted(all.len() as u64, "GPU");
@@ -64,59 +50,73 @@ impl Gpu {
             ));
         };
         info.check_supported()?;
-        let majors = usable_versions(driver::version()?.0, info.architecture);
-        let (nvrtc, cublas) = (Nvrtc::find(majors)?, Cublas::find(majors)?);
-        let images = modules::images(&nvrtc, info.architecture)?;
-        let gpu = Self::open(info, &images, cublas).map_err(|error| match error {
+
+        let (driver_major, _) = driver::version()?;
+        let majors = usable_versions(driver_major, info.architecture);
+        let nvrtc = Nvrtc::find(majors)?;
+        let cublas = Cublas::find(majors)?;
+        let images = compile::images(&nvrtc, info.architecture)?;
+
+        Self::start(info, &images, cublas).map_err(|error| match error {
             BackendError::DriverMemory => format!(
                 "The {} is too full to start on. Other processes hold nearly all of its {}; `nvidia-smi` lists them.",
                 info.name,
                 format_size(info.capacity)
             ),
             other => format!("The {} could not be opened: {other}.", info.name),
-        })?;
-        let gpu = Box::leak(Box::new(gpu));
-        open.push(gpu);
-        Ok(gpu)
+        })
     }
 
-    fn open(info: &GpuInfo, images: &[Vec<u8>], cublas: Cublas) -> Result<Self, BackendError> {
+    /// The steps of opening that take memory on the card.
+    fn start(info: &GpuInfo, images: &[Image], cublas: Cublas) -> Result<Self, BackendError> {
         let context = Context::retain(info)?;
         let modules = Modules::load(&context, images)?;
-        let blas = Mutex::new(context.enter().and_then(|()| cublas.create())?);
-        let bytes = (info.capacity / 256).next_power_of_two().clamp(MIB, MAX_SCRATCH);
-        let scratch = Scratch { address: context.allocate(bytes)?, unit: bytes / 16 };
+        context.enter()?;
+        let blas = Mutex::new(cublas.create()?);
+        let scratch = Scratch::allocate(&context, info.capacity)?;
         Ok(Self { info: info.clone(), context, modules, blas, scratch })
     }
 }
 
-/// What there is of CUDA on this machine. Each error says how to get what is missing.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Survey {
-    /// The newest version of CUDA that the driver supports.
-    pub driver: Result<(u32, u32), String>,
-    /// The cards.
-    pub gpus: Result<Vec<GpuInfo>, String>,
-    /// The NVRTC that the first card would use.
-    pub nvrtc: Result<LibraryInfo, String>,
-    /// The cuBLAS that the first card would use.
-    pub cublas: Result<LibraryInfo, String>,
+/// One buffer outside the allocator, for a convolution's tiles and for partial sums.
+///
+/// It has three equal parts, which is one for each matrix of a product, and then a small workspace.
+#[derive(Clone, Copy)]
+pub(super) struct Scratch {
+    address: u64,
+    bytes: u64,
 }
 
-impl Survey {
-    /// Looks, without taking any memory on a card.
-    pub fn take() -> Self {
-        let (driver, gpus) = (driver::version(), driver::gpus());
-        let architecture = gpus.iter().flatten().next().map_or(u32::MAX, |gpu| gpu.architecture);
-        let majors =
-            usable_versions(driver.as_ref().map_or(u32::MAX, |version| version.0), architecture);
-        let (nvrtc, cublas) = (Nvrtc::find(majors), Cublas::find(majors));
-        Self {
-            driver,
-            gpus,
-            nvrtc: nvrtc.map(|found| found.info),
-            cublas: cublas.map(|found| found.info),
-        }
+impl Scratch {
+    /// A card is about this many times larger, so that its tensors hardly miss the space.
+    const CARD_RATIO: u64 = 256;
+    const MAX_BYTES: u64 = 64 * MIB;
+    /// The whole is this many times the workspace, which leaves 15 sixteenths for the three parts.
+    const WORKSPACE_RATIO: u64 = 16;
+    const PARTS: usize = 3;
+
+    fn allocate(context: &Context, card_capacity: u64) -> Result<Self, BackendError> {
+        let wanted = (card_capacity / Self::CARD_RATIO).next_power_of_two();
+        let bytes = wanted.clamp(MIB, Self::MAX_BYTES);
+        Ok(Self { address: context.allocate(bytes)?, bytes })
+    }
+
+    /// The address of each part.
+    pub(super) fn parts(&self) -> [u64; Self::PARTS] {
+        std::array::from_fn(|index| self.address + index as u64 * self.part_bytes())
+    }
+
+    pub(super) fn part_bytes(&self) -> u64 {
+        (self.bytes - self.workspace_bytes()) / Self::PARTS as u64
+    }
+
+    /// cuBLAS's workspace, where the runtime hands over none.
+    pub(super) fn workspace(&self) -> Workspace {
+        let bytes = self.workspace_bytes();
+        Workspace { address: self.address + self.bytes - bytes, bytes: bytes as usize }
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        self.bytes / Self::WORKSPACE_RATIO
     }
 }

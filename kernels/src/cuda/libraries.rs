@@ -4,7 +4,8 @@
 //! the driver and the card, and most users have it only inside a Python environment.
 
 use std::env;
-use std::ffi::{CStr, c_void};
+use std::error::Error;
+use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,24 +15,31 @@ use libloading::Library;
 /// If set, the only folders that are searched.
 const OVERRIDE: &str = "OOMPH_CUDA_LIBRARY_PATH";
 
+/// The major versions of CUDA that oomph works with, the best first.
+const MAJOR_VERSIONS: [u32; 2] = [13, 12];
+/// Turing. CUDA 13 dropped every architecture before it.
+const OLDEST_ARCHITECTURE_OF_CUDA_13: u32 = 75;
+
 /// One of NVIDIA's libraries.
 pub(super) struct Wanted {
     pub(super) title: &'static str,
     /// The file's name up to `.so`.
     pub(super) stem: &'static str,
-    /// A library beside it that it needs, and does not always find by itself.
+    /// A second library in the same folder, which this one needs and does not always find by itself.
     pub(super) companion: &'static str,
-    /// Its packages on PyPI, for CUDA 12, and on conda-forge.
-    pub(super) packages: [&'static str; 2],
+    /// The package on PyPI, for CUDA 12.
+    pub(super) pip_package: &'static str,
+    /// The package on conda-forge.
+    pub(super) conda_package: &'static str,
 }
 
 /// A library that was loaded.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LibraryInfo {
-    /// Its file.
+    /// The library's file.
     pub path: PathBuf,
-    /// Its major and minor version.
+    /// The major and minor version.
     pub version: (u32, u32),
 }
 
@@ -46,10 +54,15 @@ macro_rules! function_table {
         $(const _: unsafe fn($($type),*) -> $result = $bindings::$name;)*
 
         impl $table {
+            #[expect(non_snake_case, reason = "the names are NVIDIA's")]
             fn load(library: &'static libloading::Library) -> Result<Self, String> {
-                let missing = |name: &str| format!("it has no `{name}`");
-                // SAFETY: the signatures are those of NVIDIA's headers, and the library stays loaded.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name)).map_err(|_| missing(stringify!($name)))?,)* }) }
+                $(
+                    let name = stringify!($name);
+                    // SAFETY: the signature is that of NVIDIA's header, and the library stays loaded.
+                    let symbol = unsafe { library.get(name) };
+                    let $name = *symbol.map_err(|_| format!("it has no `{name}`"))?;
+                )*
+                Ok(Self { $($name),* })
             }
         }
     };
@@ -58,62 +71,75 @@ pub(super) use function_table;
 
 /// The major versions of CUDA that work with a driver and a card, the best first.
 pub(super) fn usable_versions(driver_major: u32, architecture: u32) -> &'static [u32] {
-    // CUDA 13 dropped everything before Turing.
-    if driver_major >= 13 && architecture >= 75 { &[13, 12] } else { &[12] }
+    let can_use_13 = driver_major >= 13 && architecture >= OLDEST_ARCHITECTURE_OF_CUDA_13;
+    if can_use_13 { &MAJOR_VERSIONS } else { &[12] }
 }
 
 impl Wanted {
-    /// Opens each copy of a usable version in turn, until `accept` takes one.
+    /// Opens each copy that has one of these major versions in turn, until `accept` takes one.
     pub(super) fn find<T>(
         &self,
         majors: &[u32],
         accept: impl Fn(&'static Library) -> Result<T, String>,
     ) -> Result<T, String> {
-        let (mut problems, mut other_version) = (String::new(), None);
+        let mut problems = String::new();
+        let mut unusable_version = None;
         for folder in folders() {
-            for major in [13, 12] {
-                // With no folder, the system's loader searches.
+            let loader_searches = folder.as_os_str().is_empty();
+            for major in MAJOR_VERSIONS {
                 let path = folder.join(format!("{}.so.{major}", self.stem));
-                let is_bare = folder.as_os_str().is_empty();
+                if !loader_searches && !path.exists() {
+                    continue;
+                }
                 if !majors.contains(&major) {
-                    other_version = other_version.or((!is_bare && path.exists()).then_some(major));
-                } else if is_bare || path.exists() {
-                    match self.open(&path).map(&accept) {
-                        Ok(Ok(found)) => return Ok(found),
-                        Err(_) if is_bare => {}
-                        Ok(Err(problem)) | Err(problem) => {
-                            problems += &format!(" {} cannot be used: {problem}.", path.display())
-                        }
+                    if !loader_searches {
+                        unusable_version.get_or_insert(major);
+                    }
+                    continue;
+                }
+
+                let outcome = match self.open(&path, major) {
+                    Ok(library) => accept(library),
+                    // The system's loader has found no copy, which is nothing to report.
+                    Err(_) if loader_searches => continue,
+                    Err(problem) => Err(problem),
+                };
+                match outcome {
+                    Ok(found) => return Ok(found),
+                    Err(problem) => {
+                        problems += &format!(" {} cannot be used: {problem}.", path.display());
                     }
                 }
             }
         }
-        if let Some(major) = other_version {
+
+        if let Some(major) = unusable_version {
             problems +=
                 &format!(" Version {major} is there, which is too new for this driver or card.");
         }
-        let (title, [pip, conda]) = (self.title, self.packages);
+        let Self { title, pip_package, conda_package, .. } = self;
         Err(format!(
-            "No usable {title} was found.{problems} Install it with `pip install {pip}` or `conda install -c conda-forge {conda} cuda-version=12`, or name its folder in {OVERRIDE}."
+            "No usable {title} was found.{problems} Install it with `pip install {pip_package}` or `conda install -c conda-forge {conda_package} cuda-version=12`, or name its folder in {OVERRIDE}."
         ))
     }
 
-    fn open(&self, path: &Path) -> Result<&'static Library, String> {
-        let load = |path: &Path| {
-            // SAFETY: this runs the initialisers of NVIDIA's own library, which is never unloaded.
-            let library = unsafe { Library::new(path) };
-            let cause = |error: libloading::Error| {
-                std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
-            };
-            library.map(|library| &*Box::leak(Box::new(library))).map_err(cause)
-        };
-        let major = path.extension().unwrap_or_default().to_string_lossy();
+    fn open(&self, path: &Path, major: u32) -> Result<&'static Library, String> {
         let companion = format!("{}.so.{major}", self.companion);
-        let is_companion = |file: &PathBuf| {
-            file.file_name().is_some_and(|name| name.as_bytes().starts_with(companion.as_bytes()))
-        };
-        _ = path.parent().into_iter().flat_map(entries).find(is_companion).map(|file| load(&file));
+        let neighbours = path.parent().map(entries).unwrap_or_default();
+        if let Some(file) = neighbours.iter().find(|file| name_starts_with(file, &companion)) {
+            // If this fails and matters, the library itself will say so.
+            load(file).ok();
+        }
         load(path)
+    }
+}
+
+/// Loads a library for the rest of the process.
+fn load(path: &Path) -> Result<&'static Library, String> {
+    // SAFETY: this runs the initialisers of NVIDIA's own library, which is never unloaded.
+    match unsafe { Library::new(path) } {
+        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Err(error) => Err(error.source().unwrap_or(&error).to_string()),
     }
 }
 
@@ -123,16 +149,41 @@ pub(super) fn file_of(function: *const c_void) -> PathBuf {
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(function, &mut info);
-        let name = (!info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname));
-        std::ffi::OsStr::from_bytes(name.unwrap_or_default().to_bytes()).into()
+        if info.dli_fname.is_null() {
+            return PathBuf::new();
+        }
+        OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into()
     }
 }
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut entries: Vec<_> =
-        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    entries.sort();
-    entries
+/// The folders to search, in order. An empty path leaves the search to the system's loader.
+fn folders() -> Box<dyn Iterator<Item = PathBuf>> {
+    if let Some(chosen) = env::var_os(OVERRIDE).filter(|chosen| !chosen.is_empty()) {
+        let chosen: Vec<_> = env::split_paths(&chosen).collect();
+        return Box::new(chosen.into_iter());
+    }
+
+    let variables = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"];
+    let named =
+        variables.into_iter().filter_map(env::var_os).map(PathBuf::from).flat_map(in_prefix);
+    let system_loader = [PathBuf::new()];
+    let toolkits = ["/usr/local", "/opt"]
+        .into_iter()
+        .flat_map(|parent| entries(parent.as_ref()))
+        .filter(|folder| name_starts_with(folder, "cuda"))
+        .flat_map(in_prefix);
+    // Python is slow to start, so it is only asked if all other folders fail.
+    let of_python = std::iter::once_with(in_packages_of_python).flatten();
+    Box::new(named.chain(system_loader).chain(toolkits).chain(of_python))
+}
+
+/// Where a toolkit, a conda environment or a virtual environment keeps libraries.
+fn in_prefix(prefix: PathBuf) -> Vec<PathBuf> {
+    let mut folders = vec![prefix.join("lib64"), prefix.join("lib")];
+    for python in entries(&prefix.join("lib")) {
+        folders.extend(in_packages(&python.join("site-packages")));
+    }
+    folders
 }
 
 /// Where pip's `nvidia` packages keep their libraries.
@@ -140,43 +191,22 @@ fn in_packages(site_packages: &Path) -> Vec<PathBuf> {
     entries(&site_packages.join("nvidia")).iter().map(|package| package.join("lib")).collect()
 }
 
-/// Where a toolkit, a conda environment or a virtual environment does.
-fn in_prefix(prefix: PathBuf) -> Vec<PathBuf> {
-    let pythons = entries(&prefix.join("lib"));
-    let packages = pythons.iter().flat_map(|python| in_packages(&python.join("site-packages")));
-    [prefix.join("lib64"), prefix.join("lib")].into_iter().chain(packages).collect()
+/// The folders of the `nvidia` packages that `python3` can import.
+fn in_packages_of_python() -> Vec<PathBuf> {
+    let mut python = Command::new("python3");
+    python.args(["-c", "import sys; print(*sys.path[1:], sep='\\n')"]).stdin(Stdio::null());
+    let paths = python.output().map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&paths).lines().flat_map(|path| in_packages(path.as_ref())).collect()
 }
 
-/// The folders to search. Python is only started if all before it fail.
-fn folders() -> Box<dyn Iterator<Item = PathBuf>> {
-    if let Some(chosen) = env::var_os(OVERRIDE).filter(|chosen| !chosen.is_empty()) {
-        return Box::new(Vec::from_iter(env::split_paths(&chosen)).into_iter());
-    }
-    let named = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(env::var_os)
-        .map(PathBuf::from);
-    let is_toolkit = |folder: &PathBuf| {
-        folder.file_name().is_some_and(|name| name.as_bytes().starts_with(b"cuda"))
-    };
-    let toolkits = ["/usr/local", "/opt"]
-        .into_iter()
-        .flat_map(|parent| entries(parent.as_ref()))
-        .filter(is_toolkit);
-    let of_python = std::iter::once_with(|| {
-        let mut python = Command::new("python3");
-        python.args(["-c", "import sys; print(*sys.path[1:], sep='\\n')"]).stdin(Stdio::null());
-        let paths = python.output().map(|output| output.stdout).unwrap_or_default();
-        String::from_utf8_lossy(&paths)
-            .lines()
-            .flat_map(|path| in_packages(path.as_ref()))
-            .collect::<Vec<_>>()
-    });
-    Box::new(
-        named
-            .flat_map(in_prefix)
-            .chain([PathBuf::new()])
-            .chain(toolkits.flat_map(in_prefix))
-            .chain(of_python.flatten()),
-    )
+/// What a folder holds, sorted by name. A folder that cannot be read holds nothing.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let Ok(listing) = folder.read_dir() else { return Vec::new() };
+    let mut entries: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
+    entries.sort();
+    entries
+}
+
+fn name_starts_with(path: &Path, prefix: &str) -> bool {
+    path.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
 }

@@ -2,91 +2,92 @@
 //!
 //! All work goes to a card's default stream, in order. So a block can be handed out again as soon
 //! as it is freed, even while a kernel that uses it is still queued.
+//!
+//! The kernels are the `.cu` files in `kernels/`, which `families` lists and `launch` starts. Rust
+//! defines all that they share with the host, and `generated` writes it out for CUDA.
 
 mod arguments;
 mod blas;
+mod compile;
 mod driver;
+mod families;
+mod generated;
 mod gpu;
-mod images;
 mod launch;
 mod libraries;
-mod map;
 mod modules;
 mod nvrtc;
-mod product;
-mod rows;
+mod queue;
 mod segments;
+mod survey;
 
 use std::any::Any;
-use std::sync::PoisonError;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys;
 use oomph_memory::SegmentSource;
 
-use crate::{Backend, BackendError, Buffer, Kernel, View};
-pub use driver::GpuInfo;
-use gpu::Gpu;
-pub use gpu::Survey;
+pub use driver::{GpuInfo, gpus};
 pub use libraries::LibraryInfo;
+pub use survey::Survey;
 
-/// `Fault` in `index.cu`: a tag, an index and a size.
-const FAULT_BYTES: usize = 24;
-
-/// The cards that this process may use, or why there is none.
-pub fn gpus() -> Result<Vec<GpuInfo>, String> {
-    driver::gpus()
-}
+use crate::backend::Backend;
+use crate::buffer::{Buffer, Transfer, View};
+use crate::error::BackendError;
+use crate::kernel::Kernel;
+use arguments::{Fault, FaultAddress};
+use gpu::Gpu;
+use queue::Queue;
+use segments::{LastFailure, Segments};
 
 /// One device on a card.
 pub(crate) struct Cuda {
     gpu: &'static Gpu,
-    /// Where its kernels note an index that is out of range.
-    fault: u64,
-    /// Whether such a kernel was launched since the last look.
+    /// Where this device's kernels note an index that is out of range.
+    fault: FaultAddress,
+    /// Whether a kernel that follows indices was launched since the last look at the fault.
     may_have_fault: AtomicBool,
-    trouble: segments::Trouble,
+    allocation_failure: LastFailure,
 }
 
 impl Cuda {
     pub(crate) fn open(index: usize) -> Result<Self, String> {
         let gpu = Gpu::get(index)?;
         let cannot_open = |error| format!("The {} could not be opened: {error}.", gpu.info.name);
-        let fault = gpu.context.allocate(FAULT_BYTES as u64).map_err(cannot_open)?;
         let cuda = Self {
             gpu,
-            fault,
+            fault: gpu.context.allocate(size_of::<Fault>() as u64).map_err(cannot_open)?,
             may_have_fault: AtomicBool::new(false),
-            trouble: Default::default(),
+            allocation_failure: LastFailure::default(),
         };
-        gpu.context.write(fault, &[0; FAULT_BYTES]).map_err(cannot_open).map(|()| cuda)
+        cuda.clear_fault().map_err(cannot_open)?;
+        Ok(cuda)
     }
 
     pub(crate) fn info(&self) -> &GpuInfo {
         &self.gpu.info
     }
 
-    /// The address of a view's first element.
-    fn address(&self, view: &View<'_>) -> u64 {
-        view.buffer.address_on(self) + (view.layout.offset * view.dtype.size()) as u64
+    fn clear_fault(&self) -> Result<(), BackendError> {
+        self.gpu.context.write(self.fault, &Fault::NONE)
     }
 
     /// Reports an index that was out of range, once.
     fn take_fault(&self) -> Result<(), BackendError> {
         // No kernel may be queued between the look and the clearing.
-        let _queue = self.gpu.blas.lock().unwrap_or_else(PoisonError::into_inner);
+        let _queue = self.gpu.lock_queue();
         if !self.may_have_fault.swap(false, Ordering::Relaxed) {
             return Ok(());
         }
-        let mut bytes = [0; FAULT_BYTES];
+        let mut bytes = Fault::NONE;
         self.gpu.context.read(self.fault, &mut bytes)?;
-        let [tag, index, size] =
-            std::array::from_fn(|field| u64::from_ne_bytes(bytes.as_chunks().0[field]));
-        let Some(tag) = tag.checked_sub(1) else { return Ok(()) };
-        self.gpu.context.write(self.fault, &[0; FAULT_BYTES])?;
+        let fault = Fault::from_bytes(bytes);
+        let Some(tag) = fault.tag.checked_sub(1) else { return Ok(()) };
+
+        self.clear_fault()?;
         Err(BackendError::IndexOutOfRange {
-            index: index as i64,
-            size: size as usize,
+            index: fault.index,
+            size: fault.size as usize,
             earlier: Some(tag as u32),
         })
     }
@@ -94,22 +95,32 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn segments(&self) -> Box<dyn SegmentSource + Send> {
-        Box::new(segments::Segments::new(self.gpu, self.trouble.clone()))
+        Box::new(Segments::new(self.gpu, self.allocation_failure.clone()))
     }
 
     fn launch(&self, kernel: &Kernel<'_>, tag: u32) -> Result<(), BackendError> {
-        let blas = &mut self.gpu.blas.lock().unwrap_or_else(PoisonError::into_inner);
+        let blas = &mut self.gpu.lock_queue();
         self.may_have_fault.fetch_or(kernel.follows_indices(), Ordering::Relaxed);
-        launch::Queue { cuda: self, blas, tag }.run(kernel)
+        let mut queue = Queue { gpu: self.gpu, blas, owner: self, fault: self.fault, tag };
+        launch::run(&mut queue, kernel)
     }
 
+    fn synchronize(&self) -> Result<(), BackendError> {
+        self.gpu.context.synchronize()?;
+        if let Some(failure) = self.allocation_failure.take() {
+            return Err(failure);
+        }
+        self.take_fault()
+    }
+}
+
+impl Transfer for Cuda {
     fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<(), BackendError> {
         assert!(bytes.len() <= buffer.bytes());
         if bytes.is_empty() {
-            Ok(())
-        } else {
-            self.gpu.context.write(buffer.address_on(self), bytes)
+            return Ok(());
         }
+        self.gpu.context.write(buffer.address_on(self), bytes)
     }
 
     fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<(), BackendError> {
@@ -119,24 +130,26 @@ impl Backend for Cuda {
     }
 
     fn copy_directly(&self, source: &View<'_>, out: &Buffer) -> Option<Result<(), BackendError>> {
-        let from = (source.buffer.memory().backend() as &dyn Any).downcast_ref::<Self>()?;
-        let (bytes, context) = (source.layout.span() * source.dtype.size(), &self.gpu.context);
+        let source_device = (source.buffer.owner() as &dyn Any).downcast_ref::<Self>()?;
+        let bytes = source.layout.span() * source.dtype.size();
         assert!(bytes <= out.bytes());
-        let (to, source) = (out.address_on(self), from.address(source));
+        let to = out.address_on(self);
+        let from = source.address_on(source_device);
+        if bytes == 0 {
+            return Some(Ok(()));
+        }
+
+        let to_context = self.gpu.context.handle;
+        let from_context = source_device.gpu.context.handle;
         // SAFETY: both ranges lie in live buffers. The copy is in order with the work of both cards.
         let copy = || unsafe {
-            match from.gpu.context.handle {
-                same if same == context.handle => sys::cuMemcpyDtoD_v2(to, source, bytes),
-                other => sys::cuMemcpyPeer(to, context.handle, source, other, bytes),
+            if from_context == to_context {
+                sys::cuMemcpyDtoD_v2(to, from, bytes)
+            } else {
+                sys::cuMemcpyPeer(to, to_context, from, from_context, bytes)
             }
         };
-        Some(if bytes == 0 { Ok(()) } else { context.call(copy) })
-    }
-
-    fn synchronize(&self) -> Result<(), BackendError> {
-        self.gpu.context.synchronize()?;
-        self.trouble.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)?;
-        self.take_fault()
+        Some(self.gpu.context.call(copy))
     }
 }
 

@@ -10,18 +10,22 @@ const WANTED: Wanted = Wanted {
     title: "NVRTC",
     stem: "libnvrtc",
     companion: "libnvrtc-builtins",
-    packages: ["nvidia-cuda-nvrtc-cu12", "cuda-nvrtc"],
+    pip_package: "nvidia-cuda-nvrtc-cu12",
+    conda_package: "cuda-nvrtc",
 };
 
-/// What every file includes.
-pub(super) const HEADER: &str = include_str!("kernels/common.cuh");
+/// The second option spares every function a `__device__`.
+const COMMON_OPTIONS: [&str; 2] = ["--std=c++17", "--device-as-default-execution-space"];
 
 function_table! {
     Functions from sys {
         nvrtcVersion(*mut c_int, *mut c_int) -> nvrtcResult;
         nvrtcGetNumSupportedArchs(*mut c_int) -> nvrtcResult;
         nvrtcGetSupportedArchs(*mut c_int) -> nvrtcResult;
-        nvrtcCreateProgram(*mut nvrtcProgram, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char) -> nvrtcResult;
+        nvrtcCreateProgram(
+            *mut nvrtcProgram, *const c_char, *const c_char,
+            c_int, *const *const c_char, *const *const c_char
+        ) -> nvrtcResult;
         nvrtcCompileProgram(nvrtcProgram, c_int, *const *const c_char) -> nvrtcResult;
         nvrtcGetProgramLogSize(nvrtcProgram, *mut usize) -> nvrtcResult;
         nvrtcGetProgramLog(nvrtcProgram, *mut c_char) -> nvrtcResult;
@@ -33,171 +37,173 @@ function_table! {
     }
 }
 
+/// The loaded library.
 pub(super) struct Nvrtc {
     functions: Functions,
     pub(super) info: LibraryInfo,
+    /// The compute capabilities that this version compiles for, without the dot.
     architectures: Vec<c_int>,
 }
 
-/// What one file compiles to.
+/// A file of CUDA that exists only in memory.
+#[derive(Hash)]
+pub(super) struct Source {
+    pub(super) name: String,
+    pub(super) text: String,
+}
+
+/// A `.cu` file with all that it can include.
+#[derive(Hash)]
+pub(super) struct Program {
+    pub(super) main: Source,
+    pub(super) headers: Vec<Source>,
+}
+
+/// What a [`Program`] compiles to.
 pub(super) struct Compiled {
     /// Machine code, which is empty for a virtual architecture.
     pub(super) cubin: Vec<u8>,
-    /// It ends with a NUL.
+    /// Assembly text that ends with a NUL.
     pub(super) ptx: Vec<u8>,
     pub(super) log: String,
 }
 
 impl Nvrtc {
+    /// Loads the first copy that has one of these major versions.
     pub(super) fn find(majors: &[u32]) -> Result<Self, String> {
-        WANTED.find(majors, |library| {
-            let functions = Functions::load(library)?;
-            let (mut major, mut minor, mut count) = (0, 0, 0);
-            // SAFETY: each call stores numbers, the last as many as the one before it said.
-            let architectures = unsafe {
-                (functions.nvrtcVersion)(&mut major, &mut minor);
-                (functions.nvrtcGetNumSupportedArchs)(&mut count);
-                let mut architectures = vec![0; count as usize];
-                (functions.nvrtcGetSupportedArchs)(architectures.as_mut_ptr());
-                architectures
-            };
-            let info = LibraryInfo {
-                path: file_of(functions.nvrtcVersion as _),
-                version: (major as u32, minor as u32),
-            };
-            Ok(Self { functions, info, architectures })
-        })
+        WANTED.find(majors, |library| Functions::load(library).map(Self::new))
+    }
+
+    fn new(functions: Functions) -> Self {
+        let mut major = 0;
+        let mut minor = 0;
+        // SAFETY: the call stores two numbers.
+        unsafe { (functions.nvrtcVersion)(&mut major, &mut minor) };
+        let path = file_of(functions.nvrtcVersion as _);
+        let info = LibraryInfo { path, version: (major as u32, minor as u32) };
+
+        let mut count = 0;
+        // SAFETY: the call stores one number.
+        unsafe { (functions.nvrtcGetNumSupportedArchs)(&mut count) };
+        let mut architectures = vec![0; count as usize];
+        // SAFETY: the call stores as many numbers as the one before it said.
+        unsafe { (functions.nvrtcGetSupportedArchs)(architectures.as_mut_ptr()) };
+
+        Self { functions, info, architectures }
     }
 
     /// The option that compiles for a card. Machine code is preferred, since an older driver
     /// rejects newer PTX. A card that is newer than NVRTC gets PTX, which its driver can read.
     pub(super) fn target(&self, architecture: u32) -> String {
-        let known = self
-            .architectures
-            .iter()
-            .map(|&known| known as u32)
-            .filter(|&known| known <= architecture)
-            .max();
-        match known {
+        let known = self.architectures.iter().map(|&known| known as u32);
+        match known.filter(|&known| known <= architecture).max() {
             Some(older) if older < architecture => format!("--gpu-architecture=compute_{older}"),
             _ => format!("--gpu-architecture=sm_{architecture}"),
         }
     }
 
-    pub(super) fn compile(
-        &self,
-        file: &str,
-        source: &str,
-        options: &[&str],
-    ) -> Result<Compiled, String> {
-        let text = |text: &str| CString::new(text).expect("our own text has no NUL");
-        let (name, source, header) = (text(&format!("{file}.cu")), text(source), text(HEADER));
-        let options: Vec<_> = ["--std=c++17", "--device-as-default-execution-space"]
-            .iter()
-            .chain(options)
-            .map(|option| text(option))
-            .collect();
-        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let (api, mut program) = (&self.functions, std::ptr::null_mut());
-        // SAFETY: all strings outlive the calls, each buffer has the size that NVRTC asked for, and
-        // the program is destroyed once.
-        let (outcome, compiled) = unsafe {
-            let created = (api.nvrtcCreateProgram)(
-                &mut program,
-                source.as_ptr(),
-                name.as_ptr(),
-                1,
-                &header.as_ptr(),
-                &c"common.cuh".as_ptr(),
-            );
-            if created != nvrtcResult::NVRTC_SUCCESS {
-                return Err(format!(
-                    "NVRTC could not start on {file}.cu: error {}",
-                    created as u32
-                ));
-            }
-            let outcome =
-                (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
-            let outputs = [
-                (api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
-                (api.nvrtcGetPTXSize, api.nvrtcGetPTX),
-                (api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog),
-            ];
-            let [cubin, ptx, log] = outputs.map(|(size_of, copy)| {
-                let mut size = 0;
-                size_of(program, &mut size);
-                let mut bytes = vec![0u8; size];
-                if size > 0 {
-                    copy(program, bytes.as_mut_ptr().cast());
-                }
-                bytes
-            });
-            (api.nvrtcDestroyProgram)(&mut program);
-            (
-                outcome,
-                Compiled {
-                    cubin,
-                    ptx,
-                    log: String::from_utf8_lossy(&log).trim_end_matches('\0').to_owned(),
-                },
-            )
+    pub(super) fn compile(&self, program: &Program, options: &[&str]) -> Result<Compiled, String> {
+        let api = &self.functions;
+        let compilation = Compilation::new(api, program)?;
+        let options = CStrings::new(COMMON_OPTIONS.iter().chain(options));
+        // SAFETY: the program is alive, and the count is that of the options.
+        let outcome = unsafe {
+            (api.nvrtcCompileProgram)(compilation.handle, options.count(), options.as_ptr())
         };
-        match outcome {
-            nvrtcResult::NVRTC_SUCCESS => Ok(compiled),
-            _ => Err(format!("NVRTC could not compile {file}.cu:\n{}", compiled.log)),
+
+        let log = compilation.output(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
+        let compiled = Compiled {
+            cubin: compilation.output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
+            ptx: compilation.output(api.nvrtcGetPTXSize, api.nvrtcGetPTX),
+            log: String::from_utf8_lossy(&log).trim_end_matches('\0').to_owned(),
+        };
+        if outcome != nvrtcResult::NVRTC_SUCCESS {
+            let name = &program.main.name;
+            return Err(format!("NVRTC could not compile {name}:\n{}", compiled.log));
         }
+        Ok(compiled)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::super::arguments::*;
-    use super::super::modules::{FILES, kernel_names};
-    use super::*;
+/// NVRTC's own copy of a program, which is destroyed when this is dropped.
+struct Compilation<'a> {
+    api: &'a Functions,
+    handle: nvrtcProgram,
+}
 
-    fn argument_size(kernel: &str) -> usize {
-        match kernel.split('_').next().unwrap() {
-            "map" => size_of::<MapArguments>(),
-            "reduce" => size_of::<ReduceArguments>(),
-            "softmax" => size_of::<SoftmaxArguments>(),
-            "gather" | "scatter" => size_of::<IndexArguments>(),
-            "nll" => size_of::<LossArguments>(),
-            "max" | "avg" => size_of::<PoolArguments>(),
-            "pack" | "unpack" => size_of::<TileArguments>(),
-            "normalize" => size_of::<NormalizeArguments>(),
-            "resample" => size_of::<ResampleArguments>(),
-            "attend" => size_of::<AttendArguments>(),
-            "fill" => size_of::<FillArguments>(),
-            "update" => size_of::<UpdateArguments>(),
-            other => panic!("`{other}` has no arguments here"),
+impl<'a> Compilation<'a> {
+    fn new(api: &'a Functions, program: &Program) -> Result<Self, String> {
+        let name = c_string(&program.main.name);
+        let text = c_string(&program.main.text);
+        let header_names = CStrings::new(program.headers.iter().map(|header| &header.name));
+        let header_texts = CStrings::new(program.headers.iter().map(|header| &header.text));
+
+        let mut handle = std::ptr::null_mut();
+        // SAFETY: all strings outlive the call, which copies them.
+        let outcome = unsafe {
+            (api.nvrtcCreateProgram)(
+                &mut handle,
+                text.as_ptr(),
+                name.as_ptr(),
+                header_texts.count(),
+                header_texts.as_ptr(),
+                header_names.as_ptr(),
+            )
+        };
+        if outcome != nvrtcResult::NVRTC_SUCCESS {
+            let name = &program.main.name;
+            return Err(format!("NVRTC could not start on {name}: error {}", outcome as u32));
         }
+        Ok(Self { api, handle })
     }
 
-    #[test]
-    #[ignore = "needs NVRTC 12, with which tests/run runs it"]
-    fn every_kernel_compiles_and_takes_the_argument_that_it_is_given() {
-        let nvrtc = Nvrtc::find(&[12]).unwrap();
-        assert!(nvrtc.target(990).starts_with("--gpu-architecture=compute_"));
-        for ((file, source), architecture) in
-            FILES.into_iter().flat_map(|file| [(file, 61), (file, 90)])
-        {
-            // A kernel that keeps its arrays in local memory would be many times slower.
-            let options =
-                [&nvrtc.target(architecture), "--ptxas-options=--warn-on-local-memory-usage"];
-            let compiled =
-                nvrtc.compile(file, source, &options).unwrap_or_else(|log| panic!("{log}"));
-            assert!(compiled.cubin.starts_with(b"\x7fELF"), "{file} for sm_{architecture}");
-            let mut warnings = compiled.log.lines().filter(|line| !line.contains("are deprecated"));
-            assert!(warnings.next().is_none(), "{file} for sm_{architecture}:\n{}", compiled.log);
-            let ptx = String::from_utf8_lossy(&compiled.ptx);
-            assert_eq!(ptx.matches(".entry ").count(), kernel_names(source).count());
-            for kernel in kernel_names(source) {
-                let parameters = format!(
-                    ".entry {kernel}(\n\t.param .align 8 .b8 {kernel}_param_0[{}]\n)",
-                    argument_size(kernel)
-                );
-                assert!(ptx.contains(&parameters), "{parameters}");
-            }
+    /// Fetches one of the compiler's outputs, through the pair of calls that NVRTC has for it.
+    fn output(
+        &self,
+        get_size: unsafe extern "C" fn(nvrtcProgram, *mut usize) -> nvrtcResult,
+        get_bytes: unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
+    ) -> Vec<u8> {
+        let mut size = 0;
+        // SAFETY: the call stores one number.
+        unsafe { get_size(self.handle, &mut size) };
+        let mut bytes = vec![0u8; size];
+        if size > 0 {
+            // SAFETY: the buffer has the size that NVRTC asked for.
+            unsafe { get_bytes(self.handle, bytes.as_mut_ptr().cast()) };
         }
+        bytes
+    }
+}
+
+impl Drop for Compilation<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the program was created, and nothing else destroys it.
+        unsafe { (self.api.nvrtcDestroyProgram)(&mut self.handle) };
+    }
+}
+
+fn c_string(text: impl AsRef<str>) -> CString {
+    CString::new(text.as_ref()).expect("our own text has no NUL")
+}
+
+/// A list of strings as C takes it.
+struct CStrings {
+    strings: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl CStrings {
+    fn new(texts: impl Iterator<Item: AsRef<str>>) -> Self {
+        let strings: Vec<_> = texts.map(c_string).collect();
+        let pointers = strings.iter().map(|string| string.as_ptr()).collect();
+        Self { strings, pointers }
+    }
+
+    fn count(&self) -> c_int {
+        self.strings.len() as c_int
+    }
+
+    fn as_ptr(&self) -> *const *const c_char {
+        self.pointers.as_ptr()
     }
 }

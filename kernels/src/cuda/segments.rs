@@ -7,28 +7,44 @@ use cudarc::driver::sys;
 use oomph_memory::units::MIB;
 use oomph_memory::{DriverMemory, SegmentSource};
 
-use super::Gpu;
-use crate::BackendError;
+use super::gpu::Gpu;
+use crate::error::BackendError;
 
-/// Why the driver last failed to give memory, if that was not for lack of it.
-pub(super) type Trouble = Arc<Mutex<Option<BackendError>>>;
+/// The alignment that mapping pages into a range needs.
+const RANGE_ALIGNMENT: usize = 2 * MIB as usize;
+
+/// Why the driver last failed to give memory, if that was not for lack of it. The allocator knows
+/// only refusals, so the back end reports such a failure at its next wait.
+#[derive(Clone, Default)]
+pub(super) struct LastFailure(Arc<Mutex<Option<BackendError>>>);
+
+impl LastFailure {
+    pub(super) fn take(&self) -> Option<BackendError> {
+        self.replace(None)
+    }
+
+    fn replace(&self, failure: Option<BackendError>) -> Option<BackendError> {
+        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut kept, failure)
+    }
+}
 
 pub(super) struct Segments {
     gpu: &'static Gpu,
-    trouble: Trouble,
+    last_failure: LastFailure,
     /// The size of each mapped page, by address. A page can only be unmapped whole.
     pages: BTreeMap<u64, u64>,
 }
 
 impl Segments {
-    pub(super) fn new(gpu: &'static Gpu, trouble: Trouble) -> Self {
-        Self { gpu, trouble, pages: BTreeMap::new() }
+    pub(super) fn new(gpu: &'static Gpu, last_failure: LastFailure) -> Self {
+        Self { gpu, last_failure, pages: BTreeMap::new() }
     }
 
-    /// The allocator knows only refusals, so any other failure is kept for the next wait.
+    /// What the driver gave. A failure other than a lack of memory is kept for the next wait.
     fn granted<T>(&self, outcome: Result<T, BackendError>) -> Option<T> {
-        let trouble = outcome.as_ref().err().filter(|error| **error != BackendError::DriverMemory);
-        *self.trouble.lock().unwrap_or_else(PoisonError::into_inner) = trouble.cloned();
+        let failure = outcome.as_ref().err().filter(|error| **error != BackendError::DriverMemory);
+        self.last_failure.replace(failure.cloned());
         outcome.ok()
     }
 
@@ -40,19 +56,21 @@ impl Segments {
         };
         // SAFETY: zeros are valid in every field, and mean "no special use".
         let mut properties: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
-        (properties.type_, properties.location) =
-            (sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED, location);
+        properties.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location = location;
         let access = sys::CUmemAccessDesc {
             location,
             flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
         };
-        let (mut handle, length) = (0, size as usize);
+
+        let mut handle = 0;
+        let length = size as usize;
         // SAFETY: the pointers are to locals, and the address lies unmapped in a range of ours.
         unsafe {
             context.call(|| sys::cuMemCreate(&mut handle, length, &properties, 0))?;
             let mapped = context.call(|| sys::cuMemMap(address, length, 0, handle, 0));
             // From here on the mapping alone keeps the memory.
-            _ = context.call(|| sys::cuMemRelease(handle));
+            context.call(|| sys::cuMemRelease(handle)).ok();
             mapped?;
             self.pages.insert(address, size);
             context.call(|| sys::cuMemSetAccess(address, length, &access, 1))
@@ -60,10 +78,11 @@ impl Segments {
     }
 }
 
+// Giving memory back fails only after a fatal error, which the next call reports.
 impl SegmentSource for Segments {
     fn allocate(&mut self, size: u64) -> Option<u64> {
         // An atomic sum of 16 bits touches the whole word around them.
-        self.granted(self.gpu.context.allocate(size.next_multiple_of(4)))
+        self.granted(self.gpu.context.allocate(size.next_multiple_of(size_of::<u32>() as u64)))
     }
 
     fn release(&mut self, address: u64, _: u64) {
@@ -72,16 +91,16 @@ impl SegmentSource for Segments {
 
     fn reserve_range(&mut self, size: u64) -> Option<u64> {
         let mut address = 0;
-        // SAFETY: it stores one address, aligned as mapping needs.
+        // SAFETY: the call stores one address, aligned as mapping needs.
         let reserve = || unsafe {
-            sys::cuMemAddressReserve(&mut address, size as usize, 2 * MIB as usize, 0, 0)
+            sys::cuMemAddressReserve(&mut address, size as usize, RANGE_ALIGNMENT, 0, 0)
         };
         self.granted(self.gpu.context.call(reserve)).map(|()| address)
     }
 
     fn release_range(&mut self, address: u64, size: u64) {
         // SAFETY: the allocator gives back a whole range with nothing mapped.
-        _ = self.gpu.context.call(|| unsafe { sys::cuMemAddressFree(address, size as usize) });
+        self.gpu.context.call(|| unsafe { sys::cuMemAddressFree(address, size as usize) }).ok();
     }
 
     fn map(&mut self, address: u64, size: u64, page: u64) -> bool {
@@ -100,17 +119,19 @@ impl SegmentSource for Segments {
 
     fn unmap(&mut self, address: u64, size: u64) {
         // Unlike freeing, unmapping does not wait for kernels that still use the memory.
-        _ = self.gpu.context.synchronize();
+        self.gpu.context.synchronize().ok();
         for (start, size) in self.pages.extract_if(address..address + size, |_, _| true) {
             // SAFETY: this is exactly one mapping, which holds no live block.
-            _ = self.gpu.context.call(|| unsafe { sys::cuMemUnmap(start, size as usize) });
+            self.gpu.context.call(|| unsafe { sys::cuMemUnmap(start, size as usize) }).ok();
         }
     }
 
     fn memory(&self) -> DriverMemory {
-        let (mut free, mut total) = (0, self.gpu.info.capacity as usize);
-        // SAFETY: it stores two numbers.
-        _ = self.gpu.context.call(|| unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) });
+        // A driver that does not answer has nothing to give.
+        let mut free = 0;
+        let mut total = self.gpu.info.capacity as usize;
+        // SAFETY: the call stores two numbers.
+        self.gpu.context.call(|| unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).ok();
         DriverMemory { capacity: total as u64, free: free as u64 }
     }
 }

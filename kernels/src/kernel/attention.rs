@@ -1,6 +1,7 @@
 //! Attention that recomputes its scores wherever it needs them.
 
-use crate::View;
+use crate::buffer::View;
+use crate::coded::coded_enum;
 
 /// The tensors of `softmax(scale * query × keyᵀ + bias) × value`, each `[batch, heads, rows, width]`.
 pub struct Attention<'a> {
@@ -30,17 +31,34 @@ pub struct Attention<'a> {
     pub state: u64,
 }
 
-/// What an [`Attention`] writes. Each pass needs those before the gradients.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum AttentionPass {
-    /// `log_sums`.
-    LogSums,
-    /// The result.
-    Result,
-    /// The queries' gradient.
-    QueryGrad,
-    /// The keys' gradient.
-    KeyGrad,
-    /// The values' gradient.
-    ValueGrad,
+impl<'a> Attention<'a> {
+    /// The tensor whose rows are summed, with weights, into each row that the pass writes.
+    pub(crate) fn summed(&self) -> &View<'a> {
+        match self.pass {
+            AttentionPass::LogSums | AttentionPass::QueryGrad => &self.key,
+            AttentionPass::Result => &self.value,
+            AttentionPass::KeyGrad => &self.query,
+            AttentionPass::ValueGrad => {
+                let [_, grad] = self.result_and_grad.as_ref().expect("a gradient has them");
+                grad
+            }
+        }
+    }
+}
+
+coded_enum! {
+    /// What an [`Attention`] writes. The result needs the log-sums, and the gradients need both.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum AttentionPass {
+        /// `log_sums`.
+        LogSums,
+        /// The result.
+        Result,
+        /// The queries' gradient.
+        QueryGrad,
+        /// The keys' gradient.
+        KeyGrad,
+        /// The values' gradient.
+        ValueGrad,
+    }
 }

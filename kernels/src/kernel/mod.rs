@@ -1,19 +1,27 @@
 //! The few general computations from which all operations are built.
 
-mod attention;
-mod function;
-mod normalization;
-mod resampling;
-mod update;
-mod window;
+pub(crate) mod attention;
+pub(crate) mod distribution;
+pub(crate) mod function;
+pub(crate) mod indexing;
+pub(crate) mod normalization;
+pub(crate) mod operand;
+pub(crate) mod resampling;
+pub(crate) mod update;
+pub(crate) mod window;
 
-use crate::{Buffer, DType, Layout, Scalar, View};
 pub use attention::{Attention, AttentionPass};
+pub use distribution::Distribution;
 pub use function::{Activation, Function, Loss};
 pub use normalization::{Formula, Normalization};
+pub use operand::Operand;
 pub use resampling::{Resampling, Sampling};
 pub use update::{Update, UpdateRule};
 pub use window::{Convolution, ConvolutionPass, Window};
+
+use crate::buffer::{Buffer, View};
+use crate::coded::coded_enum;
+use crate::dtype::{DType, Scalar};
 
 /// One computation. The runtime has checked shapes and types, and has allocated every result.
 pub enum Kernel<'a> {
@@ -180,19 +188,20 @@ pub enum Kernel<'a> {
 }
 
 impl Kernel<'_> {
-    /// About how much arithmetic it does: the multiplications of a product, and else the elements
-    /// that it goes through.
+    /// About how much arithmetic the kernel does: the multiplications of a product, and else the
+    /// elements that it goes through.
     pub fn work(&self) -> f64 {
         let count = |view: &View<'_>| view.layout.numel() as f64;
-        let from_end = |view: &View<'_>, back: usize| {
+        let size_from_end = |view: &View<'_>, back: usize| {
             view.layout.shape.iter().rev().nth(back).map_or(1.0, |&size| size as f64)
         };
         match self {
-            Self::Matmul { left, out, .. } => count(out) * from_end(left, 0),
+            Self::Matmul { left, out, .. } => count(out) * size_from_end(left, 0),
             Self::Convolve(Convolution { weight, output, .. }) => {
-                count(output) * count(weight) / from_end(weight, weight.layout.rank() - 1).max(1.0)
+                let filters = weight.layout.shape[0].max(1) as f64;
+                count(output) * count(weight) / filters
             }
-            Self::Attend(Attention { query, key, .. }) => count(query) * from_end(key, 1),
+            Self::Attend(Attention { query, key, .. }) => count(query) * size_from_end(key, 1),
             Self::Normalize(Normalization { shape, .. }) => shape.iter().product::<usize>() as f64,
             Self::Map { out: view, .. }
             | Self::Reduce { input: view, .. }
@@ -212,72 +221,24 @@ impl Kernel<'_> {
         }
     }
 
-    /// Whether it can meet an index that is out of range.
+    /// Whether the kernel can meet an index that is out of range.
     pub fn follows_indices(&self) -> bool {
         use Kernel::*;
         matches!(self, Gather { .. } | ScatterAdd { .. } | NllLoss { .. } | NllLossGrad { .. })
     }
 }
 
-/// An argument of [`Kernel::Map`].
-#[derive(Clone)]
-pub enum Operand<'a> {
-    /// A value for each element.
-    View(View<'a>),
-    /// One value for all.
-    Scalar(Scalar),
-}
-
-impl Operand<'_> {
-    /// The layouts of those that are views, and as the last that of the result.
-    pub(crate) fn layouts<'a, const N: usize>(
-        operands: &'a [Operand<'_>],
-        out: Option<&'a View<'_>>,
-    ) -> [Option<&'a Layout>; N] {
-        std::array::from_fn(|position| match operands.get(position) {
-            Some(Operand::View(view)) => Some(&view.layout),
-            _ => out.filter(|_| position == N - 1).map(|out| &out.layout),
-        })
-    }
-}
-
-/// A way to combine many numbers into one. A NaN wins a maximum and a minimum.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reduction {
-    /// Their sum.
-    Sum,
-    /// Their mean.
-    Mean,
-    /// The largest.
-    Max,
-    /// The smallest.
-    Min,
-}
-
-/// What [`Kernel::Random`] draws.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Distribution {
-    /// Evenly from the first bound up to, but without, the second.
-    Uniform(f64, f64),
-    /// From a normal distribution with this mean and standard deviation.
-    Normal(f64, f64),
-    /// 1 with this probability, and else 0.
-    Bernoulli(f64),
-    /// Whole numbers from the first bound up to, but without, the second.
-    Integer(i64, i64),
-}
-
-impl Distribution {
-    /// One output of SplitMix64, whose outputs can be computed in any order.
-    pub fn bits(state: u64, position: u64) -> u64 {
-        let mut bits = Self::advance(state, position + 1);
-        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ (bits >> 31)
-    }
-
-    /// The generator's state after `count` elements were drawn.
-    pub fn advance(state: u64, count: u64) -> u64 {
-        state.wrapping_add(count.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+coded_enum! {
+    /// A way to combine many numbers into one. A NaN wins a maximum and a minimum.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum Reduction {
+        /// Their sum.
+        Sum,
+        /// Their mean.
+        Mean,
+        /// The largest.
+        Max,
+        /// The smallest.
+        Min,
     }
 }

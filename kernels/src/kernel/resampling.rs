@@ -1,6 +1,7 @@
 //! Changing the size of images.
 
-use crate::View;
+use crate::buffer::View;
+use crate::coded::coded_enum;
 
 /// Each pixel of `resized` is a weighted sum of pixels of `original`. Both are `[n, c, h, w]`.
 pub struct Resampling<'a> {
@@ -16,15 +17,29 @@ pub struct Resampling<'a> {
     pub resized: View<'a>,
 }
 
-/// How a [`Resampling`] weighs pixels.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sampling {
-    /// The one at the scaled position, rounded down.
-    Nearest,
-    /// The two around the scaled centre.
-    Linear,
-    /// The same, where the centres of the outermost pixels coincide.
-    LinearFromCorners,
-    /// All that it overlaps, equally.
-    Area,
+impl<'a> Resampling<'a> {
+    /// The tensor that is read.
+    pub(crate) fn input(&self) -> &View<'a> {
+        if self.transposed { &self.resized } else { &self.original }
+    }
+
+    /// The tensor that is written.
+    pub(crate) fn out(&self) -> &View<'a> {
+        if self.transposed { &self.original } else { &self.resized }
+    }
+}
+
+coded_enum! {
+    /// How a [`Resampling`] weighs pixels.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum Sampling {
+        /// The pixel at the scaled position, rounded down.
+        Nearest,
+        /// The two pixels around the scaled centre.
+        Linear,
+        /// Like `Linear`, where the centres of the outermost pixels coincide.
+        LinearFromCorners,
+        /// All pixels that the resized one overlaps, equally.
+        Area,
+    }
 }

@@ -1,11 +1,11 @@
 //! Sliding windows, and the convolutions that are made of them.
 
-use crate::View;
+use crate::buffer::View;
 
-/// A window that slides over height and width.
+/// A window that slides over an image. Each pair is for the height and then the width.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Window {
-    /// The number of taps.
+    /// The number of taps, which are the elements that the window reads.
     pub size: [usize; 2],
     /// The distance between windows.
     pub stride: [usize; 2],
@@ -20,7 +20,8 @@ impl Window {
     pub fn count(&self, axis: usize, length: usize) -> Option<usize> {
         let reach = self.dilation[axis].checked_mul(self.size[axis].checked_sub(1)?)?;
         let padded = self.padding[axis].checked_mul(2)?.checked_add(length)?;
-        Some(padded.checked_sub(reach)?.checked_sub(1)?.checked_div(self.stride[axis])? + 1)
+        let last_start = padded.checked_sub(reach)?.checked_sub(1)?;
+        Some(last_start.checked_div(self.stride[axis])? + 1)
     }
 }
 

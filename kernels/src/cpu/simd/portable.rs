@@ -4,9 +4,10 @@ use std::array::from_fn;
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use super::{LANES, Mask, Simd, lanes_in};
+use super::instructions::{LANES, Mask, Simd, lanes_in};
 use crate::cpu::number::Number;
 
+/// The instructions that every processor has, for numbers of the type `T`.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Portable<T>(pub PhantomData<T>);
 

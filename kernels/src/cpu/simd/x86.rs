@@ -5,15 +5,17 @@ use std::cell::Cell;
 use std::mem::transmute;
 use std::sync::LazyLock;
 
-use super::{LANES, Mask, Simd};
+use super::instructions::{LANES, Mask, Simd};
 
 /// The bits of the widest vectors that the processor has and `OOMPH_VECTOR_BITS` allows.
 static BITS: LazyLock<u32> = LazyLock::new(|| {
     let has_avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    let widest = match has_avx2 {
-        true if is_x86_feature_detected!("avx512f") => 512,
-        true => 256,
-        false => 128,
+    let widest = if has_avx2 && is_x86_feature_detected!("avx512f") {
+        512
+    } else if has_avx2 {
+        256
+    } else {
+        128
     };
     let allowed = std::env::var("OOMPH_VECTOR_BITS").ok().and_then(|bits| bits.trim().parse().ok());
     widest.min(allowed.unwrap_or(widest))
@@ -35,6 +37,7 @@ fn start_of(cells: &[Cell<f32>; LANES]) -> *mut f32 {
     cells.as_ptr().cast::<f32>().cast_mut()
 }
 
+/// The proof that the processor has AVX-512.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Avx512(());
 
@@ -113,6 +116,7 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn interleave(self, first: __m512, second: __m512) -> [__m512; 2] {
+        // An index from 16 on names a lane of the second vector.
         let low = self.integers([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23]);
         having!(self, {
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
@@ -124,8 +128,12 @@ impl Simd for Avx512 {
     }
 }
 
+/// The proof that the processor has AVX2 and FMA. A vector takes two registers.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Avx2(());
+
+/// The lanes of one of those registers.
+const HALF_LANES: usize = LANES / 2;
 
 /// Evaluates an expression for the lower eight lanes and for the upper. A closure would not be
 /// compiled for AVX2.
@@ -167,8 +175,9 @@ impl Avx2 {
     #[inline(always)]
     fn interleave_half(self, first: __m256, second: __m256) -> [__m256; 2] {
         having!(self, {
-            let (low, high) =
-                (_mm256_unpacklo_ps(first, second), _mm256_unpackhi_ps(first, second));
+            // Unpacking works within each 128 bits, so the halves have to be put in order afterwards.
+            let low = _mm256_unpacklo_ps(first, second);
+            let high = _mm256_unpackhi_ps(first, second);
             [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
         })
     }
@@ -216,28 +225,35 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn below(self, values: &[u32; LANES], shift: u32, limit: u32) -> Mask {
         // Only signed numbers can be compared, so both sides have their highest bit flipped.
-        let (values, shift, limit) = (self.integers(*values), shift ^ 1 << 31, limit ^ 1 << 31);
+        const HIGHEST_BIT: u32 = 1 << 31;
+        let shift = shift ^ HIGHEST_BIT;
+        let limit = limit ^ HIGHEST_BIT;
+        let values = self.integers(*values);
         let [low, high] = halves!(self, |half| {
             let shifted = _mm256_add_epi32(values[half], _mm256_set1_epi32(shift as i32));
             let is_below = _mm256_cmpgt_epi32(_mm256_set1_epi32(limit as i32), shifted);
             _mm256_movemask_ps(_mm256_castsi256_ps(is_below))
         });
-        (low | high << 8) as Mask
+        (low | high << HALF_LANES) as Mask
     }
 
     #[inline(always)]
     fn load(self, cells: &[Cell<f32>; LANES], mask: Mask) -> [__m256; 2] {
         let signs = self.signs(mask);
-        halves!(self, |half| _mm256_maskload_ps(start_of(cells).add(8 * half), signs[half]))
+        halves!(self, |half| _mm256_maskload_ps(
+            start_of(cells).add(HALF_LANES * half),
+            signs[half]
+        ))
     }
 
     #[inline(always)]
     fn store(self, cells: &[Cell<f32>; LANES], mask: Mask, vector: [__m256; 2]) {
-        let (signs, start) = (self.signs(mask), start_of(cells));
+        let signs = self.signs(mask);
+        let start = start_of(cells);
         // A masked store is slow on older processors of AMD's.
         halves!(self, |half| match mask {
-            Mask::MAX => _mm256_storeu_ps(start.add(8 * half), vector[half]),
-            _ => _mm256_maskstore_ps(start.add(8 * half), signs[half], vector[half]),
+            Mask::MAX => _mm256_storeu_ps(start.add(HALF_LANES * half), vector[half]),
+            _ => _mm256_maskstore_ps(start.add(HALF_LANES * half), signs[half], vector[half]),
         });
     }
 
@@ -249,8 +265,10 @@ impl Simd for Avx2 {
         from: [__m256; 2],
         sources: &[u32; LANES],
     ) -> [__m256; 2] {
-        let (signs, sources) = (self.signs(mask), self.integers(*sources));
+        let signs = self.signs(mask);
+        let sources = self.integers(*sources);
         halves!(self, |half| {
+            // Bit 3 of a source says which half it is in. The shift makes that bit the sign.
             let picked = _mm256_blendv_ps(
                 _mm256_permutevar8x32_ps(from[0], sources[half]),
                 _mm256_permutevar8x32_ps(from[1], sources[half]),

@@ -1,25 +1,48 @@
 // What all kernels share. NVRTC has no headers, so the types and conversions are spelled out.
 //
-// Each kernel takes one struct, whose twin is in arguments.rs. Every field is 8 bytes wide, so
-// neither language pads. Element types are chosen at run time, by branches that a whole grid takes
-// together, which keeps the set of kernels small and fixed. All indices have 64 bits; the compiler
-// divides in 32 where the values allow it.
+// Rust generates `generated.cuh`, with the constants and the enums under their Rust names.
+// `FIELDS_OF(Name)` stands for the fields of that struct in arguments.rs, which explains them. The
+// kernels themselves are generated too: each calls a function template that families.rs lists.
+//
+// Element types are chosen at run time, by branches that a whole grid takes together, which keeps
+// the set of kernels small and fixed. A switch over an enum has no default, so that the tests'
+// compiler notices a missing case. All indices have 64 bits; the compiler divides in 32 where the
+// values allow it. A "place" is an element's position in its tensor's memory.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
+typedef float f32;
+typedef double f64;
 
+#include "generated.cuh"
+
+#define FIELDS_OF(name) FIELDS_OF_##name
 #define INLINE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 
-constexpr int THREADS = 256;
-// A thread loads this many elements before it uses any, which keeps the memory bus busy.
-constexpr int ITEMS = 4;
-constexpr int MAX_RANK = 12;
+// The types that arguments.rs gives to fields.
+typedef void* Address;
+typedef i64* IndexAddress;
+typedef struct Fault* FaultAddress;
+typedef u64 Flag;
+template <typename Enum> using Code = Enum;
 
-enum DType : u64 { BOOL, U8, I64, F16, BF16, F32, F64 };
+template <typename T> constexpr bool IS_REAL = T(0.5) != 0;
+
+INLINE float minus_infinity() { return -__uint_as_float(0x7f800000); }
+
+template <typename T> INLINE bool is_nan(T value) { return value != value; }
+
+// Whether `value` replaces the extreme found so far. A NaN always does, once.
+template <typename T> INLINE bool beats(Reduction extreme, T value, T best) {
+    bool is_further = extreme == Reduction::Max ? value > best : value < best;
+    return is_further || (is_nan(value) && !is_nan(best));
+}
+
+// ---- Elements as they are stored, and their conversions.
 
 struct Truth { u8 bits; };
 struct Half { u16 bits; };
@@ -46,33 +69,43 @@ template <typename T> INLINE T decode(BrainFloat stored) {
     return (T)__uint_as_float((u32)stored.bits << 16);
 }
 
-template <typename T, typename Stored> INLINE void encode(T value, Stored& to) { to = (Stored)value; }
-// The hardware turns a NaN into the lowest integer, and the cpu back end into 0.
-template <typename T> INLINE void encode(T value, i64& to) { to = value != value ? 0 : (i64)value; }
-template <typename T> INLINE void encode(T value, u8& to) { to = value != value ? 0 : (u8)(i64)value; }
-template <typename T> INLINE void encode(T value, Truth& to) { to.bits = value != 0; }
-template <typename T> INLINE void encode(T value, Half& to) { to.bits = float_to_half((float)value); }
-template <typename T> INLINE void encode(T value, BrainFloat& to) {
-    u32 bits = __float_as_uint((float)value);
-    // To the nearest, and ties to even. Rounding could turn a NaN into an infinity.
-    to.bits = value != value ? 0x7fc0 : (u16)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+template <typename T, typename Stored> INLINE void encode(T value, Stored& to) {
+    to = (Stored)value;
 }
 
-// A tensor's first element and its type.
+// The hardware would turn a NaN into the lowest integer, where the CPU back end gives 0.
+template <typename T> INLINE void encode(T value, i64& to) { to = is_nan(value) ? 0 : (i64)value; }
+template <typename T> INLINE void encode(T value, u8& to) {
+    to = is_nan(value) ? 0 : (u8)(i64)value;
+}
+
+template <typename T> INLINE void encode(T value, Truth& to) { to.bits = value != 0; }
+template <typename T> INLINE void encode(T value, Half& to) {
+    to.bits = float_to_half((float)value);
+}
+
+// Keeps the upper half of a float, rounded to the nearest with ties to even.
+template <typename T> INLINE void encode(T value, BrainFloat& to) {
+    // Rounding could turn a NaN into an infinity.
+    const u16 QUIET_NAN = 0x7fc0;
+    u32 bits = __float_as_uint((float)value);
+    u32 is_odd = bits >> 16 & 1;
+    to.bits = is_nan(value) ? QUIET_NAN : (u16)((bits + 0x7fff + is_odd) >> 16);
+}
+
 struct Elements {
-    void* data;
-    DType dtype;
+    FIELDS_OF(Elements)
 
     // Calls `use` with a pointer of the stored type.
     template <typename Use> INLINE void typed(Use use) const {
         switch (dtype) {
-            case F32: use((float*)data); break;
-            case F16: use((Half*)data); break;
-            case BF16: use((BrainFloat*)data); break;
-            case F64: use((double*)data); break;
-            case I64: use((i64*)data); break;
-            case U8: use((u8*)data); break;
-            case BOOL: use((Truth*)data); break;
+            case DType::F32: use((float*)data); break;
+            case DType::F16: use((Half*)data); break;
+            case DType::BF16: use((BrainFloat*)data); break;
+            case DType::F64: use((double*)data); break;
+            case DType::I64: use((i64*)data); break;
+            case DType::U8: use((u8*)data); break;
+            case DType::Bool: use((Truth*)data); break;
         }
     }
 
@@ -86,7 +119,8 @@ struct Elements {
         typed([&](auto* stored) { encode(value, stored[place]); });
     }
 
-    template <typename T> INLINE void get_all(const u64 (&places)[ITEMS], T (&values)[ITEMS]) const {
+    template <typename T>
+    INLINE void get_all(const u64 (&places)[ITEMS], T (&values)[ITEMS]) const {
         typed([&](auto* stored) {
             #pragma unroll
             for (int item = 0; item < ITEMS; item++) values[item] = decode<T>(stored[places[item]]);
@@ -106,95 +140,118 @@ struct Elements {
 
     // Adds to a floating-point element that other threads may be adding to.
     template <typename T> INLINE void add(u64 place, T value) const {
-        if (dtype == F32) atomicAdd((float*)data + place, (float)value);
-        if (dtype == F64) atomicAdd((double*)data + place, (double)value);
-        if (dtype == F16) add_in_word((Half*)data + place, (float)value);
-        if (dtype == BF16) add_in_word((BrainFloat*)data + place, (float)value);
+        if (dtype == DType::F32) atomicAdd((float*)data + place, (float)value);
+        if (dtype == DType::F64) atomicAdd((double*)data + place, (double)value);
+        if (dtype == DType::F16) add_in_word((Half*)data + place, (float)value);
+        if (dtype == DType::BF16) add_in_word((BrainFloat*)data + place, (float)value);
     }
 
     // Before sm_70 the smallest atomic has 32 bits, so this swaps the word around the element.
     template <typename Stored> static INLINE void add_in_word(Stored* element, float value) {
         u32* word = (u32*)((u64)element & ~3ull);
         int shift = ((u64)element & 2) * 8;
-        for (u32 expected = *word;;) {
+        u32 expected = *word;
+        while (true) {
+            Stored old = {(u16)(expected >> shift)};
             Stored sum;
-            encode(decode<float>(Stored{(u16)(expected >> shift)}) + value, sum);
-            u32 wanted = (expected & ~(0xffffu << shift)) | (u32)sum.bits << shift;
-            u32 found = atomicCAS(word, expected, wanted);
+            encode(decode<float>(old) + value, sum);
+            u32 neighbour = expected & ~(0xffffu << shift);
+            u32 found = atomicCAS(word, expected, neighbour | (u32)sum.bits << shift);
             if (found == expected) return;
             expected = found;
         }
     }
 };
 
-// Nested loops over N tensors of one shape, innermost first. Neighbouring threads take
-// neighbouring turns of the innermost loop, which is what coalesces their accesses.
-template <int N> struct Loops {
-    u64 count;
-    u64 rank;
-    u64 sizes[MAX_RANK];
-    u64 strides[MAX_RANK][N];
+struct Operand {
+    FIELDS_OF(Operand)
 
-    INLINE void locate(u64 index, u64 (&places)[N]) const {
-        #pragma unroll
-        for (int tensor = 0; tensor < N; tensor++) places[tensor] = 0;
-        #pragma unroll 1
-        for (u64 dim = 0; dim < rank; dim++) {
-            u64 outer = dim + 1 < rank ? index / sizes[dim] : 0;
-            u64 turn = index - outer * sizes[dim];
-            #pragma unroll
-            for (int tensor = 0; tensor < N; tensor++) places[tensor] += turn * strides[dim][tensor];
-            index = outer;
-        }
-    }
+    INLINE bool is_tensor() const { return elements.data; }
 
-    // Locates ITEMS elements that are `step` apart, and returns how many of them exist. Those
-    // past the end repeat the first, so that they can be read without a check.
-    INLINE int locate_all(u64 first, u64 step, u64 (&places)[N][ITEMS]) const {
-        int found = 0;
-        #pragma unroll
-        for (int item = 0; item < ITEMS; item++) {
-            bool exists = first + item * step < count;
-            u64 one[N];
-            locate(exists ? first + item * step : first, one);
-            #pragma unroll
-            for (int tensor = 0; tensor < N; tensor++) places[tensor][item] = one[tensor];
-            found += exists;
-        }
-        return found;
-    }
+    template <typename T> INLINE T number() const { return IS_REAL<T> ? (T)real : (T)whole; }
 };
+
+// ---- Which elements a thread works on.
 
 INLINE u64 thread_index() { return (u64)blockIdx.x * THREADS + threadIdx.x; }
 
 // The first of a thread's ITEMS elements. The others follow THREADS apart.
 INLINE u64 first_item() { return (u64)blockIdx.x * (THREADS * ITEMS) + threadIdx.x; }
 
-// How a block shares out rows: `width` threads, a power of two, work on each.
+template <int N> struct Loops {
+    FIELDS_OF(Loops)
+
+    // Finds the place of the element with this index in each tensor.
+    INLINE void locate(u64 index, u64 (&places)[N]) const {
+        #pragma unroll
+        for (int tensor = 0; tensor < N; tensor++) places[tensor] = 0;
+
+        #pragma unroll 1
+        for (u64 dim = 0; dim < rank; dim++) {
+            // The outermost loop needs no division.
+            u64 outer = dim + 1 < rank ? index / sizes[dim] : 0;
+            u64 turn = index - outer * sizes[dim];
+            #pragma unroll
+            for (int tensor = 0; tensor < N; tensor++) {
+                places[tensor] += turn * strides[dim][tensor];
+            }
+            index = outer;
+        }
+    }
+
+    // Locates ITEMS elements that are `step` apart, and returns how many of them exist. The
+    // elements past the end repeat the first, so that they can be read without a check.
+    INLINE int locate_all(u64 first, u64 step, u64 (&places)[N][ITEMS]) const {
+        int found = 0;
+        #pragma unroll
+        for (int item = 0; item < ITEMS; item++) {
+            bool exists = first + item * step < count;
+            u64 of_item[N];
+            locate(exists ? first + item * step : first, of_item);
+            #pragma unroll
+            for (int tensor = 0; tensor < N; tensor++) places[tensor][item] = of_item[tensor];
+            found += exists;
+        }
+        return found;
+    }
+};
+
 struct Teams {
-    u64 width;
-    // Whether a team's threads are neighbours, which suits rows that are contiguous.
-    u64 adjacent;
+    FIELDS_OF(Teams)
+
+    static INLINE Teams whole_block() { return {THREADS, true}; }
 
     INLINE u32 per_block() const { return THREADS / (u32)width; }
-    INLINE u32 member() const { return adjacent ? threadIdx.x % (u32)width : threadIdx.x / per_block(); }
+
+    // This thread's number within its team.
+    INLINE u32 member() const {
+        return adjacent ? threadIdx.x % (u32)width : threadIdx.x / per_block();
+    }
+
+    // The row of this thread's team, which may lie past the last one.
     INLINE u64 row() const {
         u32 team = adjacent ? threadIdx.x / (u32)width : threadIdx.x % per_block();
         return (u64)blockIdx.x * per_block() + team;
     }
 
     // Combines a value from each member, and gives all of them the result. Every thread of the
-    // block has to call it.
-    template <typename T, typename Combine> INLINE T combine(T value, Combine both) const {
+    // block has to call this.
+    template <typename T, typename Merge> INLINE T combine(T value, Merge merge) const {
         __shared__ T values[THREADS];
-        u32 own = member(), step = adjacent ? 1 : per_block();
+        u32 own = member();
+        u32 to_next_member = adjacent ? 1 : per_block();
         values[threadIdx.x] = value;
         __syncthreads();
+
         for (u32 half = (u32)width / 2; half > 0; half /= 2) {
-            if (own < half) values[threadIdx.x] = both(values[threadIdx.x], values[threadIdx.x + half * step]);
+            if (own < half) {
+                u32 partner = threadIdx.x + half * to_next_member;
+                values[threadIdx.x] = merge(values[threadIdx.x], values[partner]);
+            }
             __syncthreads();
         }
-        T total = values[threadIdx.x - own * step];
+
+        T total = values[threadIdx.x - own * to_next_member];
         __syncthreads();
         return total;
     }
@@ -202,53 +259,64 @@ struct Teams {
     template <typename T> INLINE T sum(T value) const {
         return combine(value, [](T a, T b) { return a + b; });
     }
+
+    template <typename T> INLINE T largest(T value) const {
+        return combine(value, [](T a, T b) { return fmax(a, b); });
+    }
 };
 
-// Whether `value` replaces the extreme found so far. A NaN always does, once.
-template <typename T> INLINE bool beats(bool largest, T value, T best) {
-    return (largest ? value > best : value < best) || (value != value && best == best);
-}
-
-// A tensor, or else one number in both of its forms.
-struct Operand {
-    Elements elements;
-    double real;
-    i64 whole;
-};
-
-// [n, c, h, w].
 struct Images {
-    Elements elements;
-    u64 sizes[4];
-    u64 strides[4];
+    FIELDS_OF(Images)
+
+    INLINE u64 samples() const { return sizes[0]; }
+    INLINE u64 channels() const { return sizes[1]; }
+    INLINE u64 height() const { return sizes[2]; }
+    INLINE u64 width() const { return sizes[3]; }
 
     INLINE u64 place(u64 n, u64 c, u64 y, u64 x) const {
         return n * strides[0] + c * strides[1] + y * strides[2] + x * strides[3];
     }
+
+    template <typename T> INLINE T get(u64 n, u64 c, u64 y, u64 x) const {
+        return elements.get<T>(place(n, c, y, x));
+    }
+
+    template <typename T> INLINE void set(u64 n, u64 c, u64 y, u64 x, T value) const {
+        elements.set(place(n, c, y, x), value);
+    }
 };
 
-// The element of `out` that this thread writes.
+// The element of `out` that this thread writes. A spare thread gets a sample past the last one.
 struct Position {
     u64 n, c, y, x;
 
     INLINE Position(const Images& out) {
-        u64 row = thread_index() / out.sizes[3], image = row / out.sizes[2];
-        n = image / out.sizes[1];
-        c = image - n * out.sizes[1];
-        y = row - image * out.sizes[2];
-        x = thread_index() - row * out.sizes[3];
+        u64 row = thread_index() / out.width();
+        u64 image = row / out.height();
+        n = image / out.channels();
+        c = image - n * out.channels();
+        y = row - image * out.height();
+        x = thread_index() - row * out.width();
     }
 };
 
-// SplitMix64.
+// ---- Random numbers. kernel/distribution.rs and cpu/random.rs have the same formulas.
+
+constexpr u64 F64_DIGITS = 53;
+
+// One output of SplitMix64.
 INLINE u64 random_bits(u64 state, u64 position) {
-    u64 bits = state + (position + 1) * 0x9e3779b97f4a7c15ull;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
+    u64 bits = state + (position + 1) * SPLITMIX_STEP;
+    bits = (bits ^ bits >> 30) * SPLITMIX_FIRST_FACTOR;
+    bits = (bits ^ bits >> 27) * SPLITMIX_SECOND_FACTOR;
     return bits ^ bits >> 31;
 }
 
-// A number in [0, 1) from the leading bits.
+// A number in [0, 1) from the leading `digits` bits.
 INLINE double fraction(u64 bits, u64 digits) {
-    return (double)(bits >> (64 - digits) << (53 - digits)) * 0x1p-53;
+    u64 leading = bits >> (64 - digits);
+    return (double)(leading << (F64_DIGITS - digits)) * 0x1p-53;
 }
+
+// Whether a draw succeeds, which it does with this chance.
+INLINE bool succeeds(u64 bits, double chance) { return fraction(bits, F64_DIGITS) < chance; }

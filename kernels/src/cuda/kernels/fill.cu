@@ -2,38 +2,51 @@
 
 #include "common.cuh"
 
-enum Contents : u64 { UNIFORM, NORMAL, BERNOULLI, INTEGER, REAL_RANGE, WHOLE_RANGE };
+struct RandomArguments { FIELDS_OF(RandomArguments) };
+struct ArangeArguments { FIELDS_OF(ArangeArguments) };
 
-struct FillArguments {
-    Contents contents;
-    // Its two parameters, in whichever form it takes.
-    double real[2];
-    u64 whole[2];
-    u64 state;
-    // How many binary digits a uniform number gets.
-    u64 digits;
-    Elements out;
-    Loops<1> loops;
-};
+// The Box-Muller transform, which takes one uniform number from each half of the bits.
+template <typename T> INLINE T normal(u64 bits, T mean, T deviation) {
+    T radius = sqrt(-2 * log(1 - fraction(bits, 32)));
+    return mean + deviation * radius * cospi(2 * fraction(bits << 32, 32));
+}
 
-KERNEL fill(FillArguments fill) {
-    u64 position = thread_index(), places[1];
-    if (position >= fill.loops.count) return;
-    fill.loops.locate(position, places);
-    u64 bits = random_bits(fill.state, position);
-    double first = fill.real[0], second = fill.real[1], real = 0;
-    u64 whole = 0;
-    switch (fill.contents) {
-        case UNIFORM: real = first + (second - first) * fraction(bits, fill.digits); break;
-        case NORMAL: real = first + second * sqrt(-2 * log(1 - fraction(bits, 32))) * cospi(2 * fraction(bits << 32, 32)); break;
-        case REAL_RANGE: real = first + position * second; break;
-        case BERNOULLI: whole = fraction(bits, 53) < first; break;
-        case INTEGER: whole = fill.whole[0] + bits % (fill.whole[1] - fill.whole[0]); break;
-        case WHOLE_RANGE: whole = fill.whole[0] + position * fill.whole[1]; break;
+template <typename T> INLINE void draw(const RandomArguments& args) {
+    u64 position = thread_index();
+    if (position >= args.loops.count) return;
+    u64 places[1];
+    args.loops.locate(position, places);
+
+    u64 bits = random_bits(args.state, position);
+    const Operand& first = args.parameters[0];
+    const Operand& second = args.parameters[1];
+    switch (args.distribution) {
+        case Distribution::Uniform: {
+            T value = first.real + (second.real - first.real) * fraction(bits, args.digits);
+            args.out.set(places[0], value);
+            break;
+        }
+        case Distribution::Normal:
+            args.out.set(places[0], normal<T>(bits, first.real, second.real));
+            break;
+        case Distribution::Bernoulli:
+            args.out.set(places[0], (i64)succeeds(bits, first.real));
+            break;
+        case Distribution::Integer: {
+            // Without a sign, the distance between any two bounds fits.
+            u64 choices = (u64)second.whole - (u64)first.whole;
+            args.out.set(places[0], (i64)(first.whole + bits % choices));
+            break;
+        }
     }
-    if (fill.contents == UNIFORM || fill.contents == NORMAL || fill.contents == REAL_RANGE) {
-        fill.out.set(places[0], real);
-    } else {
-        fill.out.set(places[0], (i64)whole);
+}
+
+template <typename T> INLINE void arange(const ArangeArguments& args) {
+    u64 position = thread_index();
+    if (position < args.loops.count) {
+        u64 places[1];
+        args.loops.locate(position, places);
+        T value = args.start.number<T>() + position * args.step.number<T>();
+        args.out.set(places[0], value);
     }
 }

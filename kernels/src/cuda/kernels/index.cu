@@ -2,25 +2,16 @@
 
 #include "common.cuh"
 
-// The first index that was out of range. The host looks at it when it next waits, so a bad label
-// is an ordinary error, where an assertion would end the context.
-struct Fault {
-    // 0 while there is none, and then 1 more than the tag of the launch.
-    u64 tag;
-    i64 index;
-    u64 size;
-};
+struct Fault { FIELDS_OF(Fault) };
 
-// The dimension that is indexed.
 struct Bounds {
-    u64 size;
-    u64 stride;
-    u64 tag;
-    Fault* fault;
+    FIELDS_OF(Bounds)
 
+    // Whether an index is in range. The first one that is not becomes the fault.
     INLINE bool admit(i64 index) const {
         if ((u64)index < size) return true;
-        if (atomicCAS(&fault->tag, 0ull, tag + 1) == 0) {
+        bool is_first = atomicCAS(&fault->tag, 0ull, tag + 1) == 0;
+        if (is_first) {
             fault->index = index;
             fault->size = size;
         }
@@ -28,88 +19,87 @@ struct Bounds {
     }
 };
 
-struct IndexArguments {
-    Elements table;
-    const i64* index;
-    Elements values;
-    Bounds bounds;
-    // Over the table without its indexed dimension, the indices and the values.
-    Loops<3> loops;
-};
+struct IndexArguments { FIELDS_OF(IndexArguments) };
 
-template <typename T, bool SCATTERS> INLINE void follow(const IndexArguments& follow) {
-    if (first_item() >= follow.loops.count) return;
-    u64 places[3][ITEMS];
-    int count = follow.loops.locate_all(first_item(), THREADS, places);
+// The tensors of its loops.
+enum { TABLE, INDICES, VALUES, TENSORS };
+
+enum class Direction { FromTable, IntoTable };
+
+// Follows the indices of this thread's elements into the table, and moves the values. The thread
+// moves none if one of its indices is out of range.
+template <typename T, Direction DIRECTION> INLINE void follow(const IndexArguments& args) {
+    if (first_item() >= args.loops.count) return;
+    u64 places[TENSORS][ITEMS];
+    int count = args.loops.locate_all(first_item(), THREADS, places);
+
     i64 indices[ITEMS];
     #pragma unroll
-    for (int item = 0; item < ITEMS; item++) indices[item] = follow.index[places[1][item]];
+    for (int item = 0; item < ITEMS; item++) indices[item] = args.index[places[INDICES][item]];
+
     #pragma unroll
     for (int item = 0; item < ITEMS; item++) {
-        if (!follow.bounds.admit(indices[item])) return;
-        places[0][item] += indices[item] * follow.bounds.stride;
+        if (!args.bounds.admit(indices[item])) return;
+        places[TABLE][item] += indices[item] * args.bounds.stride;
     }
+
     T values[ITEMS] = {};
-    if constexpr (SCATTERS) {
-        follow.values.get_all(places[2], values);
+    if constexpr (DIRECTION == Direction::IntoTable) {
+        args.values.get_all(places[VALUES], values);
         #pragma unroll
         for (int item = 0; item < ITEMS; item++) {
-            if (item < count) follow.table.add(places[0][item], values[item]);
+            if (item < count) args.table.add(places[TABLE][item], values[item]);
         }
     } else {
-        follow.table.get_all(places[0], values);
-        follow.values.set_all(places[2], values, count);
+        args.table.get_all(places[TABLE], values);
+        args.values.set_all(places[VALUES], values, count);
     }
 }
 
-KERNEL gather_f32(IndexArguments arguments) { follow<float, false>(arguments); }
-KERNEL gather_f64(IndexArguments arguments) { follow<double, false>(arguments); }
-KERNEL gather_i64(IndexArguments arguments) { follow<i64, false>(arguments); }
-KERNEL scatter_add_f32(IndexArguments arguments) { follow<float, true>(arguments); }
-KERNEL scatter_add_f64(IndexArguments arguments) { follow<double, true>(arguments); }
+template <typename T> INLINE void gather(const IndexArguments& args) {
+    follow<T, Direction::FromTable>(args);
+}
+
+template <typename T> INLINE void scatter_add(const IndexArguments& args) {
+    follow<T, Direction::IntoTable>(args);
+}
 
 struct LossArguments {
-    // The log-probabilities, or their gradient, which starts as zeros.
-    Elements scores;
-    const i64* labels;
-    // The loss, or its gradient.
-    Elements loss;
-    Elements counted;
-    i64 ignored;
-    Bounds classes;
-    // Over the scores and the labels.
-    Loops<2> rows;
+    FIELDS_OF(LossArguments)
 
     // Calls `use` with the place of the score that a row's label names, if the row counts.
     template <typename Use> INLINE void with_labelled(u64 row, Use use) const {
+        enum { SCORES, LABELS };
         u64 places[2];
         rows.locate(row, places);
-        i64 label = labels[places[1]];
-        if (label != ignored && classes.admit(label)) use(places[0] + label * classes.stride);
+        i64 label = labels[places[LABELS]];
+        if (label != ignored && classes.admit(label)) use(places[SCORES] + label * classes.stride);
     }
 };
 
 // One block does all rows, as it reads only one score of each.
-KERNEL nll_loss(LossArguments loss) {
-    double sum = 0, counted = 0;
-    for (u64 row = threadIdx.x; row < loss.rows.count; row += THREADS) {
-        loss.with_labelled(row, [&](u64 place) {
-            sum -= loss.scores.get<double>(place);
+template <typename T> INLINE void nll_loss(const LossArguments& args) {
+    T sum = 0;
+    T counted = 0;
+    for (u64 row = threadIdx.x; row < args.rows.count; row += THREADS) {
+        args.with_labelled(row, [&](u64 place) {
+            sum -= args.scores.get<T>(place);
             counted += 1;
         });
     }
-    Teams block = {THREADS, true};
+
+    Teams block = Teams::whole_block();
     sum = block.sum(sum);
     counted = block.sum(counted);
     if (threadIdx.x == 0) {
-        loss.loss.set(0, sum / counted);
-        loss.counted.set(0, counted);
+        args.loss.set(0, sum / counted);
+        args.counted.set(0, counted);
     }
 }
 
-KERNEL nll_loss_grad(LossArguments loss) {
-    if (thread_index() >= loss.rows.count) return;
-    loss.with_labelled(thread_index(), [&](u64 place) {
-        loss.scores.set(place, -loss.loss.get<double>(0) / loss.counted.get<double>(0));
+template <typename T> INLINE void nll_loss_grad(const LossArguments& args) {
+    if (thread_index() >= args.rows.count) return;
+    args.with_labelled(thread_index(), [&](u64 place) {
+        args.scores.set(place, -args.loss.get<T>(0) / args.counted.get<T>(0));
     });
 }

@@ -2,62 +2,60 @@
 
 #include "common.cuh"
 
-enum Formula : u64 { AFFINE, INPUT_GRAD, SQUARES, WEIGHTED, PROJECTED };
+struct NormalizeArguments { FIELDS_OF(NormalizeArguments) };
 
-struct NormalizeArguments {
-    Formula formula;
-    u64 divisor;
-    Operand operands[7];
-    // For a sum it is contiguous, as [rows, parts].
-    Elements out;
-    Teams teams;
-    // Over the operands and the result. An element-wise step has one element in each row.
-    Loops<8> rows;
-    Loops<8> within_row;
-};
-
-template <typename T> INLINE T term(const NormalizeArguments& of, const u64 (&places)[8]) {
-    T values[7];
+// The formula's value for the element at these places.
+template <typename T>
+INLINE T term(const NormalizeArguments& args, const u64 (&places)[NORM_TENSORS]) {
+    T values[NORM_OPERANDS];
     #pragma unroll
-    for (int position = 0; position < 7; position++) {
-        const Operand& operand = of.operands[position];
-        values[position] = operand.elements.data ? operand.elements.get<T>(places[position]) : (T)operand.real;
+    for (int position = 0; position < NORM_OPERANDS; position++) {
+        const Operand& operand = args.operands[position];
+        values[position] =
+            operand.is_tensor() ? operand.elements.get<T>(places[position]) : operand.number<T>();
     }
-    T scale = values[2], weight = values[3], other = values[4], n = (values[0] - values[1]) * scale;
-    switch (of.formula) {
-        case AFFINE: return n * weight + other;
-        case INPUT_GRAD: return scale * (other * weight - values[5] - n * values[6]);
-        case SQUARES: return n * n;
-        case WEIGHTED: return other * weight;
-        default: return other * weight * n;
+
+    auto [x, mean, scale, weight, other, offset, slope] = values;
+    T normalized = (x - mean) * scale;
+    switch (args.formula) {
+        case Formula::Affine: return normalized * weight + other;
+        case Formula::InputGrad: return scale * (other * weight - offset - normalized * slope);
+        case Formula::Squares: return normalized * normalized;
+        case Formula::Weighted: return other * weight;
+        case Formula::Projected: return other * weight * normalized;
     }
+    return 0;
 }
 
-template <typename T> INLINE void each(const NormalizeArguments& of) {
-    if (thread_index() >= of.rows.count) return;
-    u64 places[8];
-    of.rows.locate(thread_index(), places);
-    of.out.set(places[7], term<T>(of, places));
+template <typename T> INLINE void normalize(const NormalizeArguments& args) {
+    if (thread_index() >= args.rows.count) return;
+    u64 places[NORM_TENSORS];
+    args.rows.locate(thread_index(), places);
+    args.out.set(places[NORM_TENSORS - 1], term<T>(args, places));
 }
 
 // A long row is cut into gridDim.y parts, as in reduce.cu.
-template <typename T> INLINE void sum(const NormalizeArguments& of) {
-    const Teams& teams = of.teams;
-    bool has_row = teams.row() < of.rows.count;
-    u64 starts[8], places[8];
-    of.rows.locate(has_row ? teams.row() : 0, starts);
-    T total = 0;
-    for (u64 at = blockIdx.y * teams.width + teams.member(); has_row && at < of.within_row.count; at += gridDim.y * teams.width) {
-        of.within_row.locate(at, places);
-        #pragma unroll
-        for (int position = 0; position < 7; position++) places[position] += starts[position];
-        total += term<T>(of, places);
-    }
-    total = teams.sum(total);
-    if (has_row && teams.member() == 0) of.out.set(teams.row() * gridDim.y + blockIdx.y, total / (T)of.divisor);
-}
+template <typename T> INLINE void normalize_sum(const NormalizeArguments& args) {
+    const Teams& teams = args.teams;
+    bool has_row = teams.row() < args.rows.count;
+    u64 starts[NORM_TENSORS];
+    args.rows.locate(has_row ? teams.row() : 0, starts);
 
-KERNEL normalize_f32(NormalizeArguments arguments) { each<float>(arguments); }
-KERNEL normalize_f64(NormalizeArguments arguments) { each<double>(arguments); }
-KERNEL normalize_sum_f32(NormalizeArguments arguments) { sum<float>(arguments); }
-KERNEL normalize_sum_f64(NormalizeArguments arguments) { sum<double>(arguments); }
+    T total = 0;
+    u64 first = blockIdx.y * teams.width + teams.member();
+    u64 step = gridDim.y * teams.width;
+    for (u64 at = first; has_row && at < args.within_row.count; at += step) {
+        u64 places[NORM_TENSORS];
+        args.within_row.locate(at, places);
+        #pragma unroll
+        for (int position = 0; position < NORM_OPERANDS; position++) {
+            places[position] += starts[position];
+        }
+        total += term<T>(args, places);
+    }
+
+    total = teams.sum(total);
+    if (has_row && teams.member() == 0) {
+        args.out.set(teams.row() * gridDim.y + blockIdx.y, total / (T)args.divisor);
+    }
+}

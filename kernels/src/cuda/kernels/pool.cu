@@ -2,73 +2,84 @@
 
 #include "common.cuh"
 
-struct PoolArguments {
-    u64 size[2], stride[2], padding[2], dilation[2];
-    Images input;
-    Images out;
-    // Laid out like `out`.
-    i64* indices;
-};
+struct PoolArguments { FIELDS_OF(PoolArguments) };
 
-// Visits each value in a result's window with its index. Padding wraps around to a huge coordinate.
-template <typename T, typename Visit> INLINE void each_tap(const PoolArguments& pool, Position at, Visit visit) {
-    for (u64 down = 0; down < pool.size[0]; down++) {
-        u64 y = at.y * pool.stride[0] + down * pool.dilation[0] - pool.padding[0];
-        for (u64 across = 0; across < pool.size[1] && y < pool.input.sizes[2]; across++) {
-            u64 x = at.x * pool.stride[1] + across * pool.dilation[1] - pool.padding[1];
-            if (x >= pool.input.sizes[3]) continue;
-            visit(pool.input.elements.get<T>(pool.input.place(at.n, at.c, y, x)), y * pool.input.sizes[3] + x);
+// The axes of the window's pairs.
+enum { DOWN, ACROSS };
+
+// The coordinate that a tap of a window reads. In the padding it wraps around to a huge one.
+INLINE u64 coordinate(const PoolArguments& args, int axis, u64 window, u64 tap) {
+    return window * args.stride[axis] + tap * args.dilation[axis] - args.padding[axis];
+}
+
+// Calls `visit` with each value in a result's window, and with its index in the image.
+template <typename T, typename Visit>
+INLINE void each_tap(const PoolArguments& args, Position at, Visit visit) {
+    const Images& input = args.input;
+    for (u64 down = 0; down < args.size[DOWN]; down++) {
+        u64 y = coordinate(args, DOWN, at.y, down);
+        bool is_row_inside = y < input.height();
+        for (u64 across = 0; across < args.size[ACROSS] && is_row_inside; across++) {
+            u64 x = coordinate(args, ACROSS, at.x, across);
+            if (x >= input.width()) continue;
+            visit(input.get<T>(at.n, at.c, y, x), y * input.width() + x);
         }
     }
 }
 
-template <typename T> INLINE void max_pool(const PoolArguments& pool) {
-    Position at(pool.out);
-    if (at.n >= pool.out.sizes[0]) return;
-    T largest = -__uint_as_float(0x7f800000);
+template <typename T> INLINE void max_pool(const PoolArguments& args) {
+    Position at(args.out);
+    if (at.n >= args.out.samples()) return;
+
+    T largest = minus_infinity();
+    // Negative until the window has met an element.
     i64 found = -1;
-    each_tap<T>(pool, at, [&](T value, u64 index) {
-        if (found < 0 || beats(true, value, largest)) {
+    each_tap<T>(args, at, [&](T value, u64 index) {
+        if (found < 0 || beats(Reduction::Max, value, largest)) {
             largest = value;
             found = index;
         }
     });
-    u64 place = pool.out.place(at.n, at.c, at.y, at.x);
-    pool.out.elements.set(place, largest);
-    pool.indices[place] = found < 0 ? 0 : found;
+
+    u64 place = args.out.place(at.n, at.c, at.y, at.x);
+    args.out.elements.set(place, largest);
+    args.indices[place] = found < 0 ? 0 : found;
 }
 
-template <typename T> INLINE void write_mean(const PoolArguments& pool, Position at, T sum) {
-    pool.out.elements.set(pool.out.place(at.n, at.c, at.y, at.x), sum / (T)(pool.size[0] * pool.size[1]));
+template <typename T> INLINE void write_mean(const PoolArguments& args, Position at, T sum) {
+    T area = args.size[DOWN] * args.size[ACROSS];
+    args.out.set(at.n, at.c, at.y, at.x, sum / area);
 }
 
-template <typename T> INLINE void avg_pool(const PoolArguments& pool) {
-    Position at(pool.out);
-    if (at.n >= pool.out.sizes[0]) return;
+template <typename T> INLINE void avg_pool(const PoolArguments& args) {
+    Position at(args.out);
+    if (at.n >= args.out.samples()) return;
+
     T sum = 0;
-    each_tap<T>(pool, at, [&](T value, u64) { sum += value; });
-    write_mean(pool, at, sum);
+    each_tap<T>(args, at, [&](T value, u64) { sum += value; });
+    write_mean(args, at, sum);
+}
+
+// The first window that covers a coordinate of the padded image.
+INLINE u64 first_covering(const PoolArguments& args, int axis, u64 padded) {
+    return padded < args.size[axis] ? 0 : (padded - args.size[axis]) / args.stride[axis] + 1;
 }
 
 // The input is the gradient of the means, and each thread sums the windows that cover its element.
-template <typename T> INLINE void avg_pool_grad(const PoolArguments& pool) {
-    Position at(pool.out);
-    if (at.n >= pool.out.sizes[0]) return;
-    u64 y = at.y + pool.padding[0], x = at.x + pool.padding[1];
-    u64 top = y < pool.size[0] ? 0 : (y - pool.size[0]) / pool.stride[0] + 1;
-    u64 left = x < pool.size[1] ? 0 : (x - pool.size[1]) / pool.stride[1] + 1;
+template <typename T> INLINE void avg_pool_grad(const PoolArguments& args) {
+    Position at(args.out);
+    if (at.n >= args.out.samples()) return;
+
+    const Images& grad = args.input;
+    u64 y = at.y + args.padding[DOWN];
+    u64 x = at.x + args.padding[ACROSS];
+    u64 top = first_covering(args, DOWN, y);
+    u64 left = first_covering(args, ACROSS, x);
     T sum = 0;
-    for (u64 down = top; down < pool.input.sizes[2] && down * pool.stride[0] <= y; down++) {
-        for (u64 across = left; across < pool.input.sizes[3] && across * pool.stride[1] <= x; across++) {
-            sum += pool.input.elements.get<T>(pool.input.place(at.n, at.c, down, across));
+    for (u64 row = top; row < grad.height() && row * args.stride[DOWN] <= y; row++) {
+        for (u64 column = left; column < grad.width() && column * args.stride[ACROSS] <= x; column++) {
+            sum += grad.get<T>(at.n, at.c, row, column);
         }
     }
-    write_mean(pool, at, sum);
+    write_mean(args, at, sum);
 }
-
-KERNEL max_pool_f32(PoolArguments arguments) { max_pool<float>(arguments); }
-KERNEL max_pool_f64(PoolArguments arguments) { max_pool<double>(arguments); }
-KERNEL avg_pool_f32(PoolArguments arguments) { avg_pool<float>(arguments); }
-KERNEL avg_pool_f64(PoolArguments arguments) { avg_pool<double>(arguments); }
-KERNEL avg_pool_grad_f32(PoolArguments arguments) { avg_pool_grad<float>(arguments); }
-KERNEL avg_pool_grad_f64(PoolArguments arguments) { avg_pool_grad<double>(arguments); }

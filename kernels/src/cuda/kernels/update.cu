@@ -1,54 +1,66 @@
 // An optimizer's whole step for one parameter, which reads and writes each tensor once.
+// kernel/update.rs explains the rules.
 
 #include "common.cuh"
 
-enum Rule : u64 { DESCENT, MOMENTUM, NESTEROV, ADAM, ROOT_OF_SQUARES };
+struct UpdateArguments { FIELDS_OF(UpdateArguments) };
 
-struct UpdateArguments {
-    Rule rule;
-    double step_size, weight_decay, shrink;
-    // Adam's, or the shares of the old squares and of the new one.
-    double betas[2];
-    double eps, correction, momentum;
-    // The parameter, its gradient, and as much state as the rule has.
-    Elements tensors[4];
-    Loops<4> loops;
-};
-
-template <typename T> INLINE void update(const UpdateArguments& update) {
-    if (first_item() >= update.loops.count) return;
-    u64 places[4][ITEMS];
-    int count = update.loops.locate_all(first_item(), THREADS, places);
-    T values[4][ITEMS] = {};
-    #pragma unroll
-    for (int tensor = 0; tensor < 4; tensor++) {
-        if (update.tensors[tensor].data) update.tensors[tensor].get_all(places[tensor], values[tensor]);
-    }
-    T beta1 = update.betas[0], beta2 = update.betas[1], momentum = update.momentum;
-    #pragma unroll
-    for (int item = 0; item < ITEMS; item++) {
-        T &parameter = values[0][item], &mean = values[2][item], &square = values[3][item];
-        T direction = values[1][item];
-        if (update.weight_decay != 0) direction += (T)update.weight_decay * parameter;
-        if (update.rule == ADAM) {
-            mean += (T)(1 - update.betas[0]) * (direction - mean);
-            square = beta2 * square + (T)(1 - update.betas[1]) * direction * direction;
-            direction = mean / (sqrt(square) / (T)update.correction + (T)update.eps);
-        } else if (update.rule == ROOT_OF_SQUARES) {
-            T &squares = values[2][item], &velocity = values[3][item];
-            squares = beta1 * squares + beta2 * direction * direction;
-            direction = velocity = momentum * velocity + direction / (sqrt(squares) + (T)update.eps);
-        } else if (update.rule != DESCENT) {
-            mean = momentum * mean + direction;
-            direction = update.rule == NESTEROV ? direction + momentum * mean : mean;
+// Turns a gradient into the direction of the step, and moves the rule's state on.
+template <typename T>
+INLINE T direction_of(const UpdateArguments& args, T grad, T& first_state, T& second_state) {
+    T momentum = args.momentum;
+    switch (args.rule) {
+        case UpdateRule::Descent: break;
+        case UpdateRule::Momentum: {
+            T& velocity = first_state;
+            velocity = momentum * velocity + grad;
+            return args.nesterov ? grad + momentum * velocity : velocity;
         }
-        parameter = parameter * (T)update.shrink - (T)update.step_size * direction;
+        case UpdateRule::Adam: {
+            T& mean = first_state;
+            T& square = second_state;
+            mean += (T)(1 - args.betas[0]) * (grad - mean);
+            square = (T)args.betas[1] * square + (T)(1 - args.betas[1]) * grad * grad;
+            return mean / (sqrt(square) / (T)args.correction + (T)args.eps);
+        }
+        case UpdateRule::RootOfSquares: {
+            T& squares = first_state;
+            T& velocity = second_state;
+            squares = (T)args.betas[0] * squares + (T)args.betas[1] * grad * grad;
+            velocity = momentum * velocity + grad / (sqrt(squares) + (T)args.eps);
+            return velocity;
+        }
     }
-    #pragma unroll
-    for (int tensor = 0; tensor < 4; tensor++) {
-        if (tensor != 1 && update.tensors[tensor].data) update.tensors[tensor].set_all(places[tensor], values[tensor], count);
-    }
+    return grad;
 }
 
-KERNEL update_f32(UpdateArguments arguments) { update<float>(arguments); }
-KERNEL update_f64(UpdateArguments arguments) { update<double>(arguments); }
+template <typename T> INLINE void update(const UpdateArguments& args) {
+    if (first_item() >= args.loops.count) return;
+    u64 places[UPDATE_TENSORS][ITEMS];
+    int count = args.loops.locate_all(first_item(), THREADS, places);
+
+    // State that the rule does not keep reads as zeros.
+    T values[UPDATE_TENSORS][ITEMS] = {};
+    #pragma unroll
+    for (int position = 0; position < UPDATE_TENSORS; position++) {
+        const Elements& tensor = args.tensors[position];
+        if (tensor.data) tensor.get_all(places[position], values[position]);
+    }
+
+    auto& [parameters, grads, first_state, second_state] = values;
+    #pragma unroll
+    for (int item = 0; item < ITEMS; item++) {
+        T grad = grads[item];
+        if (args.weight_decay != 0) grad += (T)args.weight_decay * parameters[item];
+        T direction = direction_of(args, grad, first_state[item], second_state[item]);
+        parameters[item] = parameters[item] * (T)args.shrink - (T)args.step_size * direction;
+    }
+
+    #pragma unroll
+    for (int position = 0; position < UPDATE_TENSORS; position++) {
+        const Elements& tensor = args.tensors[position];
+        if (position != UPDATE_GRAD && tensor.data) {
+            tensor.set_all(places[position], values[position], count);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The CUDA text that is generated from Rust, so that no list is kept by hand in both languages.
+//!
+//! `generated.cuh` has the constants, the enums and the fields of the shared structs. The kernels
+//! of a `.cu` file are declared after its last line.
+
+use super::arguments::{Field, ITEMS, SHARED_STRUCTS, SharedStruct, THREADS};
+use super::families::{Declaration, File};
+use super::nvrtc::{Program, Source};
+use crate::coded::Coded;
+use crate::dtype::DType;
+use crate::kernel::distribution::{SPLITMIX_FIRST_FACTOR, SPLITMIX_SECOND_FACTOR, SPLITMIX_STEP};
+use crate::kernel::function::{
+    GELU_CUBIC, GELU_SCALE, LEAST_LOG, LEAST_VARIANCE, MAP_OPERANDS, MAP_TENSORS, SOFTPLUS_LIMIT,
+};
+use crate::kernel::normalization::{NORM_OPERANDS, NORM_TENSORS};
+use crate::kernel::update::{UPDATE_GRAD, UPDATE_TENSORS};
+use crate::kernel::{
+    Activation, AttentionPass, Distribution, Formula, Function, Loss, Reduction, Sampling,
+    UpdateRule,
+};
+use crate::layout::MAX_RANK;
+
+/// All the text that a file is compiled from.
+pub(super) fn program(file: &File) -> Program {
+    let kernels: String = file.kernels.iter().map(kernel).collect();
+    Program {
+        main: Source { name: format!("{}.cu", file.stem), text: format!("{}{kernels}", file.text) },
+        headers: vec![
+            Source { name: "common.cuh".into(), text: include_str!("kernels/common.cuh").into() },
+            Source { name: "generated.cuh".into(), text: header() },
+        ],
+    }
+}
+
+/// Declares Rust's constants under the same names.
+macro_rules! constants {
+    ($type:ident $suffix:literal: $($name:ident),*) => {
+        [$(format!("constexpr {} {} = {:?}{};\n", stringify!($type), stringify!($name), $name, $suffix)),*]
+            .concat()
+    };
+}
+
+fn header() -> String {
+    let parts = [
+        constants!(int "": THREADS, ITEMS, MAX_RANK, MAP_OPERANDS, MAP_TENSORS),
+        constants!(int "": NORM_OPERANDS, NORM_TENSORS, UPDATE_TENSORS, UPDATE_GRAD),
+        constants!(u64 "ull": SPLITMIX_STEP, SPLITMIX_FIRST_FACTOR, SPLITMIX_SECOND_FACTOR),
+        constants!(f64 "": GELU_SCALE, GELU_CUBIC, SOFTPLUS_LIMIT, LEAST_LOG, LEAST_VARIANCE),
+        enumeration::<Activation>(),
+        enumeration::<AttentionPass>(),
+        enumeration::<Distribution>(),
+        enumeration::<DType>(),
+        enumeration::<Formula>(),
+        enumeration::<Function>(),
+        enumeration::<Loss>(),
+        enumeration::<Reduction>(),
+        enumeration::<Sampling>(),
+        enumeration::<UpdateRule>(),
+        function_list(),
+        SHARED_STRUCTS.iter().map(fields).collect(),
+    ];
+    parts.concat()
+}
+
+fn enumeration<E: Coded>() -> String {
+    format!("enum class {} : u64 {{ {} }};\n", E::NAME, E::VARIANTS.join(", "))
+}
+
+/// `EACH_FUNCTION(X)`, which applies the macro `X` to each function's name, and `FIRST_CURVE`.
+fn function_list() -> String {
+    let uses: String = Function::VARIANTS.iter().map(|name| format!(" X({name})")).collect();
+    let first_curve = Function::VARIANTS[Function::FIRST_CURVE.code() as usize];
+    format!(
+        "#define EACH_FUNCTION(X){uses}\nconstexpr Function FIRST_CURVE = Function::{first_curve};\n"
+    )
+}
+
+/// The macro behind `FIELDS_OF(Name)`. The `.cu` files declare the structs, and can add methods.
+fn fields(shared: &SharedStruct) -> String {
+    let declarations: Vec<_> = shared.fields.iter().map(field).collect();
+    format!("#define FIELDS_OF_{} {}\n", shared.name, declarations.join(" "))
+}
+
+/// Only arrays are spelled differently: `name: [[T; 2]; 3]` becomes `T name[3][2];`.
+fn field(field: &Field) -> String {
+    let mut element = field.rust_type;
+    let mut lengths = String::new();
+    while let Some(array) = element.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        let (inner, length) = array.rsplit_once(';').expect("an array has a length");
+        lengths += &format!("[{}]", length.trim());
+        element = inner.trim();
+    }
+    format!("{element} {}{lengths};", field.name)
+}
+
+/// A kernel that calls its family's template, and a check that both languages agree on its argument.
+fn kernel(declaration: &Declaration) -> String {
+    let Declaration { id, argument_type, argument_bytes } = declaration;
+    let symbol = id.symbol();
+    let call = format!("{}<{}>(arguments)", id.function, id.type_name());
+    format!(
+        "KERNEL {symbol}({argument_type} arguments) {{ {call}; }}\n\
+         static_assert(sizeof({argument_type}) == {argument_bytes}, \"Rust has another size\");\n"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuda::families::FILES;
+    use crate::cuda::nvrtc::Nvrtc;
+
+    #[test]
+    fn a_code_is_the_position_of_its_name() {
+        let adam = UpdateRule::Adam { betas: [0.9, 0.99], eps: 1e-8, correction: 1.0 };
+        assert_eq!(UpdateRule::VARIANTS[adam.code() as usize], "Adam");
+        assert_eq!(Function::VARIANTS[Function::AddCDiv(2.0).code() as usize], "AddCDiv");
+        assert_eq!(
+            enumeration::<Reduction>(),
+            "enum class Reduction : u64 { Sum, Mean, Max, Min };\n"
+        );
+    }
+
+    #[test]
+    fn a_nested_array_keeps_its_order_in_memory() {
+        let strides = Field { name: "strides", rust_type: "[[u64; N]; MAX_RANK]" };
+        assert_eq!(field(&strides), "u64 strides[MAX_RANK][N];");
+    }
+
+    /// NVRTC says the same, but only where there is a GPU or in the longer tests.
+    #[test]
+    fn every_function_has_a_formula_for_cuda() {
+        let text = include_str!("kernels/map.cu");
+        for name in Function::VARIANTS {
+            assert!(
+                text.contains(&format!("FORMULA({name}, ")),
+                "map.cu has no formula for {name}"
+            );
+        }
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC 12, with which tests/run runs it"]
+    fn every_kernel_compiles_and_takes_the_argument_that_it_is_given() {
+        const PASCAL: u32 = 61;
+        const HOPPER: u32 = 90;
+        const UNKNOWN_TO_NVRTC: u32 = 990;
+
+        let nvrtc = Nvrtc::find(&[12]).unwrap();
+        assert!(nvrtc.target(UNKNOWN_TO_NVRTC).starts_with("--gpu-architecture=compute_"));
+        for file in FILES {
+            check_compiles(&nvrtc, file, PASCAL);
+            check_compiles(&nvrtc, file, HOPPER);
+        }
+    }
+
+    fn check_compiles(nvrtc: &Nvrtc, file: &File, architecture: u32) {
+        // A kernel that keeps its arrays in local memory would be many times slower.
+        let options = [&nvrtc.target(architecture), "--ptxas-options=--warn-on-local-memory-usage"];
+        let compiled =
+            nvrtc.compile(&program(file), &options).unwrap_or_else(|log| panic!("{log}"));
+
+        let case = format!("{} for sm_{architecture}", file.stem);
+        assert!(compiled.cubin.starts_with(b"\x7fELF"), "{case}");
+        let mut warnings = compiled.log.lines().filter(|line| !line.contains("are deprecated"));
+        assert!(warnings.next().is_none(), "{case}:\n{}", compiled.log);
+
+        let ptx = String::from_utf8_lossy(&compiled.ptx);
+        assert_eq!(ptx.matches(".entry ").count(), file.kernels.len());
+        for kernel in file.kernels {
+            let symbol = kernel.id.symbol();
+            let bytes = kernel.argument_bytes;
+            let entry =
+                format!(".entry {symbol}(\n\t.param .align 8 .b8 {symbol}_param_0[{bytes}]\n)");
+            assert!(ptx.contains(&entry), "{entry}");
+        }
+    }
+}
