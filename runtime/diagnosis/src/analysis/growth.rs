@@ -17,6 +17,9 @@ const BLOCK_GRAIN: u64 = 512;
 /// A full buffer seems to grow while it swaps blocks from before a trace for new ones. So growth has
 /// to be this many times what such blocks gave back.
 const GROWTH_OVER_REPLACED: u64 = 2;
+/// The rhythm of a failed request often is just the known steps, cut at another place. It is another
+/// loop only where it shows this many times their growth.
+const RHYTHM_OVER_KNOWN_STEPS: u64 = 2;
 /// Growth that needs more steps than this to double what is alive is no concern.
 const STEPS_TO_DOUBLE: u64 = 10_000;
 
@@ -65,25 +68,27 @@ impl Steps {
     /// Tries each way to cut the history into steps, and keeps the one that shows the most growth.
     pub(crate) fn most_telling(evidence: &Evidence) -> Option<Self> {
         let history = evidence.history.as_deref()?;
-        let known_loops = evidence.loops.as_ref()?;
-        let failed_at = evidence.failure.as_ref().and(evidence.moment.as_ref());
-        let loops = match failed_at {
-            None => known_loops.clone(),
-            Some(moment) => {
-                let request = evidence.request();
-                let around =
-                    request.and_then(|request| Loop::around(&request.origin, moment.time, history));
-                let known = known_loops.iter().map(|known| known.until(moment.time));
-                known.chain(around).collect()
-            }
+        let loops = evidence.loops.as_ref()?;
+        let (Some(request), Some(moment)) = (evidence.request(), &evidence.moment) else {
+            return Self::most_growth(
+                loops.iter().map(|known| Self::over(known.clone(), history, None)),
+            );
         };
-        let candidates = loops.into_iter().map(|of_loop| Self::over(of_loop, history, failed_at));
+
+        let until_failure = |of_loop: Loop| Self::over(of_loop, history, Some(moment));
+        let known =
+            Self::most_growth(loops.iter().map(|known| until_failure(known.until(moment.time))));
+        let known_bytes = known.as_ref().map_or(0, Self::left_behind_bytes);
+        let by_rhythm = Loop::around(&request.origin, moment.time, history).map(until_failure);
+        by_rhythm
+            .filter(|rhythm| rhythm.left_behind_bytes() > RHYTHM_OVER_KNOWN_STEPS * known_bytes)
+            .or(known)
+    }
+
+    fn most_growth(candidates: impl Iterator<Item = Self>) -> Option<Self> {
         candidates.max_by_key(|steps| {
             let added = steps.growth.as_ref().map(|growth| growth.bytes);
-            // Without growth, a rhythm that is only a guess says less than real steps.
-            let is_marked =
-                failed_at.is_some() && !steps.of_loop.is_rhythm() && !steps.of_loop.ends.is_empty();
-            (steps.left_behind_bytes(), added, is_marked, steps.of_loop.ends.len())
+            (steps.left_behind_bytes(), added, steps.of_loop.ends.len())
         })
     }
 
