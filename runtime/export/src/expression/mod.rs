@@ -145,8 +145,13 @@ mod tests {
 
     #[test]
     fn nonsense_and_deep_nesting_are_errors() {
-        for text in ["", "Mul(", "1 2", "s0 +", &"(".repeat(MOST_TOKENS), &"-".repeat(1 << 20)] {
-            assert!(Expression::parse(text).is_err());
+        for text in ["", "Mul(", "1 2", "s0 +"] {
+            assert!(Expression::parse(text).is_err(), "{text}");
+        }
+        for (opening, depth) in
+            [("(", MOST_TOKENS), ("-", MOST_TOKENS), ("Abs(", MOST_TOKENS / 2), ("-", 1 << 20)]
+        {
+            assert!(Expression::parse(&opening.repeat(depth)).is_err(), "{opening}");
         }
     }
 }

@@ -39,7 +39,8 @@ impl Expression {
     }
 }
 
-/// Each method returns `None` where the tokens are no expression.
+/// Each method returns `None` where the tokens are no expression. The methods are kept small, so that
+/// the deepest nesting fits a thread's stack even in a build without optimisation.
 struct Parser<'a> {
     rest: &'a [&'a str],
 }
@@ -56,7 +57,15 @@ impl Parser<'_> {
 
     /// Reads operands that are joined by operators of at least this precedence.
     fn operations(&mut self, least_precedence: u8) -> Option<Expression> {
-        let mut left = self.operand()?;
+        let first = self.operand()?;
+        self.operations_after(first, least_precedence)
+    }
+
+    fn operations_after(
+        &mut self,
+        mut left: Expression,
+        least_precedence: u8,
+    ) -> Option<Expression> {
         while let Some(&operator) = self.rest.first()
             && let Some(precedence) = precedence_of(operator)
             && precedence >= least_precedence
@@ -69,15 +78,24 @@ impl Parser<'_> {
     }
 
     fn operand(&mut self) -> Option<Expression> {
-        let token = self.rest.split_off_first()?.trim_matches('\'');
-        if token == "(" {
-            let inner = self.operations(SUM)?;
-            return self.accept(")").then_some(inner);
+        match self.rest.split_off_first()?.trim_matches('\'') {
+            "(" => self.rest_of_brackets(),
+            "-" => self.negation(),
+            token => self.number_symbol_or_call(token),
         }
-        if token == "-" {
-            let operands = vec![self.operations(POWER)?];
-            return Some(Expression::Apply { function: token.into(), operands });
-        }
+    }
+
+    fn rest_of_brackets(&mut self) -> Option<Expression> {
+        let inner = self.operations(SUM);
+        if self.accept(")") { inner } else { None }
+    }
+
+    fn negation(&mut self) -> Option<Expression> {
+        let negate = |operand| Expression::Apply { function: "-".into(), operands: vec![operand] };
+        self.operations(POWER).map(negate)
+    }
+
+    fn number_symbol_or_call(&mut self, token: &str) -> Option<Expression> {
         if let Ok(number) = token.parse() {
             return Some(Expression::Number(number));
         }

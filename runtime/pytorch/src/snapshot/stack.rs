@@ -87,10 +87,11 @@ impl<'a> Stacks<'a> {
 }
 
 fn read_stack(known: &[KnownFrame], indices: &[FrameIndex]) -> Stack {
-    let frames = Frames(indices.iter().map(|&index| &known[index as usize].frame).collect());
+    let by_depth = indices.iter().map(|&index| &known[index as usize].frame).collect();
+    let frames = Frames { by_depth };
     let exact = indices.first().and_then(|&index| known[index as usize].exact_origin.clone());
     let mut origin = exact.unwrap_or_else(|| frames.guess_origin());
-    origin.site = frames.blamed_frame().map(|depth| frames.0[depth].site.clone());
+    origin.site = frames.blamed_frame().map(|depth| frames.by_depth[depth].site.clone());
 
     // The layers of a `Sequential` repeat one stack without any loop of the user's.
     let can_start_round = origin.site.is_some()
@@ -110,8 +111,11 @@ fn read_stack(known: &[KnownFrame], indices: &[FrameIndex]) -> Stack {
     }
 }
 
-/// The frames of one stack, the innermost first. A *depth* is an index into them.
-struct Frames<'a>(Vec<&'a Frame>);
+/// The frames of one stack.
+struct Frames<'a> {
+    /// The innermost frame has depth 0.
+    by_depth: Vec<&'a Frame>,
+}
 
 impl Frames<'_> {
     /// The origin without its site, as far as PyTorch's frames suggest it.
@@ -124,7 +128,7 @@ impl Frames<'_> {
             Some(Activity::Optimizer) => (Role::OptimizerState, Phase::Optimizer),
             Some(Activity::Request | Activity::Closure) | None => (Role::Other, Phase::Forward),
         };
-        let inside_blamed = &self.0[..self.blamed_frame().unwrap_or(self.0.len())];
+        let inside_blamed = &self.by_depth[..self.blamed_frame().unwrap_or(self.by_depth.len())];
 
         let mut origin = Origin::default();
         origin.role = role;
@@ -142,31 +146,31 @@ impl Frames<'_> {
     }
 
     fn innermost_of(&self, owner: Owner) -> Option<usize> {
-        self.0.iter().position(|frame| frame.owner == owner)
+        self.by_depth.iter().position(|frame| frame.owner == owner)
     }
 
     /// The depth of the frame that called the outermost module, or 0 if none was called.
     fn depth_outside_modules(&self) -> usize {
         let outermost =
-            self.0.iter().rposition(|frame| frame.activity == Some(Activity::ModuleCall));
+            self.by_depth.iter().rposition(|frame| frame.activity == Some(Activity::ModuleCall));
         outermost.map_or(0, |depth| depth + 1)
     }
 
     fn shows(&self, activity: Activity) -> bool {
-        self.0.iter().any(|frame| frame.activity == Some(activity))
+        self.by_depth.iter().any(|frame| frame.activity == Some(activity))
     }
 
     /// The activity that the allocator was called for.
     fn innermost_activity(&self) -> Option<Activity> {
-        let mut activities = self.0.iter().filter_map(|frame| frame.activity);
+        let mut activities = self.by_depth.iter().filter_map(|frame| frame.activity);
         activities.find(|&activity| activity != Activity::Request)
     }
 
     /// What Python called last: the outermost native operation, or else the innermost function.
     fn operation(&self) -> Option<&str> {
         let depth_of_python =
-            self.0.iter().take_while(|frame| frame.owner == Owner::Native).count();
-        let (native, rest) = self.0.split_at(depth_of_python);
+            self.by_depth.iter().take_while(|frame| frame.owner == Owner::Native).count();
+        let (native, rest) = self.by_depth.split_at(depth_of_python);
         let mut candidates = native.iter().rev().chain(rest.first());
         candidates.find_map(|frame| frame.operation.as_deref())
     }
