@@ -39,7 +39,7 @@ impl Signum {
 impl Optimizer for Signum {
     fn params(&self) -> &[Tensor] { &self.parameters }
 
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         for (parameter, mean) in self.parameters.iter().zip(&self.means) {
             let Some(grad) = parameter.grad() else { continue };
             mean.lerp_(&grad, 0.1);

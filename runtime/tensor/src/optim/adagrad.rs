@@ -39,7 +39,7 @@ impl Adagrad {
 impl Optimizer for Adagrad {
     methods!();
 
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         // PyTorch's foreach form holds the roots and the scaled gradients.
         const TEMPORARIES: usize = 2;
         let Self { ref common, eps, .. } = *self;

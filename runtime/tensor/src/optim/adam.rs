@@ -118,7 +118,7 @@ macro_rules! adam {
         impl Optimizer for $name {
             methods!();
 
-            fn update(&mut self) {
+            fn update_params(&mut self) {
                 self.rule.update(&self.common);
             }
         }

@@ -196,7 +196,7 @@ macro_rules! forms {
     };
 }
 
-/// All of [`Optimizer`](super::Optimizer) but `update`, for a type that has a `common`.
+/// All of [`Optimizer`](super::Optimizer) but `update_params`, for a type that has a `common`.
 macro_rules! methods {
     () => {
         fn has_lean_form(&self) -> bool {

@@ -48,9 +48,9 @@ pub(super) fn step(optimizer: &mut (impl Optimizer + ?Sized)) {
 
     // An optimizer that wraps another one ends the step for both.
     if context::phase() == Phase::Optimizer {
-        return optimizer.update();
+        return optimizer.update_params();
     }
-    let finder = run_update(&mut || optimizer.update());
+    let finder = run_update(&mut || optimizer.update_params());
     finder.book_state(optimizer.params());
     end_step(optimizer.params());
     if step.frees_gradients {

@@ -33,7 +33,7 @@ use crate::tracer::Tracer;
 
 /// Something that updates parameters from their gradients.
 ///
-/// An optimizer implements [`update`](Optimizer::update), and callers use
+/// An optimizer implements [`update_params`](Optimizer::update_params), and callers use
 /// [`step`](Optimizer::step), which tells reports and [`advise`](crate::advise) what is going on.
 ///
 /// ```
@@ -51,7 +51,7 @@ use crate::tracer::Tracer;
 ///         &self.parameters
 ///     }
 ///
-///     fn update(&mut self) {
+///     fn update_params(&mut self) {
 ///         for (parameter, mean) in self.parameters.iter().zip(&self.means) {
 ///             let Some(grad) = parameter.grad() else { continue };
 ///             mean.lerp_(&grad, 0.1);
@@ -88,15 +88,20 @@ pub trait Optimizer {
     /// It runs without a graph and without autocast, and an interrupt waits until it is done. Once
     /// it returns, the tensors that it has made and kept, or changed in place, count as the
     /// optimizer's state, parameters and gradients aside.
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         let name = std::any::type_name::<Self>();
-        fail!(InvalidInput, name, "has to implement `Optimizer::update` for `step()` to call")
+        fail!(
+            InvalidInput,
+            name,
+            "has to implement `Optimizer::update_params` for `step()` to call"
+        )
     }
 
     /// Updates each parameter that has a gradient.
     ///
-    /// An optimizer can implement this instead of [`Optimizer::update`]. Its steps are then noticed
-    /// only afterwards, by [`Optimizer::zero_grad`], and its memory counts as that of any other code.
+    /// An optimizer can implement this instead of [`Optimizer::update_params`]. Its steps are then
+    /// noticed only afterwards, by [`Optimizer::zero_grad`], and its memory counts as that of any
+    /// other code.
     #[track_caller]
     fn step(&mut self) {
         hooks::step(self);

@@ -80,7 +80,7 @@ fn add_products(targets: &[Tensor], factor: f64, sources: &[Tensor]) {
 impl Optimizer for UnfusedNesterov {
     methods!();
 
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         self.common.make_state(&mut self.velocities, zero_state);
         // Its lean form is SGD's fused kernel, which computes the same.
         if self.common.form() == Form::Fused {

@@ -53,7 +53,7 @@ impl RMSprop {
 impl Optimizer for RMSprop {
     methods!();
 
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         let Self { ref common, alpha, eps, momentum, .. } = *self;
         let has_momentum = momentum != 0.0;
         common.make_state(&mut self.mean_squares, zero_state);

@@ -106,7 +106,7 @@ fn advance(velocity: &mut Option<Tensor>, momentum: f64, grad: &Tensor) -> Tenso
 impl Optimizer for SGD {
     methods!();
 
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         if self.nesterov && self.momentum == 0.0 {
             fail!(InvalidInput, "SGD", "needs a momentum for `nesterov`");
         }

@@ -281,7 +281,7 @@ impl Optimizer for Momentum {
         &self.parameters
     }
 
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         if self.velocities.is_empty() {
             self.velocities = self.parameters.iter().map(Tensor::zeros_like).collect();
         }
@@ -313,6 +313,13 @@ impl Optimizer for Momentum {
 /// Plain descent that implements `step` itself.
 struct OwnStep(Vec<Tensor>);
 
+impl OwnStep {
+    /// A helper of this obvious name must not be hidden by a method of the trait.
+    fn update(&self, parameter: &Tensor) {
+        no_grad(|| parameter.sub_(parameter.grad().unwrap() * self.lr()));
+    }
+}
+
 impl Optimizer for OwnStep {
     fn params(&self) -> &[Tensor] {
         &self.0
@@ -320,7 +327,7 @@ impl Optimizer for OwnStep {
 
     fn step(&mut self) {
         for parameter in &self.0 {
-            no_grad(|| parameter.sub_(parameter.grad().unwrap() * LR));
+            self.update(parameter);
         }
     }
 
@@ -342,7 +349,7 @@ impl Optimizer for Averaged {
         self.inner.params()
     }
 
-    fn update(&mut self) {
+    fn update_params(&mut self) {
         self.inner.step();
         for (average, parameter) in self.averages.iter().zip(self.inner.params()) {
             assert!(parameter.grad().is_some(), "the inner step must leave the gradients");
@@ -528,5 +535,8 @@ fn an_optimizer_with_neither_update_nor_step_is_told_so() {
         fn set_lr(&mut self, _: f64) {}
     }
     let message = failure(ErrorKind::InvalidInput, || Unfinished.step());
-    assert!(message.contains("Unfinished` has to implement `Optimizer::update`"), "{message}");
+    assert!(
+        message.contains("Unfinished` has to implement `Optimizer::update_params`"),
+        "{message}"
+    );
 }
