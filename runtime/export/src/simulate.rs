@@ -9,9 +9,6 @@ use oomph::{Device, imported, memory_stats, memory_summary, peak};
 use crate::answer::OnCard;
 use crate::training::Training;
 
-/// The names of the remedies that mean nothing without gradients.
-const REMEDIES_FOR_TRAINING: [&str; 3] = ["fused optimizer", "freeing gradients", "checkpointing"];
-
 /// One trial of a batch, with no search.
 pub fn measure(training: &Training<'_>, device: &Device, batch: usize) -> Result<OnCard> {
     // A trial has a device of its own, so only the job itself can read that device's peak.
@@ -69,7 +66,7 @@ pub fn try_remedies(training: &Training<'_>, device: &Device, batch: usize) -> R
         device.scope(|| imported::remedies(&|_| training.run(batch), None))?
     };
     if training.objective.is_none() {
-        advice.fixes.retain(|fix| !REMEDIES_FOR_TRAINING.contains(&fix.name.as_str()));
+        advice.fixes.retain(|fix| !fix.needs_training());
     }
     Ok(advice)
 }
