@@ -199,10 +199,13 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned across, unsigned down, unsig
     size_t given = *(size_t*)extra[3];
     size_t wanted = function->kernel.argument_size;
     if (given != wanted) {
-        fprintf(stderr, "stand-in: %s takes %zu bytes of arguments, and got %zu\n", name, wanted, given);
+        fprintf(stderr, "stand-in: %s takes %zu bytes of arguments, and got %zu\n",
+                name, wanted, given);
     }
     VALID(given == wanted && given <= MAX_ARGUMENT_BYTES);
 
-    if (!current_context->pending) run_grid(name, function->kernel, argument, {across, down, threads});
+    if (!current_context->pending) {
+        run_grid(name, function->kernel, argument, {across, down, threads});
+    }
     return CUDA_SUCCESS;
 }

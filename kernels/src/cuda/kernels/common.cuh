@@ -43,6 +43,8 @@ template <typename T> INLINE bool beats(Reduction extreme, T value, T best) {
 }
 
 // ---- Elements as they are stored, and their conversions.
+//
+// `decode` gives a stored element in the type T that a kernel computes in, and `encode` stores a T.
 
 struct Truth { u8 bits; };
 struct Half { u16 bits; };
