@@ -68,9 +68,9 @@ fn fill<T: Number>(access: &Access<'_>, out: &View<'_>, value_at: impl Fn(u64) -
         let mut positions = elements.start as u64..;
         walk.runs_in(elements, RUN, |[place], length| {
             let run = &mut run[..length];
-            for (value, position) in run.iter_mut().zip(&mut positions) {
-                *value = value_at(position);
-            }
+            // A `for` loop over this pair compiles to slower code.
+            let elements = run.iter_mut().zip(&mut positions);
+            elements.for_each(|(value, position)| *value = value_at(position));
             target.store(place, step, run);
         });
     });
