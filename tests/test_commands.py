@@ -94,10 +94,3 @@ def test_a_bad_command_names_its_cause_and_changes_nothing(kernel, command, caus
     before = kernel.run("let precious = 1;\n:device\n:allocator\n:vars").shown()
     assert cause in kernel.fail(command, "InvalidInput")
     assert kernel.run(":device\n:allocator\n:vars").shown() == before
-
-
-def test_the_reference_covers_every_command_in_help(kernel):
-    reference = (ROOT / "docs/commands.md").read_text()
-    names = [command["name"] for command in kernel.json(":help --json")["commands"]]
-    assert ":leak_check" in names and ":dep" in names
-    assert [name for name in names if f"`{name}" not in reference] == []

@@ -1,4 +1,4 @@
-"""Replays of snapshots from real GPUs. They are other people's files, and lie beside the checkout."""
+"""Replays of snapshots from real GPUs, which lie beside the checkout."""
 
 import json
 

@@ -20,8 +20,6 @@ mod toolchain;
 
 use std::process::ExitCode;
 
-use cli::outcome as files;
-
 fn main() -> ExitCode {
     // The engine, evcxr and Cargo start this same program for other jobs.
     if let Some(exit) = engine::serve_if_asked() {

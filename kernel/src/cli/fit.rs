@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use oomph_diagnosis::Report;
 use oomph_export::{Cards, Error, InputSize, Loss, Optimizer, Options, Precision, Settings};
 
-use crate::files::{Answer, Misuse};
+use super::outcome::{Answer, Misuse};
 
 #[derive(clap::Args)]
 pub struct Arguments {

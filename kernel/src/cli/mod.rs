@@ -8,7 +8,7 @@ mod files;
 mod fit;
 mod install;
 mod kernel;
-pub mod outcome;
+mod outcome;
 mod replay;
 mod run;
 

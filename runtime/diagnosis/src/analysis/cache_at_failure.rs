@@ -42,7 +42,7 @@ impl CacheAtFailure {
         for segment in segments {
             let cached = segment.cached_bytes();
             cache.bytes += cached;
-            if segment.private_pool != (0, 0) {
+            if segment.pool().is_private() {
                 cache.for_graphs += cached;
             } else if segment.stream != request.stream {
                 cache.for_other_streams += cached;
