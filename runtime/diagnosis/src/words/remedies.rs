@@ -41,7 +41,9 @@ fn in_rust(remedy: Remedy) -> Option<&'static str> {
         Remedy::ShrinkTheStep => {
             "With the step in a `fn job(n: usize)`, `:advise job(32)` measures each remedy, and `:fit job` finds the largest `n`."
         }
-        Remedy::FuseOptimizer => "An optimizer with `.fused(true)` needs none.",
+        Remedy::FuseOptimizer => {
+            "An optimizer with `.fused(true)` needs none. In one of your own, update in place."
+        }
         Remedy::NoGrad => "Run that code under `no_grad(|| …)`.",
         Remedy::DropPreviousValue => "Drop it first, or declare it inside the loop.",
         Remedy::AssignStepwise => "Assign one operation at a time: `x = f(&x);`.",
