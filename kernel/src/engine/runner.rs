@@ -201,9 +201,8 @@ impl Runner {
     }
 
     fn note_device(&mut self, state: State) {
-        let (device, allocator_options) = state.device.unzip();
-        self.device = device;
-        self.allocator_options = allocator_options;
+        self.device = state.device.as_ref().map(|device| device.name.clone());
+        self.allocator_options = state.device.map(|device| device.allocator_options);
     }
 
     /// Whether the compiler's errors are about the code, and not due to an interrupt or a full disk.

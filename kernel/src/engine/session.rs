@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use oomph::cell::protocol::{Command, Event, Request, State};
+use oomph::cell::protocol::{Command, Event, Reply, Request, State};
 
 use super::channel::{Channel, Message};
 use super::evaluator::{Answer, EvaluationError, Evaluator, EvcxrOutput, Question};
@@ -192,8 +192,8 @@ impl<'a, 'frontend> Relay<'a, 'frontend> {
                 Ok(Message::Output(_)) if self.is_quiet => {}
                 Ok(Message::Output(output)) => self.audience.frontend.show(output),
                 Ok(Message::Event { number, event }) => {
-                    let reply = self.handle(event);
-                    self.session.channel.send(&Request::Reply(number, reply));
+                    let reply = Reply { event_number: number, text: self.handle(event) };
+                    self.session.channel.send(&Request::Reply(reply));
                 }
                 Ok(Message::CannotStart(_)) => {}
                 Ok(Message::Evaluated) | Err(RecvTimeoutError::Disconnected) => break,
@@ -238,7 +238,7 @@ impl<'a, 'frontend> Relay<'a, 'frontend> {
         match event {
             Event::Starting if self.interrupts_seen > 0 => return None,
             Event::Starting => self.is_running = true,
-            Event::Finished(failure, state) => {
+            Event::Finished { failure, state } => {
                 let outcome = match failure {
                     Some(failure) => Err(failure.into()),
                     None => Ok(()),
@@ -255,10 +255,12 @@ impl<'a, 'frontend> Relay<'a, 'frontend> {
                 return line;
             }
             Event::Quiet(is_quiet) => self.is_quiet = is_quiet,
-            Event::Gauge(text, html) => self.audience.frontend.show_gauge(forms(text, Some(html))),
+            Event::Gauge(gauge) => {
+                self.audience.frontend.show_gauge(forms(gauge.text, Some(gauge.html)))
+            }
             Event::Report(_) if self.is_quiet => {}
             Event::Report(report) => self.audience.show_report(report),
-            Event::Value(text, html) => self.audience.show_value(forms(text, html)),
+            Event::Value { text, html } => self.audience.show_value(forms(text, html)),
         }
         Some(String::new())
     }

@@ -40,7 +40,8 @@ pub fn set_allocator(options: &str) {
 /// How full the device is, and with what.
 pub fn memory_summary() -> MemorySummary {
     let host = host_memory();
-    MemorySummary::new(&Device::current().memory().inspect(Ledger::state), host)
+    let device = Device::current();
+    MemorySummary::new(&device.memory().inspect(Ledger::state), device.kind(), host)
 }
 
 /// The counters of `torch.cuda.memory_stats()`.

@@ -41,7 +41,7 @@ impl Message {
     }
 
     fn ends_cell(&self) -> bool {
-        matches!(self, Self::Evaluated | Self::Event { event: Event::Finished(..), .. })
+        matches!(self, Self::Evaluated | Self::Event { event: Event::Finished { .. }, .. })
     }
 }
 

@@ -6,6 +6,15 @@ use oomph_memory::{DeviceState, HostMemory, MemoryStats, Role};
 
 use crate::analysis::roles::by_role;
 
+/// Whether a device's figures are those that a GPU's driver gives to other tools too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeviceKind {
+    /// A real GPU, with no card and no setting to change its figures.
+    PlainGpu,
+    /// The CPU, a simulated card, or a GPU that stands in for another card.
+    Other,
+}
+
 /// The answer of `:memory_summary`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -31,11 +40,13 @@ pub struct MemorySummary {
     /// Whether the report shows all of those counters.
     #[serde(skip)]
     pub(crate) is_full: bool,
+    #[serde(skip)]
+    pub(crate) device_kind: DeviceKind,
 }
 
 impl MemorySummary {
     /// Sums up a device.
-    pub fn new(state: &DeviceState, host: HostMemory) -> Self {
+    pub fn new(state: &DeviceState, device_kind: DeviceKind, host: HostMemory) -> Self {
         let workspaces = state.live_blocks().filter(|block| block.origin.role == Role::Workspace);
         Self {
             device: state.device.clone(),
@@ -47,6 +58,7 @@ impl MemorySummary {
             host,
             stats: state.stats.clone(),
             is_full: false,
+            device_kind,
         }
     }
 
@@ -67,11 +79,5 @@ impl MemorySummary {
 
     pub(crate) fn share_of_capacity(&self, bytes: u64) -> f64 {
         bytes as f64 / self.capacity_bytes.max(1) as f64
-    }
-
-    /// Whether the figures are those of a real GPU's driver. A device that is capped to a card has
-    /// that card's figures, and the card's name after a space in its own.
-    pub(crate) fn is_uncapped_gpu(&self) -> bool {
-        self.device.starts_with("cuda") && !self.device.contains(' ')
     }
 }

@@ -74,6 +74,15 @@ pub struct DeviceWhatIf {
     pub tried: Vec<Outcome>,
 }
 
+/// Which options were tried beside the recorded ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tried {
+    /// Only those that the user named, if any.
+    AsAsked,
+    /// Many, to find the best.
+    Search,
+}
+
 /// The answer of `oomph replay` with `--conf`, `--card` or `--search`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct WhatIf {
@@ -100,7 +109,8 @@ impl DeviceWhatIf {
 impl WhatIf {
     /// Sums up the runs on each device. After a search, each device's outcome becomes that of the
     /// options that are best for all devices together.
-    pub fn new(mut devices: Vec<DeviceWhatIf>, card: Option<String>, is_search: bool) -> Self {
+    pub fn new(mut devices: Vec<DeviceWhatIf>, card: Option<String>, tried: Tried) -> Self {
+        let is_search = tried == Tried::Search;
         let mut best_conf = None;
         if is_search {
             let best = best_run(&devices);

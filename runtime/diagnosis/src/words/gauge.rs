@@ -21,24 +21,36 @@ struct Shares {
     reserved: f64,
 }
 
-/// The gauge as text, and then as HTML.
-pub fn gauge(device: &str, stats: &MemoryStats, driver: DriverMemory) -> (String, String) {
-    let allocated = stats.allocated_bytes.all;
-    let reserved = stats.reserved_bytes.all.current;
-    let room = driver.room(reserved);
-    let share_of = |bytes: u64| bytes as f64 / room.max(1) as f64;
-    let shares = Shares { allocated: share_of(allocated.current), reserved: share_of(reserved) };
+/// One reading of how full a device is.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Gauge {
+    /// For a terminal.
+    pub text: String,
+    /// For a notebook.
+    pub html: String,
+}
 
-    let caption = format!(
-        "{} of {}, peak {}, on {device}",
-        format_size(allocated.current),
-        format_size(room),
-        format_size(allocated.peak)
-    );
-    let text = format!("{} {caption}", text_bar(shares));
-    let html =
-        format!(r#"<div class="oomph-gauge">{} {}</div>"#, html_bar(shares), escape(&caption));
-    (text, html)
+impl Gauge {
+    /// Draws the figures of the device of this name.
+    pub fn new(device: &str, stats: &MemoryStats, driver: DriverMemory) -> Self {
+        let allocated = stats.allocated_bytes.all;
+        let reserved = stats.reserved_bytes.all.current;
+        let room = driver.room(reserved);
+        let share_of = |bytes: u64| bytes as f64 / room.max(1) as f64;
+        let shares =
+            Shares { allocated: share_of(allocated.current), reserved: share_of(reserved) };
+
+        let caption = format!(
+            "{} of {}, peak {}, on {device}",
+            format_size(allocated.current),
+            format_size(room),
+            format_size(allocated.peak)
+        );
+        let text = format!("{} {caption}", text_bar(shares));
+        let html =
+            format!(r#"<div class="oomph-gauge">{} {}</div>"#, html_bar(shares), escape(&caption));
+        Self { text, html }
+    }
 }
 
 /// Each column shows the memory at its middle.

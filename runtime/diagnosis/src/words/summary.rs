@@ -4,7 +4,7 @@ use oomph_memory::Role;
 use oomph_memory::units::format_size;
 
 use crate::analysis::roles::largest_role;
-use crate::analysis::summary::MemorySummary;
+use crate::analysis::summary::{DeviceKind, MemorySummary};
 use crate::render::document::{Document, Table};
 use crate::words::host::host_sentence;
 use crate::words::report::Report;
@@ -13,7 +13,7 @@ use crate::words::stats_table;
 impl Report for MemorySummary {
     fn document(&self) -> Document {
         let mut document = Document::new(self.conclusion()).table(self.uses_table());
-        if self.is_uncapped_gpu() {
+        if self.device_kind == DeviceKind::PlainGpu {
             document = document.paragraph(self.why_the_driver_counts_more());
         }
         document = document.paragraph(format!(

@@ -2,7 +2,7 @@
 
 use std::{panic, thread};
 
-use oomph_diagnosis::{DeviceWhatIf, Outcome, WhatIf};
+use oomph_diagnosis::{DeviceWhatIf, Outcome, Tried, WhatIf};
 use oomph_memory::{Action, AllocatorConfig, Card, DeviceRecording, InvalidInput};
 
 use crate::evidence::Run;
@@ -70,7 +70,8 @@ pub fn what_if(snapshot: &Snapshot, question: &Question) -> Result<WhatIf, Inval
         ));
     }
     let card = question.card.as_ref().map(|card| card.name.clone());
-    Ok(WhatIf::new(devices, card, question.search))
+    let tried = if question.search { Tried::Search } else { Tried::AsAsked };
+    Ok(WhatIf::new(devices, card, tried))
 }
 
 fn answer(

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use super::protocol::{Command, Event, Request};
+use super::protocol::{Command, Event, Reply, Request};
 use crate::dispatch::INTERRUPTED;
 use crate::tensor::lock;
 
@@ -22,11 +22,6 @@ struct Channel {
     /// The number of the last event. It starts from the process's id, so that a reply to a killed
     /// predecessor matches nothing.
     last_number: u64,
-}
-
-struct Reply {
-    event_number: u64,
-    text: Option<String>,
 }
 
 /// Starts the threads that listen to the kernel and that flush standard output.
@@ -52,9 +47,7 @@ pub(super) fn open(socket: UnixStream, on_command: fn(Command)) {
 fn listen(requests: impl BufRead, replies: &mpsc::Sender<Reply>, on_command: fn(Command)) {
     for line in requests.lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(Request::Reply(event_number, text)) => {
-                replies.send(Reply { event_number, text }).expect("the receiver is a static");
-            }
+            Ok(Request::Reply(reply)) => replies.send(reply).expect("the receiver is a static"),
             Ok(Request::Interrupt) => INTERRUPTED.store(true, Ordering::Relaxed),
             Ok(Request::Command(command)) => on_command(command),
             // A predecessor that was killed can have left half a line.

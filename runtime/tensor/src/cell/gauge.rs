@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use oomph_diagnosis::gauge;
+use oomph_diagnosis::Gauge;
 
 use super::channel::ask;
 use super::protocol::Event;
@@ -38,8 +38,8 @@ pub(super) fn watch() {
         let stats = device.stats();
         let activity = Some(stats.allocation.all);
         if activity != last_activity && start.elapsed() > DELAY {
-            let (text, html) = gauge(&device.to_string(), &stats, device.driver_memory());
-            ask(Event::Gauge(text, html));
+            let gauge = Gauge::new(&device.to_string(), &stats, device.driver_memory());
+            ask(Event::Gauge(gauge));
         }
         last_activity = activity;
     }

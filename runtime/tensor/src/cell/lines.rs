@@ -22,16 +22,24 @@ struct Library {
     source: &'static str,
 }
 
+/// The lines of a cell that follow a [`marker`].
+pub struct CopiedLines {
+    cell: u32,
+    first_line: u32,
+    count: u32,
+}
+
 /// Says that the next `count` lines are those of `cell` from `line` on.
 pub fn marker(cell: u32, line: usize, count: usize) -> String {
     format!("/*oomph cell {cell} {line} {count}*/")
 }
 
-/// The cell, the line and the count of a line that ends with a [`marker`].
-pub fn parse_marker(text: &str) -> Option<[u32; 3]> {
+/// Reads the [`marker`] at the end of a line, if there is one.
+pub fn parse_marker(text: &str) -> Option<CopiedLines> {
     let (_, figures) = text.trim_end().strip_suffix("*/")?.rsplit_once("/*oomph cell ")?;
     let figures: Option<Vec<u32>> = figures.split(' ').map(|figure| figure.parse().ok()).collect();
-    figures?.try_into().ok()
+    let [cell, first_line, count] = figures?.try_into().ok()?;
+    Some(CopiedLines { cell, first_line, count })
 }
 
 /// The cell's line that a line of `source` was copied from, or `None` for a generated line.
@@ -39,7 +47,7 @@ pub fn site_in_source(source: &str, number: u32) -> Option<Site> {
     let lines: Vec<_> = source.lines().take(number as usize).collect();
     let (code, before) = lines.split_last()?;
     for (lines_between, text) in (0..).zip(before.iter().rev()) {
-        let Some([cell, first_line, count]) = parse_marker(text) else { continue };
+        let Some(CopiedLines { cell, first_line, count }) = parse_marker(text) else { continue };
         if lines_between >= count {
             return None;
         }

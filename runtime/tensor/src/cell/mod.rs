@@ -26,7 +26,7 @@ use oomph_kernels::BackendError;
 pub use oomph_macros::splice;
 use oomph_memory::Site;
 pub use outcome::{attempt, holds};
-use protocol::{Command, Event, Failure, State};
+use protocol::{Command, CurrentDevice, Event, Failure, State};
 pub use variables::{cloned, forget, put, restore, take};
 
 use crate::context;
@@ -141,12 +141,12 @@ fn serve(work: impl FnOnce()) {
         Ok(())
     });
 
-    let device = catch(Device::current).ok();
-    let state = State {
-        variables: variables::names(),
-        device: device.map(|device| (device.to_string(), device.allocator().to_string())),
-    };
-    channel::ask(Event::Finished(outcome::take_failure(), state));
+    let device = catch(Device::current).ok().map(|device| CurrentDevice {
+        name: device.to_string(),
+        allocator_options: device.allocator().to_string(),
+    });
+    let state = State { variables: variables::names(), device };
+    channel::ask(Event::Finished { failure: outcome::take_failure(), state });
 }
 
 /// Waits for every GPU at the end of a cell, so that an error shows in the cell that caused it.

@@ -1,15 +1,22 @@
 //! What the kernel and a cell process say to each other, as one JSON value on each line.
 
-use oomph_diagnosis::Rendered;
+use oomph_diagnosis::{Gauge, Rendered};
 use serde::{Deserialize, Serialize};
 
 /// From the kernel.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Answers the event of this number. `None` declines.
-    Reply(u64, Option<String>),
+    Reply(Reply),
     Interrupt,
     Command(Command),
+}
+
+/// The kernel's answer to an [`Event`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply {
+    pub event_number: u64,
+    /// `None` declines what the event asks for.
+    pub text: Option<String>,
 }
 
 /// A command that runs none of the user's code, and so needs no compiler.
@@ -43,22 +50,35 @@ pub enum Event {
     /// A cell is about to run, unless the kernel declines.
     Starting,
     Report(Rendered),
-    /// A cell's final expression, as text and perhaps as HTML.
-    Value(String, Option<String>),
+    /// A cell's final expression.
+    Value {
+        text: String,
+        html: Option<String>,
+    },
     Input(String),
-    /// How full the device is while a long cell runs, as text and as HTML.
-    Gauge(String, String),
+    /// How full the device is while a long cell runs.
+    Gauge(Gauge),
     /// Starts or ends a stretch whose output is of no interest, such as a job's many runs.
     Quiet(bool),
-    Finished(Option<Failure>, State),
+    /// A cell or a command has ended.
+    Finished {
+        failure: Option<Failure>,
+        state: State,
+    },
 }
 
 /// What a cell process holds after a cell or a command.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct State {
     pub variables: Vec<String>,
-    /// The current device's name and its allocator's options.
-    pub device: Option<(String, String)>,
+    pub device: Option<CurrentDevice>,
+}
+
+/// What the kernel needs to give a new cell process the same device.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CurrentDevice {
+    pub name: String,
+    pub allocator_options: String,
 }
 
 /// Why a cell failed.

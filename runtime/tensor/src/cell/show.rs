@@ -97,7 +97,7 @@ impl<T: ?Sized> AsOpaque for &Final<'_, T> {
 // Unlike the generic functions above, these are not compiled again in every cell.
 
 fn report(rendered: Rendered) {
-    ask(Event::Value(rendered.text, Some(rendered.html)));
+    ask(Event::Value { text: rendered.text, html: Some(rendered.html) });
 }
 
 fn labelled(type_name: Option<&str>, value: String) {
@@ -110,5 +110,5 @@ fn opaque(type_name: &str) {
 }
 
 pub fn text(text: String) {
-    ask(Event::Value(text, None));
+    ask(Event::Value { text, html: None });
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use allocate::Workspaces;
-use oomph_diagnosis::MemoryKind;
+use oomph_diagnosis::{DeviceKind, MemoryKind};
 use oomph_kernels::cuda::{self, GpuInfo};
 use oomph_kernels::{Backend, DeviceMemory};
 use oomph_memory::{Action, AllocatorConfig, Card, DriverMemory, HostMemory, Ledger, MemoryStats};
@@ -156,6 +156,10 @@ impl Device {
         }
         let open = || Self::open(Spec::simulated_host()).unwrap_or_else(|error| error.raise());
         self.0.simulated_host.get_or_init(open).clone()
+    }
+
+    pub(crate) fn kind(&self) -> DeviceKind {
+        if self.0.spec.is_plain_gpu() { DeviceKind::PlainGpu } else { DeviceKind::Other }
     }
 
     pub(crate) fn memory_kind(&self) -> MemoryKind {

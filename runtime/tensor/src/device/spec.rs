@@ -175,6 +175,11 @@ impl Spec {
         self.is_host
     }
 
+    /// Whether it names a real GPU and nothing more.
+    pub(super) fn is_plain_gpu(&self) -> bool {
+        matches!(self.kind, Kind::Cuda(_)) && self.card.is_none() && self.settings.is_empty()
+    }
+
     fn apply(&mut self, setting: &str) -> Result<(), InvalidInput> {
         let (key, value) = setting.split_once('=').unwrap_or_default();
         let field = match (key, &mut self.card) {
