@@ -64,10 +64,7 @@ pub fn advise(call: &mut Invocation<'_, '_>) -> Outcome {
             let closure = job_closure("n", &job.code);
             format!("{BLOCKS}::advise({card:?}, Some(\n{}), {closure})?", argument.quote_all())
         }
-        // The user wrote a bare function or closure, to which `Call::read` has added `(n)`.
-        None if job.code.text.ends_with(")(n)") => {
-            return Err(call.misuse("needs the job's argument"));
-        }
+        None if job.is_bare => return Err(call.misuse("needs the job's argument")),
         // With no argument to vary, any `n` in the code is the user's own.
         None => format!("{BLOCKS}::advise({card:?}, None, {})?", job_closure("_", &job.code)),
     };
@@ -85,6 +82,8 @@ enum Question {
 struct Job {
     code: Code,
     argument: Option<String>,
+    /// As in [`Call`].
+    is_bare: bool,
 }
 
 /// Takes the job, which is either a block or a call.
@@ -92,11 +91,11 @@ fn take_job(call: &mut Invocation<'_, '_>, question: Question) -> Result<Job, Fa
     let operands = call.arguments.operands();
     call.refuse_other_words()?;
     let job = match call.arguments.block.take() {
-        Some(block) => Job { code: block, argument: value_of_n(&operands) },
+        Some(block) => Job { code: block, argument: value_of_n(&operands), is_bare: false },
         None => {
-            let Call { text, argument } =
+            let Call { text, argument, is_bare } =
                 Call::read(&operands, question).ok_or_else(|| call.misuse("needs a job"))?;
-            Job { code: call.code.with_text(text), argument }
+            Job { code: call.code.with_text(text), argument, is_bare }
         }
     };
     job.code.check_brackets().map_err(Failure::compile_error)?;
@@ -141,6 +140,8 @@ fn uses_n(code: &str) -> bool {
 struct Call {
     text: String,
     argument: Option<String>,
+    /// Whether the user wrote only a function or a closure, and did not call it.
+    is_bare: bool,
 }
 
 impl Call {
@@ -148,16 +149,17 @@ impl Call {
     fn read(text: &str, question: Question) -> Option<Self> {
         let expression: Expr = syn::parse_str(text).ok()?;
         if matches!(expression, Expr::Path(_) | Expr::Closure(_)) {
-            return Some(Self { text: format!("({text})(n)"), argument: None });
+            return Some(Self { text: format!("({text})(n)"), argument: None, is_bare: true });
         }
         if let Expr::Call(call) = &expression
             && let Some(argument) = argument_to_vary(call, text, question)
         {
             let bytes = argument.span().byte_range();
             let with_n = format!("{}n{}", &text[..bytes.start], &text[bytes.end..]);
-            return Some(Self { text: with_n, argument: Some(text[bytes].to_owned()) });
+            let argument = Some(text[bytes].to_owned());
+            return Some(Self { text: with_n, argument, is_bare: false });
         }
-        Some(Self { text: text.to_owned(), argument: None })
+        Some(Self { text: text.to_owned(), argument: None, is_bare: false })
     }
 }
 
@@ -191,7 +193,9 @@ mod tests {
             ("job(\"é\", 32, 4)", BestRemedy, "job(\"é\", n, 4)", Some("32")),
             ("job()", BestRemedy, "job()", None),
         ] {
-            let expected = Call { text: text.into(), argument: argument.map(String::from) };
+            let is_bare = written == "job";
+            let expected =
+                Call { text: text.into(), argument: argument.map(String::from), is_bare };
             assert_eq!(Call::read(written, question), Some(expected));
         }
     }
