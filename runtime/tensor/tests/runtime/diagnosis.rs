@@ -3,12 +3,9 @@
 use oomph::prelude::*;
 use oomph::report::{OutOfMemory, Report};
 
-use crate::{line_of, simulated};
+use crate::{line_of, mebibytes, simulated};
 
-fn mebibytes(count: usize) -> Tensor {
-    Tensor::zeros([count << 18])
-}
-
+/// The diagnosis of a body that has to run out of memory. The error and `why` must agree on it.
 fn failure_on<T>(card: &str, body: impl FnOnce() -> T) -> OutOfMemory {
     let error = simulated(card, || catch(body)).err().expect("it should have failed");
     assert!(error.to_string().contains("The cause is"), "{error}");
@@ -19,36 +16,38 @@ fn failure_on<T>(card: &str, body: impl FnOnce() -> T) -> OutOfMemory {
 #[test]
 fn each_cause_gets_its_verdict() {
     assert_eq!(why().verdict(), None);
-    assert_eq!(failure_on("t4", || mebibytes(15_000)).verdict, Verdict::RequestExceedsCard);
-    assert_eq!(
-        failure_on("t4", || Tensor::zeros([1 << 30, 1 << 30])).verdict,
-        Verdict::RequestExceedsCard
-    );
-    assert_eq!(
-        failure_on("t4", || (mebibytes(9000), mebibytes(9000))).verdict,
-        Verdict::LiveTensors
-    );
-    assert_eq!(
-        failure_on("t4 context=8GiB", || (mebibytes(4000), mebibytes(4000))).verdict,
-        Verdict::OtherProcesses
-    );
+
+    let too_large = failure_on("t4", || mebibytes(15_000));
+    assert_eq!(too_large.verdict, Verdict::RequestExceedsCard);
+    let absurd = failure_on("t4", || Tensor::zeros([1 << 30, 1 << 30]));
+    assert_eq!(absurd.verdict, Verdict::RequestExceedsCard);
+
+    let full = failure_on("t4", || (mebibytes(9000), mebibytes(9000)));
+    assert_eq!(full.verdict, Verdict::LiveTensors);
+
+    let crowded = failure_on("t4 context=8GiB", || (mebibytes(4000), mebibytes(4000)));
+    assert_eq!(crowded.verdict, Verdict::OtherProcesses);
+
     let limited = failure_on("t4", || {
         set_allocator("per_process_memory_fraction:0.25");
         mebibytes(4000)
     });
-    assert_eq!((limited.verdict, limited.empty_cache_helps), (Verdict::Limit, false));
+    assert_eq!(limited.verdict, Verdict::Limit);
+    assert!(!limited.empty_cache_helps);
 }
 
 #[test]
 fn fragmentation_names_the_block_that_pins_a_segment() {
+    let line_of_pin = line!() + 3;
     let failure = failure_on("t4", || {
         drop(mebibytes(10_000));
         let _pin = Tensor::ones([1 << 20]);
         mebibytes(11_000)
     });
+    assert_eq!(failure.verdict, Verdict::Fragmentation);
     let pinned = &failure.pinned_segments[0];
-    assert_eq!((failure.verdict, pinned.cached_bytes), (Verdict::Fragmentation, 9996 * MIB));
-    assert_eq!(line_of(pinned.pinned_by[0].site.as_ref()), line!() - 5);
+    assert_eq!(pinned.cached_bytes, 9996 * MIB);
+    assert_eq!(line_of(pinned.pinned_by[0].site.as_ref()), line_of_pin);
 }
 
 #[derive(Module)]
@@ -68,64 +67,88 @@ fn deep(layers: usize) -> Deep {
 fn growth_is_told_from_one_deep_pass_with_or_without_an_optimizer() {
     for trains in [false, true] {
         let failure = failure_on("t4", || {
-            let (model, mut kept) = (deep(4), Vec::new());
+            let model = deep(4);
             let mut optimizer = optim::SGD::new(model.parameters(), 0.1);
+            let mut losses = Vec::new();
             loop {
-                kept.push(model.forward(&Tensor::randn([16_384, 1024])).sum());
+                let loss = model.forward(&Tensor::randn([16_384, 1024])).sum();
                 if trains {
-                    kept[kept.len() - 1].backward_with(None, true);
+                    let retain_graph = true;
+                    loss.backward_with(None, retain_graph);
                     optimizer.step();
                 }
+                losses.push(loss);
             }
         });
-        let growth = failure.growth.unwrap();
         assert_eq!(failure.verdict, Verdict::Growth);
+
+        // Each step keeps its input and the results of four layers, of 64 MiB each.
+        let growth = failure.growth.unwrap();
         assert!((growth.bytes / growth.steps).abs_diff(320 * MIB) < 10 * MIB, "{growth:?}");
     }
-    assert_eq!(
-        failure_on("t4", || deep(300).forward(&Tensor::randn([16_384, 1024]))).verdict,
-        Verdict::LiveTensors
-    );
-    assert_eq!(failure_on("t4", || deep(4000)).verdict, Verdict::LiveTensors);
+
+    let deep_pass = failure_on("t4", || deep(300).forward(&Tensor::randn([16_384, 1024])));
+    assert_eq!(deep_pass.verdict, Verdict::LiveTensors);
+    let huge_model = failure_on("t4", || deep(4000));
+    assert_eq!(huge_model.verdict, Verdict::LiveTensors);
 }
 
 #[test]
 fn the_peak_is_split_by_role_module_and_line_after_all_is_freed() {
     simulated("t4 workspace=0", || {
         deep(3).forward(&Tensor::randn([8192, 1024])).sum().backward();
-        let peak = peak();
-        assert_eq!((peak.peak_allocated, memory_allocated()), (max_memory_allocated(), 0));
-        assert_eq!(peak.alive.roles.values().sum::<u64>(), peak.peak_allocated);
-        assert_eq!(
-            peak.alive.lines.iter().map(|line| line.bytes).sum::<u64>(),
-            peak.peak_allocated
-        );
-        assert_eq!(peak.alive.bytes_of(Role::Activation) / MIB, 96);
-        assert!(peak.alive.modules[0].module.starts_with("Deep"), "{peak}");
+        let report = peak();
+        assert_eq!(report.peak_allocated, max_memory_allocated());
+        assert_eq!(memory_allocated(), 0);
+
+        let by_role: u64 = report.alive.roles.values().sum();
+        let by_line: u64 = report.alive.lines.iter().map(|line| line.bytes).sum();
+        assert_eq!(by_role, report.peak_allocated);
+        assert_eq!(by_line, report.peak_allocated);
+        assert_eq!(report.alive.bytes_of(Role::Activation) / MIB, 96);
+        assert!(report.alive.modules[0].module.starts_with("Deep"), "{report}");
+
         reset_peak();
-        assert_eq!(oomph::peak().peak_allocated, 0);
+        assert_eq!(peak().peak_allocated, 0);
     });
+}
+
+/// The kind and the mebibytes of each finding at the peak, after `body` got a tensor of 100 MiB.
+fn findings_after(body: impl FnOnce(Tensor)) -> Vec<(FindingKind, u64)> {
+    simulated("t4 workspace=0", || {
+        let input = mebibytes(100);
+        body(input.clone());
+        peak().findings.iter().map(|finding| (finding.kind, finding.bytes / MIB)).collect()
+    })
+}
+
+/// Four operations, each of which lets go of its input.
+fn exp_four_times(input: Tensor) -> Tensor {
+    (0..4).fold(input, |value, _| value.exp())
 }
 
 #[test]
 fn the_peak_points_out_what_nothing_needed() {
-    let found = |body: &dyn Fn(Tensor)| {
-        simulated("t4 workspace=0", || {
-            let x = mebibytes(100);
-            body(x.clone());
-            Vec::from_iter(peak().findings.iter().map(|it| (it.kind, it.bytes / MIB)))
-        })
-    };
-    assert_eq!(found(&|x| _ = x.exp().tanh().sin().cos()), [(FindingKind::Chain, 200)]);
-    assert_eq!(found(&|x| _ = (0..4).fold(x, |x, _| x.exp())), []);
-    let with_graph = |x: Tensor| (0..4).fold(x.requires_grad_(true), |x, _| x.exp());
-    assert_eq!(found(&|x| _ = with_graph(x)), [(FindingKind::UnusedGraph, 200)]);
-    assert_eq!(found(&|x| with_graph(x).sum().backward()), [(FindingKind::Unused, 100)]);
-    let replaced = |x: Tensor| {
+    let chained = findings_after(|input| drop(input.exp().tanh().sin().cos()));
+    assert_eq!(chained, [(FindingKind::Chain, 200)]);
+
+    let frugal = findings_after(|input| drop(exp_four_times(input)));
+    assert_eq!(frugal, []);
+
+    let with_graph = |input: Tensor| exp_four_times(input.requires_grad_(true));
+    let without_backward = findings_after(|input| drop(with_graph(input)));
+    assert_eq!(without_backward, [(FindingKind::UnusedGraph, 200)]);
+    let with_backward = findings_after(|input| with_graph(input).sum().backward());
+    assert_eq!(with_backward, [(FindingKind::Unused, 100)]);
+
+    let replaced = findings_after(|input| {
         let mut last = None;
-        (0..2).for_each(|_| last = Some(x.exp()));
-    };
-    assert_eq!(found(&replaced), [(FindingKind::PreviousValue, 100)]);
+        for _ in 0..2 {
+            last = Some(input.exp());
+        }
+        drop(last);
+    });
+    assert_eq!(replaced, [(FindingKind::PreviousValue, 100)]);
 }
 
 #[test]
@@ -139,23 +162,23 @@ fn the_timeline_has_the_peak_the_steps_and_the_failure() {
             optimizer.step();
         }
         catch(|| mebibytes(20_000)).unwrap_err();
+
         let timeline = timeline();
-        let (highest, now) =
-            (timeline.points.iter().map(|it| it.allocated).max(), timeline.points.last().unwrap());
-        assert_eq!(
-            (highest, now.allocated, now.reserved),
-            (Some(max_memory_allocated()), memory_allocated(), memory_reserved())
-        );
-        assert_eq!(
-            now.roles[&Role::OptimizerState],
-            memory_summary().bytes_of(Role::OptimizerState)
-        );
-        assert_eq!(
-            (timeline.steps.len(), timeline.failures.len(), timeline.allocations_cut),
-            (5, 1, 0)
-        );
+        let highest = timeline.points.iter().map(|point| point.allocated).max();
+        assert_eq!(highest, Some(max_memory_allocated()));
+
+        let now = timeline.points.last().unwrap();
+        assert_eq!(now.allocated, memory_allocated());
+        assert_eq!(now.reserved, memory_reserved());
+        let optimizer_state = memory_summary().bytes_of(Role::OptimizerState);
+        assert_eq!(now.roles[&Role::OptimizerState], optimizer_state);
+
+        assert_eq!(timeline.steps.len(), 5);
+        assert_eq!(timeline.failures.len(), 1);
+        assert_eq!(timeline.allocations_cut, 0);
         let text = timeline.to_string();
-        assert!(text.contains("The last step added nothing.") && text.contains("─X"), "{text}");
+        assert!(text.contains("The last step added nothing."), "{text}");
+        assert!(text.contains("─X"), "{text}");
     });
 }
 
@@ -163,11 +186,17 @@ fn the_timeline_has_the_peak_the_steps_and_the_failure() {
 fn the_history_is_bounded_and_says_so_but_keeps_the_peak() {
     simulated("t4", || {
         drop(mebibytes(100));
-        (0..140_000).for_each(|_| _ = Tensor::zeros([1]));
-        let (timeline, peak) = (timeline(), peak());
+        for _ in 0..140_000 {
+            drop(Tensor::zeros([1]));
+        }
+
+        let timeline = timeline();
         assert_eq!(timeline.allocations_cut, 140_001 - (1 << 17));
         assert!(timeline.to_string().contains("The history was cut"));
-        assert!(peak.history_was_cut && peak.alive.lines[0].bytes == 100 * MIB);
+
+        let peak = peak();
+        assert!(peak.history_was_cut);
+        assert_eq!(peak.alive.lines[0].bytes, 100 * MIB);
     });
 }
 
@@ -177,10 +206,10 @@ fn segments_count_what_is_pinned_and_have_a_tooltip_for_each_block() {
         drop((mebibytes(100), mebibytes(200)));
         let _pin = mebibytes(30);
         let report = segments();
-        assert_eq!(
-            [report.cached_bytes, report.pinned_bytes, report.largest_free_block],
-            [270, 70, 200].map(|it| it * MIB)
-        );
+        assert_eq!(report.cached_bytes, 270 * MIB);
+        assert_eq!(report.pinned_bytes, 70 * MIB);
+        assert_eq!(report.largest_free_block, 200 * MIB);
+
         let html = report.render().html;
         assert!(html.contains("<title>30.00 MiB: f32 [7864320], other\nzeros at "), "{html}");
         assert_eq!(html.matches("<title>").count(), 3);
@@ -193,14 +222,13 @@ fn one_tensor_that_swells_is_growth_and_one_huge_batch_is_not() {
         (0..1000).fold(Tensor::zeros([0]), |all, _| Tensor::cat(&[all, mebibytes(100)], 0))
     });
     assert_eq!(swollen.verdict, Verdict::Growth);
+
     let outlier = failure_on("t4", || {
         let model = deep(8);
         for rows in [5000, 4000, 6000, 500_000] {
             model.forward(&Tensor::randn([rows, 1024])).sum().backward();
         }
     });
-    assert_eq!(
-        (outlier.verdict, outlier.findings[0].kind),
-        (Verdict::LiveTensors, FindingKind::LargerStep)
-    );
+    assert_eq!(outlier.verdict, Verdict::LiveTensors);
+    assert_eq!(outlier.findings[0].kind, FindingKind::LargerStep);
 }

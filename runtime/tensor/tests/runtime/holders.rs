@@ -8,11 +8,7 @@ use std::sync::{Arc, Mutex};
 use oomph::Holds;
 use oomph::prelude::*;
 
-use crate::simulated;
-
-fn mebibytes(count: usize) -> Tensor {
-    Tensor::zeros([count << 18])
-}
+use crate::{mebibytes, simulated};
 
 #[test]
 fn a_path_leads_through_containers_and_the_graph_to_the_operation() {
@@ -34,6 +30,22 @@ fn a_path_leads_through_containers_and_the_graph_to_the_operation() {
             report.to_string().contains("`losses` holds the most, through its graph"),
             "{report}"
         );
+    });
+}
+
+#[test]
+fn a_variable_named_graph_does_not_hold_its_own_storage_through_a_graph() {
+    simulated("t4", || {
+        // A sum has a graph, which saves nothing.
+        let graph = mebibytes(8) + Tensor::zeros([1]).requires_grad_(true);
+        let report = who!(graph);
+        let holder = report.holder("graph").unwrap();
+        assert_eq!(holder.kind, LeakKind::Graph);
+        assert_eq!(holder.path, "graph");
+
+        let text = report.to_string();
+        assert!(text.contains("`graph` holds the most: dropping it frees 8.00 MiB"), "{text}");
+        assert!(!text.contains("through its graph"), "{text}");
     });
 }
 

@@ -6,15 +6,17 @@ use oomph::Holds;
 use oomph::prelude::*;
 use oomph::report::{LeakReport, WarmUpKind};
 
-use crate::{line_of, simulated};
+use crate::{line_of, mebibytes, simulated};
 
+/// The places in which a step can keep tensors.
 #[derive(Default, Holds)]
 struct Kept {
     list: Vec<Tensor>,
     records: Vec<(usize, Tensor)>,
-    one: Option<Tensor>,
+    latest: Option<Tensor>,
 }
 
+/// Checks nine steps, each of which gets a new output of 256 KiB with its graph.
 fn check(mut step: impl FnMut(&mut Kept, Tensor)) -> LeakReport {
     simulated("t4", || {
         let model = nn::Linear::new(256, 256);
@@ -26,29 +28,38 @@ fn check(mut step: impl FnMut(&mut Kept, Tensor)) -> LeakReport {
 
 #[track_caller]
 fn assert_cause(report: &LeakReport, kind: LeakKind, holder: Option<&str>) {
-    let causes = Vec::from_iter(report.causes.iter().map(|it| (it.kind, it.holder.as_deref())));
-    assert!(report.leaking && causes == [(kind, holder)], "{report}");
+    assert!(report.leaking, "{report}");
+    let causes: Vec<_> =
+        report.causes.iter().map(|cause| (cause.kind, cause.holder.as_deref())).collect();
+    assert_eq!(causes, [(kind, holder)], "{report}");
 }
 
 #[test]
 fn each_kind_is_named_with_its_holder() {
+    let line_of_leak = line!() + 1;
     let graphs = check(|kept, output| kept.records.push((0, output.sum())));
     assert_cause(&graphs, LeakKind::Graph, Some("state.records[..].1"));
-    assert_eq!(line_of(graphs.causes[0].site.as_ref()), line!() - 2);
+    assert_eq!(line_of(graphs.causes[0].site.as_ref()), line_of_leak);
     assert_eq!(graphs.device_bytes_per_step, 256 * KIB + 512);
+
     let whole = check(|kept, output| kept.list.push(output.detach()));
     assert_cause(&whole, LeakKind::Collection, Some("state.list"));
+
     let row = check(|kept, output| kept.list.push(output.detach().select(0, 0)));
     assert_cause(&row, LeakKind::View, Some("state.list"));
+
     let all_rows = check(|kept, output| kept.list.extend(output.detach().chunk(4, 0)));
     assert_cause(&all_rows, LeakKind::Collection, Some("state.list"));
+
     let moved = check(|kept, output| kept.list.push(output.detach().sum().cpu()));
     assert_cause(&moved, LeakKind::Collection, Some("state.list"));
+
     let joined = check(|kept, output| {
-        let parts = Vec::from_iter(kept.one.take().into_iter().chain([output.detach()]));
-        kept.one = Some(Tensor::cat(&parts, 0));
+        let mut parts: Vec<Tensor> = kept.latest.take().into_iter().collect();
+        parts.push(output.detach());
+        kept.latest = Some(Tensor::cat(&parts, 0));
     });
-    assert_cause(&joined, LeakKind::Collection, Some("state.one"));
+    assert_cause(&joined, LeakKind::Collection, Some("state.latest"));
     assert!(joined.device_bytes_per_step >= 256 * KIB, "{joined}");
 }
 
@@ -57,20 +68,21 @@ fn a_graph_that_backward_has_emptied_still_leaks_on_the_host() {
     let report = check(|kept, output| {
         let loss = output.sum();
         loss.backward();
-        kept.one = Some(kept.one.take().unwrap_or(Tensor::zeros([])) + loss);
+        kept.latest = Some(kept.latest.take().unwrap_or(Tensor::zeros([])) + loss);
     });
-    assert_cause(&report, LeakKind::Graph, Some("state.one"));
-    assert!(report.device_bytes_per_step == 0 && report.host_bytes_per_step > 0, "{report}");
+    assert_cause(&report, LeakKind::Graph, Some("state.latest"));
+    assert_eq!(report.device_bytes_per_step, 0, "{report}");
+    assert!(report.host_bytes_per_step > 0, "{report}");
 }
 
 #[test]
 fn the_kind_is_known_where_the_holder_is_not() {
-    assert_cause(&check(|_, output| std::mem::forget(output.sum())), LeakKind::Graph, None);
-    assert_cause(
-        &check(|_, output| std::mem::forget(output.detach().select(0, 0))),
-        LeakKind::View,
-        None,
-    );
+    let graph = check(|_, output| std::mem::forget(output.sum()));
+    assert_cause(&graph, LeakKind::Graph, None);
+
+    let view = check(|_, output| std::mem::forget(output.detach().select(0, 0)));
+    assert_cause(&view, LeakKind::View, None);
+
     let elsewhere = check(|_, output| {
         std::thread::spawn(move || std::mem::forget(output.detach().exp())).join().unwrap();
     });
@@ -82,11 +94,16 @@ fn the_steps_left_are_those_that_then_run() {
     simulated("1GiB", || {
         let mut kept = Vec::new();
         let mut step = || {
-            let _passing = Tensor::zeros([25 << 20]);
-            kept.push(Tensor::zeros([5 << 20]));
+            let _passing = mebibytes(100);
+            kept.push(mebibytes(20));
         };
-        let left = leak_check(6, &mut step).steps_until_full.unwrap();
-        assert_eq!((0..).take_while(|_| catch(&mut step).is_ok()).count() as u64, left);
+        let predicted = leak_check(6, &mut step).steps_until_full.unwrap();
+
+        let mut completed = 0;
+        while catch(&mut step).is_ok() {
+            completed += 1;
+        }
+        assert_eq!(completed, predicted);
     });
 }
 
@@ -100,37 +117,45 @@ fn warm_up_is_named_and_is_no_leak() {
             model.forward(&Tensor::randn([8, 512])).sum().backward();
             optimizer.step();
         });
-        let found = Vec::from_iter(report.warm_up.iter().map(|it| (it.kind, it.bytes / MIB)));
+
+        let found: Vec<_> =
+            report.warm_up.iter().map(|warm_up| (warm_up.kind, warm_up.bytes / MIB)).collect();
         let expected = [
             (WarmUpKind::OptimizerState, 2),
             (WarmUpKind::Workspace, 16),
             (WarmUpKind::Gradients, 1),
         ];
         assert_eq!(found[..3], expected);
-        assert_eq!(found[3].0, WarmUpKind::Cache);
+        assert_eq!(report.warm_up[3].kind, WarmUpKind::Cache);
     });
 }
 
 #[test]
 fn a_buffer_that_fills_as_late_as_the_last_step_but_one_is_no_leak() {
-    for bound in 2..=12 {
+    const STEPS: usize = 12;
+    for bound in 2..=STEPS {
         simulated("t4", || {
-            let (mut recent, weight) = (VecDeque::new(), Tensor::ones([99]).requires_grad_(true));
-            let report = leak_check(12, || {
+            let weight = Tensor::ones([99]).requires_grad_(true);
+            let mut recent = VecDeque::new();
+            let report = leak_check(STEPS, || {
                 recent.push_front(weight.exp());
                 recent.truncate(bound);
             });
-            let first = report.warm_up.first().map(|it| it.kind);
-            assert_eq!(first, (bound < 12).then_some(WarmUpKind::BoundedBuffer), "{report}");
+            let first = report.warm_up.first().map(|warm_up| warm_up.kind);
+            let expected = if bound < STEPS { Some(WarmUpKind::BoundedBuffer) } else { None };
+            assert_eq!(first, expected, "{report}");
         });
     }
 }
 
 #[test]
 fn a_leak_in_every_third_step_is_no_full_buffer() {
-    let mut steps = 0..;
+    let mut step = 0;
     let report = check(|kept, output| {
-        kept.list.extend((steps.next().unwrap() % 3 == 0).then(|| output.detach()))
+        if step % 3 == 0 {
+            kept.list.push(output.detach());
+        }
+        step += 1;
     });
     assert_cause(&report, LeakKind::Collection, Some("state.list"));
 }
@@ -139,7 +164,8 @@ fn a_leak_in_every_third_step_is_no_full_buffer() {
 #[should_panic(expected = "keeps each step's graph alive")]
 fn a_leak_fails_an_ordinary_test() {
     simulated("t4", || {
-        let (model, mut losses) = (nn::Linear::new(8, 8), Vec::new());
+        let model = nn::Linear::new(8, 8);
+        let mut losses = Vec::new();
         assert_no_leak(6, || losses.push(model.forward(&Tensor::ones([8])).sum()));
     });
 }
@@ -148,7 +174,7 @@ fn a_leak_fails_an_ordinary_test() {
 fn a_steady_leak_shows_beside_a_result_whose_size_varies() {
     let mut sizes = [900, 300, 1500, 700, 1200, 400, 1100, 800, 200].into_iter();
     let report = check(|kept, output| {
-        kept.one = Some(Tensor::zeros([sizes.next().unwrap(), 4096]));
+        kept.latest = Some(Tensor::zeros([sizes.next().unwrap(), 4096]));
         kept.list.push(output.detach());
     });
     assert_cause(&report, LeakKind::Collection, Some("state.list"));

@@ -54,6 +54,11 @@ fn tensor_bytes() -> u64 {
     summary.stats.requested_bytes.all.current - summary.workspace_bytes
 }
 
+/// A tensor that takes this many mebibytes.
+fn mebibytes(count: usize) -> Tensor {
+    Tensor::zeros([count * MIB as usize / size_of::<f32>()])
+}
+
 fn floats(values: &[f32], shape: &[usize]) -> Tensor {
     Tensor::from_vec(values.to_vec(), shape)
 }

@@ -3,34 +3,56 @@
 use oomph::prelude::*;
 use oomph::report::Report;
 use oomph_diagnosis::Recorded;
-use oomph_memory::Action;
+use oomph_memory::{Action, HISTORY_LIMIT};
 use oomph_pytorch::replay::{Question, replay, what_if};
 use oomph_pytorch::{Snapshot, recorded_runs};
 
+use crate::{mebibytes, simulated};
+
+/// A snapshot of the current device, written to a file and read back.
 fn saved() -> Snapshot {
     let file = tempfile::NamedTempFile::new().unwrap();
     snapshot(file.path());
     Snapshot::from_pickle(&std::fs::read(file.path()).unwrap()).unwrap()
 }
 
-fn on<T>(device: &str, options: &str, body: impl FnOnce() -> T) -> T {
-    Device::new(device).unwrap().scope(|| {
+fn explain(snapshot: &Snapshot) -> Recorded {
+    Recorded::new(&recorded_runs(snapshot, None)).unwrap()
+}
+
+fn simulated_with<T>(card: &str, options: &str, body: impl FnOnce() -> T) -> T {
+    simulated(card, || {
         set_allocator(options);
         body()
     })
 }
 
-/// Steps of growing size, which fragment the cache. Each keeps its output if asked.
-fn train(steps: usize, keeps: bool) -> Vec<Tensor> {
+/// How a training loop strains the memory.
+#[derive(Clone, Copy, PartialEq)]
+enum Strain {
+    /// Each batch is larger than the last, which fragments the cache.
+    GrowingBatches,
+    /// Each step's output stays alive.
+    KeptOutputs,
+}
+
+/// Returns the outputs that were kept.
+fn train(steps: usize, strain: Strain) -> Vec<Tensor> {
     let model = nn::sequential![nn::Linear::new(512, 2048), nn::ReLU, nn::Linear::new(2048, 512)];
-    let (mut optimizer, mut kept) = (optim::Adam::new(model.parameters(), 1e-3), Vec::new());
+    let mut optimizer = optim::Adam::new(model.parameters(), 1e-3);
+    let mut kept = Vec::new();
     for step in 0..steps {
+        let rows = match strain {
+            Strain::GrowingBatches => 4096 + step * 700,
+            Strain::KeptOutputs => 4096,
+        };
         optimizer.zero_grad();
-        let output =
-            model.forward(&Tensor::randn([if keeps { 4096 } else { 4096 + step * 700 }, 512]));
+        let output = model.forward(&Tensor::randn([rows, 512]));
         output.sum().backward();
         optimizer.step();
-        kept.extend(keeps.then(|| output.detach()));
+        if strain == Strain::KeptOutputs {
+            kept.push(output.detach());
+        }
     }
     kept
 }
@@ -46,55 +68,61 @@ fn a_replay_of_our_snapshot_gives_our_peaks_back() {
         "backend:exact",
         "backend:none",
     ] {
-        on("sim 1200MiB", options, || {
-            train(12, false);
+        simulated_with("1200MiB", options, || {
+            train(12, Strain::GrowingBatches);
             empty_cache();
-            assert!(catch(|| train(200, true)).is_err());
-            let peaks = (max_memory_allocated(), max_memory_reserved());
-            let (snapshot, ooms) = (saved(), memory_stats().num_ooms);
+            assert!(catch(|| train(200, Strain::KeptOutputs)).is_err());
+            let peak_allocated = max_memory_allocated();
+            let peak_reserved = max_memory_reserved();
+            let snapshot = saved();
+
             let report = replay(&snapshot, None).unwrap();
             assert!(report.is_exact(), "`{options}`: {report}");
-            let device = &report.devices[0];
-            assert_eq!(
-                (device.peak_allocated, device.peak_reserved, device.ooms),
-                (peaks.0, peaks.1, ooms)
-            );
-            let explained =
-                Recorded::new(&recorded_runs(&snapshot, None)).unwrap().devices.remove(0);
-            assert_eq!((explained.peak_allocated, explained.peak_reserved), peaks, "`{options}`");
+            let replayed = &report.devices[0];
+            assert_eq!(replayed.peak_allocated, peak_allocated, "`{options}`");
+            assert_eq!(replayed.peak_reserved, peak_reserved, "`{options}`");
+            assert_eq!(replayed.ooms, memory_stats().num_ooms, "`{options}`");
+
+            let explained = &explain(&snapshot).devices[0];
+            assert_eq!(explained.peak_allocated, peak_allocated, "`{options}`");
+            assert_eq!(explained.peak_reserved, peak_reserved, "`{options}`");
         });
     }
 }
 
 #[test]
 fn a_cut_history_or_changed_options_leave_a_trace_that_replays() {
-    on("sim t4", "", || {
-        let _early = train(2, true);
+    simulated_with("t4", "", || {
+        let _early = train(2, Strain::KeptOutputs);
         set_allocator("max_split_size_mb:32");
-        train(3, false);
+        train(3, Strain::GrowingBatches);
         assert!(replay(&saved(), None).unwrap().is_exact());
-        for size in 0..oomph_memory::HISTORY_LIMIT + 999 {
-            Tensor::zeros([1 + size % 7 * 300_000]);
-            (size % 1000 == 0).then(empty_cache);
+
+        // Tensors of seven sizes, from both pools, push the start out of the history.
+        for index in 0..HISTORY_LIMIT + 999 {
+            drop(Tensor::zeros([1 + index % 7 * 300_000]));
+            if index % 1000 == 0 {
+                empty_cache();
+            }
         }
         let report = replay(&saved(), None).unwrap();
         assert!(report.is_exact(), "{report}");
-        assert_eq!(report.devices[0].allocations, oomph_memory::HISTORY_LIMIT as u64);
+        assert_eq!(report.devices[0].allocations, HISTORY_LIMIT as u64);
     });
 }
 
 #[test]
 fn a_snapshot_is_explained_as_the_live_device_was() {
-    on("sim 1200MiB", "", || {
-        let live =
-            catch(|| train(200, true)).map(drop).map_err(|_| why().failure.unwrap()).unwrap_err();
-        let read = Recorded::new(&recorded_runs(&saved(), None)).unwrap();
-        let device = &read.devices[0];
-        assert_eq!((read.verdict, live.verdict), (Some(Verdict::Growth), Verdict::Growth));
-        assert_eq!(
-            (&device.alive.roles, &device.alive.modules),
-            (&live.alive.roles, &live.alive.modules)
-        );
+    simulated_with("1200MiB", "", || {
+        assert!(catch(|| train(200, Strain::KeptOutputs)).is_err());
+        let live = why().failure.unwrap();
+        let recorded = explain(&saved());
+        assert_eq!(live.verdict, Verdict::Growth);
+        assert_eq!(recorded.verdict, Some(Verdict::Growth));
+
+        let device = &recorded.devices[0];
+        assert_eq!(device.alive.roles, live.alive.roles);
+        assert_eq!(device.alive.modules, live.alive.modules);
         let json = |lines| serde_json::to_value(lines).unwrap();
         assert_eq!(json(&device.alive.lines), json(&live.alive.lines));
         assert_eq!(device.growth.as_ref().unwrap().bytes_per_step, 4096 * 512 * 4);
@@ -103,65 +131,92 @@ fn a_snapshot_is_explained_as_the_live_device_was() {
 
 #[test]
 fn what_if_says_what_the_run_really_does_under_those_options_and_on_that_card() {
-    let run = || catch(|| train(12, false)).is_ok();
-    let recorded = on("sim h100 workspace=8519680", "", || run().then(saved).unwrap());
-    let mut results = Vec::new();
+    let run_fits = || catch(|| train(12, Strain::GrowingBatches)).is_ok();
+    // The workspace is that of the smaller cards, so that the requests are the same on all.
+    let recorded = simulated_with("h100 workspace=8519680", "", || {
+        assert!(run_fits());
+        saved()
+    });
+
+    let mut answers = Vec::new();
     for options in
         ["", "expandable_segments:True", "max_split_size_mb:64", "roundup_power2_divisions:2"]
     {
         for card in ["700MiB", "800MiB", "900MiB", "4GiB"] {
-            let real = on(&format!("sim {card}"), options, || {
-                (run(), max_memory_allocated(), max_memory_reserved())
-            });
             let question =
                 Question { conf: options.parse().ok(), card: card.parse().ok(), search: false };
-            let outcome = what_if(&recorded, &question).unwrap().devices.remove(0).outcome;
-            assert_eq!(
-                (outcome.fits, outcome.peak_allocated, outcome.peak_reserved),
-                real,
-                "`{options}` on {card}"
-            );
-            results.push(real.0);
+            let predicted = what_if(&recorded, &question).unwrap().devices.remove(0).outcome;
+            simulated_with(card, options, || {
+                let case = format!("`{options}` on {card}");
+                assert_eq!(predicted.fits, run_fits(), "{case}");
+                assert_eq!(predicted.peak_allocated, max_memory_allocated(), "{case}");
+                assert_eq!(predicted.peak_reserved, max_memory_reserved(), "{case}");
+            });
+            answers.push(predicted.fits);
         }
     }
-    assert!(results.contains(&true) && results.contains(&false));
+    assert!(answers.contains(&true), "no case fits");
+    assert!(answers.contains(&false), "every case fits");
+}
+
+/// A card with room for a tensor of 600 MiB or one of 700 MiB, but not for both.
+const TIGHT_CARD: &str = "1400MiB";
+
+/// Whether a large tensor fits after a small one has pinned a large cached segment.
+fn fits_beside_a_pin() -> bool {
+    drop(mebibytes(600));
+    let _pin = mebibytes(2);
+    catch(|| mebibytes(700)).is_ok()
+}
+
+fn snapshot_of_fragmentation() -> Snapshot {
+    simulated_with(TIGHT_CARD, "", || {
+        assert!(!fits_beside_a_pin());
+        saved()
+    })
+}
+
+fn search() -> Question {
+    Question { search: true, ..Question::default() }
 }
 
 #[test]
-fn a_search_finds_the_setting_that_gets_past_fragmentation_and_none_for_a_full_card() {
-    let fragment = || {
-        drop(Tensor::zeros([600 << 18]));
-        let _pin = Tensor::zeros([2 << 18]);
-        catch(|| Tensor::zeros([700 << 18])).is_ok()
-    };
-    let search = Question { search: true, ..Question::default() };
-    let snapshot = on("sim 1400MiB", "", || (!fragment()).then(saved).unwrap());
-    assert_eq!(
-        Recorded::new(&recorded_runs(&snapshot, None)).unwrap().verdict,
-        Some(Verdict::Fragmentation)
-    );
-    let found = what_if(&snapshot, &search).unwrap();
-    assert!(found.fits && found.render().text.contains("proves nothing beyond"));
-    assert!(on("sim 1400MiB", &found.best_conf.unwrap(), fragment));
+fn a_search_finds_the_setting_that_gets_past_fragmentation() {
+    let snapshot = snapshot_of_fragmentation();
+    assert_eq!(explain(&snapshot).verdict, Some(Verdict::Fragmentation));
 
-    // Without its start, the trace cannot show what another setting would have changed.
-    let mut wrapped = snapshot.clone();
-    let trace = &mut wrapped.devices[0].trace;
-    trace.drain(..trace.iter().position(|entry| entry.action == Action::Oom).unwrap());
-    let found =
-        what_if(&wrapped, &Question { card: "1400MiB".parse().ok(), ..search.clone() }).unwrap();
-    assert!(found.best_conf.is_none() && found.render().text.contains("cannot tell"));
-    let found = what_if(&wrapped, &Question::default()).unwrap();
-    assert!(!found.fits && found.devices[0].outcome.least_room > Some(1299 * MIB));
+    let answer = what_if(&snapshot, &search()).unwrap();
+    assert!(answer.fits);
+    assert!(answer.render().text.contains("proves nothing beyond"));
+    assert!(simulated_with(TIGHT_CARD, &answer.best_conf.unwrap(), fits_beside_a_pin));
+}
 
-    let full = on("sim 1400MiB", "", || {
-        let _held = Tensor::zeros([600 << 18]);
-        catch(|| Tensor::zeros([700 << 18])).is_err().then(saved).unwrap()
+#[test]
+fn a_trace_without_its_start_cannot_show_what_another_setting_would_have_changed() {
+    let mut snapshot = snapshot_of_fragmentation();
+    let trace = &mut snapshot.devices[0].trace;
+    let failure = trace.iter().position(|entry| entry.action == Action::Oom).unwrap();
+    trace.drain(..failure);
+
+    let question = Question { card: TIGHT_CARD.parse().ok(), ..search() };
+    let searched = what_if(&snapshot, &question).unwrap();
+    assert_eq!(searched.best_conf, None);
+    assert!(searched.render().text.contains("cannot tell"));
+
+    let as_recorded = what_if(&snapshot, &Question::default()).unwrap();
+    assert!(!as_recorded.fits);
+    assert!(as_recorded.devices[0].outcome.least_room > Some(1299 * MIB));
+}
+
+#[test]
+fn a_search_finds_no_setting_for_a_full_card() {
+    let snapshot = simulated_with(TIGHT_CARD, "", || {
+        let _held = mebibytes(600);
+        assert!(catch(|| mebibytes(700)).is_err());
+        saved()
     });
-    let found = what_if(&full, &search).unwrap();
-    assert!(
-        !found.fits
-            && found.best_conf.is_none()
-            && found.render().text.starts_with("No setting helps")
-    );
+    let answer = what_if(&snapshot, &search()).unwrap();
+    assert!(!answer.fits);
+    assert_eq!(answer.best_conf, None);
+    assert!(answer.render().text.starts_with("No setting helps"));
 }
