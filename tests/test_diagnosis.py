@@ -75,7 +75,10 @@ def test_a_leak_check_names_kind_holder_and_line(kernel):
         KEPT.lock().unwrap().push(Tensor::ones([1 << 18]));
         assert!(!rows.is_empty());
     }""")
-    found = [(it["kind"], it["holder"], it["site"][-6:], it["kept_at"]) for it in report["causes"]]
+    found = [
+        (cause["kind"], cause["holder"], cause["site"][-6:], cause["kept_at"])
+        for cause in report["causes"]
+    ]
     assert [cause[:3] for cause in found] == [
         ("view", "rows", "line 2"),
         ("host_heap", "bytes", "line 4"),

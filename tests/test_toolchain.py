@@ -217,7 +217,8 @@ def test_only_the_first_start_needs_crates_and_the_network(tmp_path):
 
 
 def test_cells_get_the_users_folder_and_environment_and_no_settings_of_evcxr(tmp_path):
-    here, temporary = tmp_path / "my notebooks", tmp_path / "my tmp"
+    here = tmp_path / "my notebooks"
+    temporary = tmp_path / "my tmp"
     here.mkdir()
     temporary.mkdir()
     (here / "evcxr.toml").write_text('[evcxr]\ntmpdir = "shared"\n')

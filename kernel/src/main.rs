@@ -3,7 +3,8 @@
 //! Each module uses only those listed after it.
 //!
 //! - `cli` has a file for each subcommand, and `checkup` does the work of `oomph doctor`.
-//! - `repl`, `notebook` and `jupyter` are the front ends. They share `terminal` and `build_progress`.
+//! - `repl`, `notebook` and `jupyter` are the front ends.
+//!   They share `terminal` and `build_progress`.
 //! - `engine` runs cells on evcxr.
 //! - `codegen` writes the Rust around a cell, and `toolchain` builds the runtime that it links.
 

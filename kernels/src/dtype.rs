@@ -55,7 +55,8 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
-    /// The binary digits that a uniform random number gets. More could round up to the excluded bound.
+    /// The binary digits that a uniform random number gets.
+    /// More could round up to the excluded bound.
     pub(crate) fn digits(self) -> u32 {
         match self {
             Self::BF16 => half::bf16::MANTISSA_DIGITS,

@@ -23,7 +23,8 @@ impl DeviceMemory {
         Self::new(name, Arc::new(Cpu::default()), card, config)
     }
 
-    /// The memory of a GPU, limited to what a card leaves for tensors. An error says what is missing.
+    /// The memory of a GPU, limited to what a card leaves for tensors.
+    /// An error says what is missing.
     pub fn cuda(
         name: String,
         index: usize,

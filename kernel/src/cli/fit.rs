@@ -34,7 +34,8 @@ pub struct Arguments {
     /// The optimizer, in its foreach form
     #[arg(long, value_enum, ignore_case = true, default_value = "adam")]
     optimizer: OptimizerName,
-    /// The loss on the first output [default: the model's own if it returns one, else cross-entropy]
+    /// The loss on the first output [default: the model's own if it returns one,
+    /// else cross-entropy]
     #[arg(long, value_enum, ignore_case = true)]
     loss: Option<LossName>,
     /// Print one JSON object

@@ -1,4 +1,5 @@
-//! The command line. Each subcommand has a file that declares its options, calls a library and prints.
+//! The command line. Each subcommand has a file that declares its options,
+//! calls a library and prints.
 
 mod completions;
 mod doctor;
@@ -45,7 +46,8 @@ struct DeviceChoice {
     /// The device on which cells start: cuda, cuda:N, cpu or sim
     #[arg(long, global = true)]
     device: Option<String>,
-    /// The card to simulate or to cap the device to, such as v100-32 or 8GiB; `fit` also takes `all`
+    /// The card to simulate or to cap the device to, such as v100-32 or 8GiB;
+    /// `fit` also takes `all`
     #[arg(long, global = true)]
     card: Option<String>,
 }
@@ -137,7 +139,8 @@ impl DeviceChoice {
     }
 }
 
-/// The options of [`DeviceChoice`] may stand anywhere, but only the commands that use them list them.
+/// The options of [`DeviceChoice`] may stand anywhere,
+/// but only the commands that use them list them.
 fn with_unused_options_hidden() -> clap::Command {
     let mut cli = Cli::command();
     // This copies the global options into each subcommand.

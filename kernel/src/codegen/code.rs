@@ -48,7 +48,8 @@ impl Code {
         Position { cell: self.cell, line: self.line + place.line - 1, column: place.column }
     }
 
-    /// A copy of part of the text that keeps its columns, under a marker that says where it is from.
+    /// A copy of part of the text that keeps its columns,
+    /// under a marker that says where it is from.
     pub(super) fn quote(&self, bytes: Range<usize>) -> String {
         let before = &self.text[..bytes.start];
         let text = &self.text[bytes];

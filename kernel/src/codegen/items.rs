@@ -1,8 +1,8 @@
 //! The functions, types and impls that cells have defined.
 //!
 //! evcxr keeps their text, by name. This adds what it lacks: an impl that is run again replaces the
-//! earlier one, old code never blocks a new definition, and a changed type is noticed before its old
-//! values are misread.
+//! earlier one, old code never blocks a new definition, and a changed type is noticed before its
+//! old values are misread.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;

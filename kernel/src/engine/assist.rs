@@ -117,7 +117,8 @@ fn can_be_variable(before: &str) -> bool {
     !before.ends_with(['.', ':'])
 }
 
-/// The text as plain Rust. Commands become spaces up to their blocks, so every byte keeps its place.
+/// The text as plain Rust. Commands become spaces up to their blocks,
+/// so every byte keeps its place.
 fn without_commands(text: &str) -> String {
     let mut code = String::new();
     for line in text.split_inclusive('\n') {

@@ -205,7 +205,8 @@ impl Runner {
         self.allocator_options = state.device.map(|device| device.allocator_options);
     }
 
-    /// Whether the compiler's errors are about the code, and not due to an interrupt or a full disk.
+    /// Whether the compiler's errors are about the code,
+    /// and not due to an interrupt or a full disk.
     fn is_compile_error(&self, attempt: &Attempt) -> bool {
         attempt.diagnostics.has_errors()
             && matches!(attempt.result, Err(EvaluationError::Other(_)))

@@ -67,7 +67,8 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    /// Whether so many bytes may be published. It waits for a slow client, but not for a frozen one.
+    /// Whether so many bytes may be published.
+    /// It waits for a slow client, but not for a frozen one.
     pub fn admits(&mut self, bytes: usize, backlog: &Backlog, interrupter: &Interrupter) -> bool {
         let deadline = Instant::now() + PATIENCE;
         while self.admitted_bytes > ALLOWANCE && backlog.is_full() {

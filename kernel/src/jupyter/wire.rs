@@ -16,7 +16,8 @@ const DELIMITER: &[u8] = b"<IDS|MSG>";
 /// Python reads no more than microseconds.
 const DATE_FORMAT: &str = "%Y-%m-%dT%H:%M:%S%.6fZ";
 
-/// A message from a client. Its parts stay plain JSON, so that a missing or unknown field is no error.
+/// A message from a client. Its parts stay plain JSON,
+/// so that a missing or unknown field is no error.
 #[derive(Debug, Clone, Default)]
 pub struct Request {
     identities: Vec<Bytes>,

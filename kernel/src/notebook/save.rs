@@ -75,7 +75,8 @@ pub(super) fn temporary_file_beside(path: &Path, mode: u32) -> io::Result<NamedT
     tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)
 }
 
-/// Each step may fail: only root may give a file away, and some file systems have no owners or modes.
+/// Each step may fail: only root may give a file away,
+/// and some file systems have no owners or modes.
 fn copy_ownership(original: &Metadata, file: &File) {
     _ = fchown(file, None, Some(original.gid()));
     _ = fchown(file, Some(original.uid()), None);

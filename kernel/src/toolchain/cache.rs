@@ -94,7 +94,8 @@ struct Entry {
     metadata: Metadata,
 }
 
-/// Only a name that ends in a hash is ours, since the user may have chosen a folder with more in it.
+/// Only a name that ends in a hash is ours,
+/// since the user may have chosen a folder with more in it.
 fn our_entries(folder: &Path, prefix: &str) -> Vec<Entry> {
     let Ok(listing) = fs::read_dir(folder) else { return Vec::new() };
     let mut entries = Vec::new();

@@ -38,7 +38,8 @@ impl<'a> Access<'a> {
         }
     }
 
-    /// False after an interrupt. Only a kernel whose result is a new tensor may ask, and then leave off.
+    /// False after an interrupt. Only a kernel whose result is a new tensor may ask,
+    /// and then leave off.
     pub(super) fn goes_on(&self) -> bool {
         let stops = self.can_stop && INTERRUPTED.load(Ordering::Relaxed);
         if stops {

@@ -25,7 +25,8 @@ fn map(address: u64, size: u64, protection: libc::c_int) -> Option<u64> {
     if start == libc::MAP_FAILED {
         return None;
     }
-    // SAFETY: advice changes no contents. Large pages spare kernels most look-ups in the page table.
+    // SAFETY: advice changes no contents.
+    // Large pages spare kernels most look-ups in the page table.
     unsafe { libc::madvise(start, size as usize, libc::MADV_HUGEPAGE) };
     Some(start as u64)
 }

@@ -1,7 +1,8 @@
 //! The back end that computes on the host.
 //!
 //! Products, convolutions and attention share the tiled product in `product`. The other kernels
-//! convert runs of elements to the type that they compute in, and leave the vectors to the compiler.
+//! convert runs of elements to the type that they compute in,
+//! and leave the vectors to the compiler.
 
 mod attention;
 mod curves;

@@ -75,8 +75,8 @@ pub(super) fn count(elements: usize) -> usize {
     worthwhile.min(helpers + 1)
 }
 
-/// Calls `work` with each number below `tasks`, which together touch so many `elements`. No task may
-/// write an element that another one touches.
+/// Calls `work` with each number below `tasks`, which together touch so many `elements`. No task
+/// may write an element that another one touches.
 pub(super) fn share(tasks: usize, elements: usize, work: &(dyn Fn(usize) + Sync)) {
     let helpers = count(elements).min(tasks).saturating_sub(1);
     let pool = if helpers > 0 { HELPERS.as_ref() } else { None };

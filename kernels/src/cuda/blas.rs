@@ -137,7 +137,8 @@ impl Operand {
     }
 }
 
-/// `c = alpha * a × b + beta * c`, where `a` is `[m, k]` and `b` is `[k, n]`. The names are cuBLAS's.
+/// `c = alpha * a × b + beta * c`, where `a` is `[m, k]` and `b` is `[k, n]`.
+/// The names are cuBLAS's.
 struct Gemm {
     m: c_int,
     n: c_int,

@@ -85,7 +85,8 @@ fn ask<T: Default>(call: impl FnOnce(&mut T) -> CUresult) -> Result<T, String> {
     }
 }
 
-/// The major and minor number of the newest CUDA that the driver supports, if that is recent enough.
+/// The major and minor number of the newest CUDA that the driver supports,
+/// if that is recent enough.
 pub(super) fn version() -> Result<(u32, u32), String> {
     // SAFETY: this loads NVIDIA's own library. Every call below would panic without it.
     if !unsafe { sys::is_culib_present() } {

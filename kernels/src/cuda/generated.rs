@@ -93,7 +93,8 @@ fn field(field: &Field) -> String {
     format!("{element} {}{lengths};", field.name)
 }
 
-/// A kernel that calls its family's template, and a check that both languages agree on its argument.
+/// A kernel that calls its family's template,
+/// and a check that both languages agree on its argument.
 fn kernel(declaration: &Declaration) -> String {
     let Declaration { id, argument_type, argument_bytes } = declaration;
     let symbol = id.symbol();

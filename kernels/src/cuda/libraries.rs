@@ -25,7 +25,8 @@ pub(super) struct Wanted {
     pub(super) title: &'static str,
     /// The file's name up to `.so`.
     pub(super) stem: &'static str,
-    /// A second library in the same folder, which this one needs and does not always find by itself.
+    /// A second library in the same folder,
+    /// which this one needs and does not always find by itself.
     pub(super) companion: &'static str,
     /// The package on PyPI, for CUDA 12.
     pub(super) pip_package: &'static str,
@@ -58,7 +59,8 @@ macro_rules! function_table {
             fn load(library: &'static libloading::Library) -> Result<Self, String> {
                 $(
                     let name = stringify!($name);
-                    // SAFETY: the signature is that of NVIDIA's header, and the library stays loaded.
+                    // SAFETY: the signature is that of NVIDIA's header,
+                    // and the library stays loaded.
                     let symbol = unsafe { library.get(name) };
                     let $name = *symbol.map_err(|_| format!("it has no `{name}`"))?;
                 )*

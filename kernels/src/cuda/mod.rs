@@ -141,7 +141,8 @@ impl Transfer for Cuda {
 
         let to_context = self.gpu.context.handle;
         let from_context = source_device.gpu.context.handle;
-        // SAFETY: both ranges lie in live buffers. The copy is in order with the work of both cards.
+        // SAFETY: both ranges lie in live buffers.
+        // The copy is in order with the work of both cards.
         let copy = || unsafe {
             if from_context == to_context {
                 sys::cuMemcpyDtoD_v2(to, from, bytes)

@@ -90,7 +90,8 @@ impl Modules {
             return Err(BackendError::Driver("more elements than one launch can cover".into()));
         }
 
-        // The argument goes as a buffer with its size, which a plain list of pointers would not have.
+        // The argument goes as a buffer with its size,
+        // which a plain list of pointers would not have.
         let mut size = size_of::<A>();
         let mut extra: [*mut c_void; 5] = [
             sys::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT as _,

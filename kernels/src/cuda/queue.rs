@@ -37,7 +37,8 @@ impl Queue<'_> {
     ) -> Queued {
         let Gpu { modules, context, .. } = self.gpu;
         // SAFETY: every address in the arguments comes from the scratch space or from a view, which
-        // was checked against its buffer and against this device. Kernels check the indices they read.
+        // was checked against its buffer and against this device.
+        // Kernels check the indices they read.
         unsafe { modules.launch(context, family, dtype.compute_type(), grid, arguments) }
     }
 

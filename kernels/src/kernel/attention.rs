@@ -3,7 +3,8 @@
 use crate::buffer::View;
 use crate::coded::coded_enum;
 
-/// The tensors of `softmax(scale * query × keyᵀ + bias) × value`, each `[batch, heads, rows, width]`.
+/// The tensors of `softmax(scale * query × keyᵀ + bias) × value`, each
+/// `[batch, heads, rows, width]`.
 pub struct Attention<'a> {
     /// What is written.
     pub pass: AttentionPass,

@@ -121,7 +121,8 @@ coded_enum! {
         ActivateGrad(Activation),
         /// How far the prediction `a` is from the target `b`.
         Loss(Loss),
-        /// The gradient `a`, times a factor, through a loss of the prediction `b` and the target `c`.
+        /// The gradient `a`, times a factor,
+        /// through a loss of the prediction `b` and the target `c`.
         LossGrad(Loss, f64),
     }
 }

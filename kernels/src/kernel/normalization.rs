@@ -20,7 +20,8 @@ pub struct Normalization<'a> {
     pub shape: &'a [usize],
     /// The type to compute in.
     pub compute: DType,
-    /// The result, of that shape. A sum's is contiguous, and lacks the last dimensions, which are summed.
+    /// The result, of that shape.
+    /// A sum's is contiguous, and lacks the last dimensions, which are summed.
     pub out: View<'a>,
 }
 

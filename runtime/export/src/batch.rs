@@ -96,8 +96,8 @@ impl Sizes {
         }
         let leading = candidates.iter().find(|axis| axis.is_dynamic()).or(candidates.first());
         let example_batch = leading.map_or(1, |axis| axis.example);
-        // Inputs have a symbol each unless an operation has shown them to be equal. So every dynamic
-        // axis that had the batch's length in the example is taken for the batch.
+        // Inputs have a symbol each unless an operation has shown them to be equal. So every
+        // dynamic axis that had the batch's length in the example is taken for the batch.
         let batch_axes =
             candidates.iter().filter(|axis| axis.is_dynamic() && axis.example == example_batch);
         let batch_sizes: Vec<Expression> = batch_axes.map(|axis| axis.size.clone()).collect();

@@ -70,7 +70,8 @@ impl Pass<'_> {
         }
     }
 
-    /// Ends the run if a result is not what the archive records, since no figure would be right then.
+    /// Ends the run if a result is not what the archive records,
+    /// since no figure would be right then.
     fn check(&self, call: &Call<'_>, slot: Slot, result: &Tensor) {
         let recorded = &self.program.tensors[slot];
         let shape = recorded.shape(self.bindings).unwrap_or_else(|problem| call.refuse(problem));

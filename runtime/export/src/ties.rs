@@ -1,4 +1,5 @@
-//! Finds tied weights. An archive lists every name of one, and its graph reads only one of the names.
+//! Finds tied weights. An archive lists every name of one,
+//! and its graph reads only one of the names.
 //!
 //! So a weight that is never read may be another name of a weight that is. If the archive has the
 //! values, the two share an entry. Without values, a weight is taken to be tied if its own module
@@ -73,7 +74,8 @@ impl<'a> Reads<'a> {
 
         let mut names = Vec::new();
         for (weight, mut original) in program.weights.iter().zip(certain) {
-            // A module that never runs can hold one more name of a tied weight, as T5's `shared` does.
+            // A module that never runs can hold one more name of a tied weight,
+            // as T5's `shared` does.
             if original.is_none() && storages.is_empty() && !self.slots.contains(&weight.slot) {
                 original = shared.get(&Signature::of(weight, program)).copied();
             }

@@ -9,8 +9,8 @@ use syn::{Data, DeriveInput, Field, Fields, Member, TypeParam, WhereClause, pars
 const CLOSURE_TRAITS: [&str; 3] = ["Fn", "FnMut", "FnOnce"];
 
 /// Implements `Module` for a struct. Its tensors and modules are named after their fields, and
-/// fields of any other type are left alone. On a field, `#[module(name = "fc")]` gives another name,
-/// and `#[module(skip)]` keeps it out of the parameters and the saved weights.
+/// fields of any other type are left alone. On a field, `#[module(name = "fc")]` gives another
+/// name, and `#[module(skip)]` keeps it out of the parameters and the saved weights.
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);

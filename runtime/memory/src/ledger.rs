@@ -245,7 +245,8 @@ impl Ledger {
         self.allocator.take_trace()
     }
 
-    /// The present with the trace that led to it, and the number of earlier allocations that are missing.
+    /// The present with the trace that led to it,
+    /// and the number of earlier allocations that are missing.
     pub fn recording(&self) -> (DeviceRecording, u64) {
         let (trace, missing) = self.journal.trace(self.live.values());
         let DeviceState { segments, driver, .. } = self.state();

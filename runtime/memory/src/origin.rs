@@ -159,8 +159,8 @@ impl Origin {
         format!("{} {:?}", self.dtype, self.shape)
     }
 
-    /// Whether oomph's own ledger recorded the origin. An origin that was read from PyTorch's stacks
-    /// is a guess, and has no type or shape.
+    /// Whether oomph's own ledger recorded the origin. An origin that was read from PyTorch's
+    /// stacks is a guess, and has no type or shape.
     #[doc(hidden)]
     pub fn is_exact(&self) -> bool {
         !self.dtype.is_empty()

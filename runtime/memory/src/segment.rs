@@ -12,7 +12,8 @@ pub type PoolId = (u64, u64);
 /// The pools of ordinary requests. Any other id names the private pools of a CUDA graph.
 pub const DEFAULT_POOL: PoolId = (0, 0);
 
-/// One pool. Its blocks serve only its own requests. The order of the fields is the order of release.
+/// One pool. Its blocks serve only its own requests.
+/// The order of the fields is the order of release.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolKey {
     /// [`DEFAULT_POOL`], or the id of a CUDA graph's private pool.

@@ -1,4 +1,5 @@
-//! The sizes by which PyTorch's allocator cuts memory. `docs/allocator.md` has the rules that use them.
+//! The sizes by which PyTorch's allocator cuts memory.
+//! `docs/allocator.md` has the rules that use them.
 
 use crate::units::MIB;
 

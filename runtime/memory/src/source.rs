@@ -33,7 +33,8 @@ pub trait SegmentSource {
     fn reserve_range(&mut self, size: u64) -> Option<u64>;
     /// Takes back a range in which nothing is mapped.
     fn release_range(&mut self, address: u64, size: u64);
-    /// Puts memory behind part of a range, in pages that can be unmapped singly. False is a refusal.
+    /// Puts memory behind part of a range, in pages that can be unmapped singly.
+    /// False is a refusal.
     fn map(&mut self, address: u64, size: u64, page: u64) -> bool;
     /// Takes back the memory behind whole pages.
     fn unmap(&mut self, address: u64, size: u64);

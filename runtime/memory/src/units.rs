@@ -23,7 +23,8 @@ pub fn format_size(bytes: u64) -> String {
     format!("{bytes} bytes")
 }
 
-/// Reads a size such as `2GiB`, `1.5 GB` or `4096`. Units are binary, even `GB`, as on a card's box.
+/// Reads a size such as `2GiB`, `1.5 GB` or `4096`.
+/// Units are binary, even `GB`, as on a card's box.
 pub fn parse_size(text: &str) -> Result<u64, InvalidInput> {
     let invalid = || {
         InvalidInput::new(format!(

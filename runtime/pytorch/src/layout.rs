@@ -1,4 +1,5 @@
-//! Rebuilds the layout of segments and blocks from a trace, which records neither pools nor padding.
+//! Rebuilds the layout of segments and blocks from a trace,
+//! which records neither pools nor padding.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +35,8 @@ impl SegmentMap {
         self.by_address.insert(segment.address, segment);
     }
 
-    /// Removes `size` bytes at `address` from the segments, and returns how many of them were there.
+    /// Removes `size` bytes at `address` from the segments,
+    /// and returns how many of them were there.
     pub fn cut_out(&mut self, address: u64, size: u64) -> u64 {
         let end = address + size;
         let mut removed = 0;

@@ -1,7 +1,7 @@
 //! The state in which a trace began.
 //!
-//! A snapshot has the segments only as they were at its end, and its trace may start in the middle of
-//! a run. So the trace is undone, from its last entry to its first.
+//! A snapshot has the segments only as they were at its end, and its trace may start in the middle
+//! of a run. So the trace is undone, from its last entry to its first.
 
 use std::collections::BTreeMap;
 

@@ -108,7 +108,8 @@ pub fn since_mark() -> SinceMark {
 }
 
 /// What these variables hold on the current device, and what dropping each would free, as a
-/// [`Who`](crate::report::Who). In a cell, it also covers the variables that the cell does not name.
+/// [`Who`](crate::report::Who).
+/// In a cell, it also covers the variables that the cell does not name.
 ///
 /// ```
 /// use oomph::prelude::*;

@@ -15,8 +15,8 @@ use crate::interceptor::{self, Stack};
 use crate::tracer::{Show, Tracer};
 use crate::{dispatch, front_end};
 
-/// Other threads may compute for one part in this many of the time, since a driver's threads wake up
-/// now and then. Beyond that, the heap's growth may be theirs.
+/// Other threads may compute for one part in this many of the time, since a driver's threads wake
+/// up now and then. Beyond that, the heap's growth may be theirs.
 const OTHER_THREADS_ONE_IN: u32 = 20;
 
 /// Which variables a check is shown.

@@ -4,7 +4,8 @@
 //! use oomph::prelude::*;
 //!
 //! Device::new("sim gtx1080").unwrap().scope(|| {
-//!     let model = nn::sequential![nn::Linear::new(784, 4096), nn::ReLU, nn::Linear::new(4096, 10)];
+//!     let model =
+//!         nn::sequential![nn::Linear::new(784, 4096), nn::ReLU, nn::Linear::new(4096, 10)];
 //!     let step = |batch| model.forward(&Tensor::randn([batch, 784])).sum().backward();
 //!     assert!(catch(|| step(64)).is_ok());
 //!     assert_eq!(catch(|| step(1_000_000)).unwrap_err().kind(), ErrorKind::OutOfMemory);

@@ -1,4 +1,5 @@
-//! Progress bars. A bar redraws its line with a carriage return, which terminals and Jupyter both know.
+//! Progress bars. A bar redraws its line with a carriage return,
+//! which terminals and Jupyter both know.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
@@ -18,7 +19,8 @@ const DRAWS_PER_SECOND: u8 = 5;
 const TEMPLATE_WITH_LENGTH: &str = "{bar:24} {pos}/{len} [{elapsed} gone, {eta} left] {wide_msg}";
 const TEMPLATE_WITHOUT_LENGTH: &str = "{pos} [{elapsed} gone] {wide_msg}";
 
-/// Shows a bar on standard error while the items are gone through: `for batch in progress(&loader)`.
+/// Shows a bar on standard error while the items are gone through:
+/// `for batch in progress(&loader)`.
 pub fn progress<I: IntoIterator>(items: I) -> Progress<I::IntoIter> {
     let items = items.into_iter();
     let length = match items.size_hint() {
@@ -53,8 +55,8 @@ pub struct Progress<I> {
 }
 
 impl<I> Progress<I> {
-    /// Shows some text after the bar, such as the latest loss. To call this in the loop, write it as
-    /// `while let Some(item) = bar.next()`.
+    /// Shows some text after the bar, such as the latest loss. To call this in the loop, write it
+    /// as `while let Some(item) = bar.next()`.
     pub fn set_message(&self, message: impl Into<String>) {
         // A line break would take the cursor off the line that is redrawn.
         self.bar.set_message(message.into().replace(char::is_control, " "));
@@ -91,7 +93,8 @@ impl<I: Iterator> Iterator for Progress<I> {
 /// One line of standard error, as the terminal that a bar draws on.
 #[derive(Debug)]
 struct Line {
-    /// Whether someone watches the line change. If not, as in a log, only its final state is written.
+    /// Whether someone watches the line change.
+    /// If not, as in a log, only its final state is written.
     is_live: bool,
     text: Mutex<String>,
 }

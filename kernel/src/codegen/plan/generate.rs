@@ -105,7 +105,8 @@ impl Plan<'_> {
         code + &Role::Show.line("all", "} } }")
     }
 
-    /// Stores the new variables, the latest first. One that borrows is dropped before its owner goes.
+    /// Stores the new variables, the latest first.
+    /// One that borrows is dropped before its owner goes.
     fn keep_new_variables(&self) -> String {
         let borrowers = self.unkept.iter().filter(|unkept| unkept.fate == Fate::Borrowed);
         let mut names: Vec<_> = self.kept.iter().map(|kept| &kept.name).collect();

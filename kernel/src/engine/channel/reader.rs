@@ -116,8 +116,8 @@ impl Reader {
     fn drain_pipes(&mut self, unfinished: Unfinished) -> io::Result<usize> {
         let from_first = self.drain_pipe(0, unfinished)?;
         let from_second = self.drain_pipe(1, unfinished)?;
-        // Which of two pipes was written first is unknown, so the one that spoke last goes on first.
-        // That keeps the end of a progress bar ahead of the line that follows it.
+        // Which of two pipes was written first is unknown, so the one that spoke last goes on
+        // first. That keeps the end of a progress bar ahead of the line that follows it.
         if from_second > 0 {
             self.pipes.swap(0, 1);
         }

@@ -65,7 +65,8 @@ const OWN: &[Command] = &[
     Command::new(":help", help).about("List the commands"),
 ];
 
-/// evcxr's commands. `:help` merely names those that have no description, since few users need them.
+/// evcxr's commands. `:help` merely names those that have no description,
+/// since few users need them.
 const FROM_EVCXR: &[Command] = &[
     Command::new(":vars", variables::list).about("List the variables and their types"),
     Command::new(":type", variables::show_type)

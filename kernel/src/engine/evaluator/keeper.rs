@@ -14,7 +14,8 @@ use super::{environment, processes, server};
 /// The program's first argument in this role.
 pub const ROLE: &str = "--as-keeper";
 
-/// Runs the keeper. `descriptors` names the ends of the private channel, which go on to the evaluator.
+/// Runs the keeper. `descriptors` names the ends of the private channel,
+/// which go on to the evaluator.
 pub fn serve(descriptors: &str) -> Result<()> {
     if let Err(error) = keep(descriptors) {
         let kernel = protocol::socket_to_kernel()?;

@@ -111,7 +111,8 @@ pub fn reap_until(child: u32) {
     }
 }
 
-/// Kills generation after generation. After [`adopt_orphans`], each becomes this process's children.
+/// Kills generation after generation.
+/// After [`adopt_orphans`], each becomes this process's children.
 pub fn kill_descendants() {
     loop {
         let mut children = all_processes();

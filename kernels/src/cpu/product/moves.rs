@@ -1,6 +1,7 @@
 //! Copies parts of scattered matrices to and from the scratch space of a tile.
 //!
-//! Each loop works on its own copy of the grid, whose fields the compiler can then keep in registers.
+//! Each loop works on its own copy of the grid,
+//! whose fields the compiler can then keep in registers.
 
 use super::grid::{Grid, Lanes};
 use crate::cpu::elements::Direct;

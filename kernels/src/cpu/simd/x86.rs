@@ -175,7 +175,8 @@ impl Avx2 {
     #[inline(always)]
     fn interleave_half(self, first: __m256, second: __m256) -> [__m256; 2] {
         having!(self, {
-            // Unpacking works within each 128 bits, so the halves have to be put in order afterwards.
+            // Unpacking works within each 128 bits,
+            // so the halves have to be put in order afterwards.
             let low = _mm256_unpacklo_ps(first, second);
             let high = _mm256_unpackhi_ps(first, second);
             [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]

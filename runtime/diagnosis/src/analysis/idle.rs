@@ -118,7 +118,8 @@ impl LifetimeLines<'_> {
     /// Whether the block was made, used and freed within one chain of calls.
     fn are_one_statement(&self) -> bool {
         let continues_a_chain = |line: &Site| line.code().is_some_and(|code| code.starts_with('.'));
-        // A result that a function or a module returned has another line than the chain that it starts.
+        // A result that a function or a module returned has another line than the chain that it
+        // starts.
         let starts_a_chain = bound_names(self.made).next().is_none()
             && self.used.code().is_some_and(|code| code.contains(")."));
         let is_used_at_once =

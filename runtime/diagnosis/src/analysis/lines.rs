@@ -15,7 +15,8 @@ pub struct LineUse {
     pub operation: &'static str,
     /// What the blocks are used for.
     pub role: Role,
-    /// The type and shape of the largest tensor among the blocks, or its size where those are unknown.
+    /// The type and shape of the largest tensor among the blocks,
+    /// or its size where those are unknown.
     pub largest: String,
     /// The number of blocks.
     pub blocks: u64,

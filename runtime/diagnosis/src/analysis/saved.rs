@@ -21,8 +21,8 @@ pub struct SavedSnapshot {
 }
 
 impl SavedSnapshot {
-    /// Describes a recording that was written to `file`. Its trace lacks the first `allocations_cut`
-    /// allocations.
+    /// Describes a recording that was written to `file`. Its trace lacks the first
+    /// `allocations_cut` allocations.
     #[doc(hidden)]
     pub fn new(
         device: String,

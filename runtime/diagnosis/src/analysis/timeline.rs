@@ -234,7 +234,8 @@ fn failures_after(start: u64, history: &History) -> Vec<(u64, u64)> {
     failures
 }
 
-/// The bytes that live tensors had asked for at each of some rising times. Padding would blur a trend.
+/// The bytes that live tensors had asked for at each of some rising times.
+/// Padding would blur a trend.
 fn requested_at(times: &[u64], history: &History) -> Vec<u64> {
     // The change from each time's predecessor to it. The last entry takes all that comes later.
     let mut changes = vec![0i64; times.len() + 1];

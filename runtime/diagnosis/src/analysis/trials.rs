@@ -122,7 +122,8 @@ pub enum OptimizerKind {
 }
 
 impl OptimizerKind {
-    /// Whether PyTorch has a fused kernel for its rule. If not, the single-tensor form is the leanest.
+    /// Whether PyTorch has a fused kernel for its rule.
+    /// If not, the single-tensor form is the leanest.
     pub fn has_fused_form(self) -> bool {
         !matches!(self, Self::RmsProp | Self::Custom)
     }

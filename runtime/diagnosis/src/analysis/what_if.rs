@@ -66,7 +66,8 @@ pub struct DeviceWhatIf {
     pub recorded_peak_reserved: u64,
     /// Whether a request failed in the recording.
     pub has_failure: bool,
-    /// Whether a replay with the recorded options and room passes even so. A pass then proves nothing.
+    /// Whether a replay with the recorded options and room passes even so.
+    /// A pass then proves nothing.
     pub misses_failure: bool,
     /// The bytes from before the trace, where their recorded layout could not be kept.
     pub bytes_placed_afresh: u64,
@@ -134,8 +135,8 @@ impl WhatIf {
         self.devices.iter().max_by_key(tightness).expect("a question needs a trace")
     }
 
-    /// The bytes from before the trace that the replays laid out afresh, if those are enough to make
-    /// the replays differ from the recording.
+    /// The bytes from before the trace that the replays laid out afresh, if those are enough to
+    /// make the replays differ from the recording.
     pub(crate) fn notable_bytes_placed_afresh(&self) -> Option<u64> {
         let bytes = self.devices.iter().map(|device| device.bytes_placed_afresh).sum();
         let is_notable = bytes > self.tightest().recorded_peak_allocated / PARTS_FOR_A_BLUR;

@@ -20,7 +20,8 @@ impl Breakdown {
     pub(crate) fn largest_part(&self) -> Option<String> {
         let (role, role_bytes) = largest_role(&self.roles)?;
         let line = self.lines.iter().find(|line| line.role == role)?;
-        // "Other" tells the reader nothing, and a line with most of its role tells more than the role.
+        // "Other" tells the reader nothing,
+        // and a line with most of its role tells more than the role.
         let line_tells_more = role == Role::Other || line.bytes > role_bytes / 2;
         if !line_tells_more {
             return Some(format!("{} of {role}", format_size(role_bytes)));

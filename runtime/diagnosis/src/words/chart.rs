@@ -19,7 +19,8 @@ const LEGEND: Indents = Indents { sample_start: 14.0, sample_end: 36.0, label: 4
 const LINE_WIDTH: f64 = 2.0;
 const MAX_TEXT_COLUMNS: usize = 56;
 
-/// Lines of bytes over evenly spaced readings: `Chart::new("Reserved", "step").line("Adam", bytes)`.
+/// Lines of bytes over evenly spaced readings:
+/// `Chart::new("Reserved", "step").line("Adam", bytes)`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct Chart {
     title: String,

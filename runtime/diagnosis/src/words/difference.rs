@@ -12,8 +12,8 @@ use crate::words::recorded::{Recorded, RecordedDevice};
 use crate::words::report::Report;
 
 impl Difference {
-    /// Compares the reports on two snapshots. Devices are matched by index, but two snapshots of one
-    /// device each, such as two ranks', match anyway.
+    /// Compares the reports on two snapshots. Devices are matched by index, but two snapshots of
+    /// one device each, such as two ranks', match anyway.
     pub fn new(first: &Recorded, second: &Recorded) -> Result<Self, InvalidInput> {
         let first: Vec<ComparedDevice<'_>> = first.devices.iter().map(figures_of).collect();
         let second: Vec<ComparedDevice<'_>> = second.devices.iter().map(figures_of).collect();

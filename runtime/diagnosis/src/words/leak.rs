@@ -202,7 +202,8 @@ impl Report for LeakReport {
     fn document(&self) -> Document {
         let worst = self.causes.first();
         let mut document = Document::new(self.conclusion()).table(self.causes_table());
-        // A graph holds the tensors of many lines. Any other cause has its one line in the table above.
+        // A graph holds the tensors of many lines.
+        // Any other cause has its one line in the table above.
         if worst.is_none_or(|cause| cause.kind == LeakKind::Graph) {
             document = document.table(lines::table("per step", &self.lines, ROWS));
         }

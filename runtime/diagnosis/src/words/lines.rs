@@ -73,7 +73,8 @@ pub(crate) fn made_by(operation: &str, site: Option<&Site>) -> String {
     lines
 }
 
-/// A request in words, such as "`relu` in `Net.0` asked for a tensor of f32 \[4\], at cell 2, line 1".
+/// A request in words, such as "`relu` in `Net.0` asked for a tensor of f32 \[4\],
+/// at cell 2, line 1".
 pub(crate) fn request_phrase(origin: &Origin) -> String {
     let mut asker = format!("`{}`", origin.operation);
     if let Some(module) = &origin.module {

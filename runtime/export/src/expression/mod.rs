@@ -27,8 +27,8 @@ pub struct Binding {
 pub enum Expression {
     Number(f64),
     Symbol(String),
-    /// A function or an operator, by the name that the archive uses. One that oomph lacks is an error
-    /// only once its value is needed.
+    /// A function or an operator, by the name that the archive uses. One that oomph lacks is an
+    /// error only once its value is needed.
     Apply {
         function: String,
         operands: Vec<Expression>,
@@ -73,7 +73,8 @@ impl Expression {
         self.value(&Bindings::from([(self.symbol()?.to_owned(), value)])).ok()
     }
 
-    /// The whole value of its symbol that makes it `wanted`. An input's size is linear in one symbol.
+    /// The whole value of its symbol that makes it `wanted`.
+    /// An input's size is linear in one symbol.
     pub fn solve(&self, wanted: usize) -> Option<Binding> {
         let wanted = wanted as f64;
         let offset = self.at(0.0)?;

@@ -39,8 +39,8 @@ impl Expression {
     }
 }
 
-/// Each method returns `None` where the tokens are no expression. The methods are kept small, so that
-/// the deepest nesting fits a thread's stack even in a build without optimisation.
+/// Each method returns `None` where the tokens are no expression. The methods are kept small, so
+/// that the deepest nesting fits a thread's stack even in a build without optimisation.
 struct Parser<'a> {
     rest: &'a [&'a str],
 }
@@ -113,7 +113,8 @@ impl Parser<'_> {
         Some(Expression::Apply { function: token.into(), operands })
     }
 
-    /// Reads a call's arguments and its closing bracket. Keywords such as `integer=True` are skipped.
+    /// Reads a call's arguments and its closing bracket.
+    /// Keywords such as `integer=True` are skipped.
     fn arguments(&mut self) -> Option<Vec<Expression>> {
         let mut arguments = Vec::new();
         while !self.accept(")") {

@@ -1,7 +1,7 @@
 //! `einsum`, as PyTorch does it: operands are aligned, and then multiplied in pairs from the left.
 //!
-//! An *aligned* operand has one dimension for every label of the equation, with a size of 1 for each
-//! label that it lacks. The result's labels come first, and those that are summed over follow.
+//! An *aligned* operand has one dimension for every label of the equation, with a size of 1 for
+//! each label that it lacks. The result's labels come first, and those that are summed over follow.
 
 use std::cmp::Reverse;
 
@@ -151,7 +151,8 @@ impl Parts {
     }
 }
 
-/// The product of two aligned tensors, summed over `summed_dims`, as one batched product of matrices.
+/// The product of two aligned tensors, summed over `summed_dims`,
+/// as one batched product of matrices.
 fn contract(left: Tensor, right: Tensor, summed_dims: &[usize]) -> Tensor {
     let parts = Parts::of(left.shape(), right.shape(), summed_dims);
     let left = sum_over(left, &parts.left_sums);

@@ -1,8 +1,9 @@
-//! ATen's operations in terms of the runtime's. Each allocates and saves what PyTorch's does on CUDA.
+//! ATen's operations in terms of the runtime's.
+//! Each allocates and saves what PyTorch's does on CUDA.
 //!
 //! Nothing here has values, so an argument that changes only values is not passed on. Where the
-//! runtime has no such operation, a [`MemoryOnlyOp`](oomph::imported::MemoryOnlyOp) states its memory.
-//! The numbers in its `saving` are indices into the tensors that it is run on.
+//! runtime has no such operation, a [`MemoryOnlyOp`](oomph::imported::MemoryOnlyOp) states its
+//! memory. The numbers in its `saving` are indices into the tensors that it is run on.
 //!
 //! To support another operation, add a row to the `TABLE` of the file that it belongs in.
 

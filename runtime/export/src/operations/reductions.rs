@@ -131,7 +131,8 @@ fn cross_entropy(call: &Call<'_>) -> Tensor {
     call.input().cross_entropy_with(target, options.label_smoothing(smoothing))
 }
 
-/// With these options the runtime's cross-entropy allocates otherwise, so these are PyTorch's steps.
+/// With these options the runtime's cross-entropy allocates otherwise,
+/// so these are PyTorch's steps.
 fn cross_entropy_in_steps(call: &Call<'_>, labels: &Tensor, smoothing: f64) -> Tensor {
     const CLASS_DIM: isize = 1;
     let log_probs = call.input().log_softmax(CLASS_DIM);

@@ -161,7 +161,8 @@ impl Blocks {
         id
     }
 
-    /// Gives an unlisted block an idle state, merges it with neighbours in that state, and lists it.
+    /// Gives an unlisted block an idle state, merges it with neighbours in that state,
+    /// and lists it.
     pub fn settle(&mut self, mut id: BlockId, state: State) -> BlockId {
         self[id].state = state;
         if let Some(prev) = self[id].prev.filter(|&prev| self[prev].state == state) {

@@ -36,7 +36,8 @@ impl<S: SegmentSource> Allocator<S> {
 
     /// Adopts segments, sorted by address and apart, with the occupied blocks in them.
     ///
-    /// `range_bases` has the address at which each pool's expandable range starts, where that is known.
+    /// `range_bases` has the address at which each pool's expandable range starts,
+    /// where that is known.
     pub fn restore(&mut self, segments: &[Segment], range_bases: &BTreeMap<PoolKey, u64>) {
         for segment in segments {
             let mut free = if segment.is_expandable {

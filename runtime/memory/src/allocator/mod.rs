@@ -141,7 +141,8 @@ impl<S: SegmentSource> Allocator<S> {
         self.complete_free(address);
     }
 
-    /// Frees a block that another stream may still use. It stays active until [`Self::complete_free`].
+    /// Frees a block that another stream may still use. It stays active until
+    /// [`Self::complete_free`].
     pub fn request_free(&mut self, address: u64) {
         let Some(id) = self.live_in_state(address, State::Allocated) else { return };
         let block = self.blocks[id];

@@ -1,4 +1,5 @@
-//! The option `roundup_power2_divisions`, which rounds requests to a few steps between powers of two.
+//! The option `roundup_power2_divisions`,
+//! which rounds requests to a few steps between powers of two.
 
 use std::fmt;
 

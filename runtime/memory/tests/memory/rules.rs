@@ -165,7 +165,8 @@ fn the_statistics_have_pytorchs_keys() {
     let mut allocator = allocator(GIB, "");
     cache(&mut allocator, &[100, 3 * MIB]);
     let stats = allocator.stats().to_map();
-    // Nine quantities in three pools and two in none have four fields each. Six figures stand alone.
+    // Nine quantities in three pools and two in none have four fields each.
+    // Six figures stand alone.
     assert_eq!(stats.len(), (9 * 3 + 2) * 4 + 6);
     assert_eq!(stats["requested_bytes.small_pool.peak"], 100);
     assert_eq!(stats["allocated_bytes.all.freed"], 512 + 3 * MIB as i64);

@@ -1,7 +1,7 @@
 //! Finds the failures in a pasted log or traceback.
 //!
-//! `pasted` undoes what happened to the text on its way here, this module cuts it into messages, and
-//! `figures` reads each.
+//! `pasted` undoes what happened to the text on its way here, this module cuts it into messages,
+//! and `figures` reads each.
 
 mod figures;
 mod pasted;

@@ -10,7 +10,8 @@ pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is valid")
 }
 
-/// Colour codes, also as JSON writes them or without their escape character, and HTML's line breaks.
+/// Colour codes, also as JSON writes them or without their escape character,
+/// and HTML's line breaks.
 static DECORATION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x)
@@ -20,7 +21,8 @@ static DECORATION: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// What launchers, loggers and quoting put in front of each line. A shape in brackets is none of it.
+/// What launchers, loggers and quoting put in front of each line.
+/// A shape in brackets is none of it.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x)^(?:
@@ -64,8 +66,8 @@ pub(super) fn by_writer(text: &str) -> Vec<String> {
     texts
 }
 
-/// The text in lower case, without spacing and markup. A line can be wrapped anywhere, even within a
-/// number, so no space can be relied on.
+/// The text in lower case, without spacing and markup. A line can be wrapped anywhere, even within
+/// a number, so no space can be relied on.
 pub(super) fn squeezed(text: &str) -> String {
     const MARKUP: [char; 5] = ['*', '`', '|', '\\', '"'];
     let kept = text.chars().filter(|letter| letter.is_ascii_graphic() && !MARKUP.contains(letter));

@@ -1,7 +1,7 @@
 //! Replays a recording through the allocator.
 //!
-//! [`replay`] checks the allocator against the recording: it must predict every address. [`what_if`]
-//! makes the same requests under other options or on another card.
+//! [`replay`] checks the allocator against the recording: it must predict every address.
+//! [`what_if`] makes the same requests under other options or on another card.
 
 mod check;
 mod driver;

@@ -47,7 +47,8 @@ pub(super) struct Simulation<'a> {
     pub first_segments: &'a [Segment],
     pub earlier_blocks: EarlierBlocks,
     pub calls: Vec<Call<'a>>,
-    /// The run as it was recorded. Its serial numbers are the blocks' numbers, and it has their lines.
+    /// The run as it was recorded.
+    /// Its serial numbers are the blocks' numbers, and it has their lines.
     pub recorded: &'a Run,
 }
 

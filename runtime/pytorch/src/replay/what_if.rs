@@ -146,7 +146,8 @@ fn placement_of_earlier_blocks(
     configs: &[AllocatorConfig],
     recorded: &AllocatorConfig,
 ) -> EarlierBlocks {
-    // Other options would have led to another starting layout. To be compared, all runs start alike.
+    // Other options would have led to another starting layout.
+    // To be compared, all runs start alike.
     let has_other_options = configs.iter().any(|config| config != recorded);
     // The recorded ranges would grow into each other on a larger card.
     let has_ranges = start.segments.iter().any(|segment| segment.is_expandable);

@@ -136,7 +136,8 @@ impl<'a> SourcePath<'a> {
         })
     }
 
-    /// Whether some folder on the path, with the folder or module that follows it, is a wanted pair.
+    /// Whether some folder on the path, with the folder or module that follows it,
+    /// is a wanted pair.
     fn has_entry(&self, is_wanted: impl Fn(&str, &str) -> bool) -> bool {
         self.parts.windows(2).any(|pair| is_wanted(pair[0], module_name(pair[1])))
     }

@@ -18,7 +18,8 @@ use crate::trial;
 
 /// A check compares the thirds of its steps, and this gives each of them three.
 const DEFAULT_STEPS: usize = 9;
-/// Unless the user has set their number, the steps of what looks like a leak are tripled up to these limits.
+/// Unless the user has set their number,
+/// the steps of what looks like a leak are tripled up to these limits.
 const MOST_STEPS: usize = 243;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 

@@ -17,7 +17,8 @@ use crate::interceptor::{self, Interceptor, Operation, Reach, Stack};
 /// Runs `body` and keeps only its inputs for backward, which computes the rest again when it gets
 /// there. That draws the same random numbers, and leaves running statistics alone.
 ///
-/// Checkpoints can be nested, and under [`save_on_cpu`](crate::save_on_cpu) their inputs wait on the host.
+/// Checkpoints can be nested,
+/// and under [`save_on_cpu`](crate::save_on_cpu) their inputs wait on the host.
 ///
 /// ```
 /// use oomph::prelude::*;

@@ -78,7 +78,8 @@ impl Image {
         }
     }
 
-    /// This part of [`Image::save`] is not generic, so that cells do not compile the encoders again.
+    /// This part of [`Image::save`] is not generic,
+    /// so that cells do not compile the encoders again.
     fn write(&self, path: &Path) -> image::ImageResult<()> {
         let mut bytes = Cursor::new(Vec::new());
         self.0.write_to(&mut bytes, ImageFormat::from_path(path)?)?;
@@ -102,7 +103,8 @@ impl Image {
         self.resized(CheckedSize::new("resize", size.into()))
     }
 
-    /// This part of [`Image::resize`] is not generic, so that cells do not compile the filter again.
+    /// This part of [`Image::resize`] is not generic,
+    /// so that cells do not compile the filter again.
     fn resized(&self, size: CheckedSize) -> Self {
         Self(imageops::resize(&self.0, size.width, size.height, FilterType::Triangle))
     }

@@ -62,7 +62,8 @@ impl<D: Dataset + ?Sized> Dataset for Arc<D> {
     }
 }
 
-/// Goes through a data set in batches. It fetches each on the caller's thread, when it is asked for.
+/// Goes through a data set in batches.
+/// It fetches each on the caller's thread, when it is asked for.
 #[derive(Debug, Clone, Holds)]
 pub struct DataLoader<D> {
     dataset: D,
@@ -146,7 +147,8 @@ impl<D: Dataset> DataLoader<D> {
             random::shuffle(&mut order);
         }
 
-        // An incomplete batch is dropped before sorting, or it would always hold the longest samples.
+        // An incomplete batch is dropped before sorting,
+        // or it would always hold the longest samples.
         order.truncate(self.len().saturating_mul(self.batch_size));
         if let Some(lengths) = &self.lengths {
             order.sort_by_key(|&index| lengths[index]);

@@ -11,7 +11,8 @@ use crate::context;
 use crate::error::{Error, ErrorKind, Handler};
 use crate::interceptor::{self, Event, Response};
 
-/// cuBLAS's scratch space. PyTorch runs backward on another thread, for which cuBLAS keeps a second.
+/// cuBLAS's scratch space. PyTorch runs backward on another thread,
+/// for which cuBLAS keeps a second.
 #[derive(Default)]
 pub(super) struct Workspaces {
     pub(super) bytes_each: usize,

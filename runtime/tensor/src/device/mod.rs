@@ -57,8 +57,9 @@ pub(crate) struct Bookmark {
 impl Device {
     /// A new, empty device that shares nothing with any other.
     ///
-    /// The name is `cuda`, `cuda:N`, `cpu` or `sim`, then a card or a size, then any of `capacity=`,
-    /// `context=` and `workspace=` with a size: `cuda gtx1080`, `cpu 2GiB`, `sim t4 context=1GiB`.
+    /// The name is `cuda`, `cuda:N`, `cpu` or `sim`, then a card or a size, then any of
+    /// `capacity=`, `context=` and `workspace=` with a size: `cuda gtx1080`, `cpu 2GiB`,
+    /// `sim t4 context=1GiB`.
     pub fn new(name: &str) -> Result<Self, Error> {
         Self::open(name.parse()?)
     }
@@ -144,8 +145,8 @@ impl Device {
         Self::shared("cpu").unwrap_or_else(|error| error.raise())
     }
 
-    /// Where [`Tensor::cpu`](crate::Tensor::cpu) moves its tensors. A simulated card has a simulated
-    /// host of its own, and a device that computes on the host is its own.
+    /// Where [`Tensor::cpu`](crate::Tensor::cpu) moves its tensors. A simulated card has a
+    /// simulated host of its own, and a device that computes on the host is its own.
     #[track_caller]
     pub fn host(&self) -> Self {
         if self.is_host() {

@@ -69,8 +69,8 @@ pub trait Op: Send + Sync + 'static {
 
     /// Runs the operation on these tensors, and records it for backward.
     ///
-    /// All memory that it takes is booked to its name and to the caller's line. The result is always
-    /// a tensor of its own: if `forward` returns an input or a view of one, that is copied.
+    /// All memory that it takes is booked to its name and to the caller's line. The result is
+    /// always a tensor of its own: if `forward` returns an input or a view of one, that is copied.
     #[track_caller]
     fn apply(self, inputs: &[&Tensor]) -> Tensor
     where

@@ -41,8 +41,8 @@ impl<'a> Goal<'a> {
     }
 }
 
-/// Sends the gradient that `seed` makes back from `root`. Returns the gradient of each of the goal's
-/// targets, or `None` for one that the root does not depend on.
+/// Sends the gradient that `seed` makes back from `root`. Returns the gradient of each of the
+/// goal's targets, or `None` for one that the root does not depend on.
 pub(super) fn run(root: Edge, seed: impl FnOnce() -> Tensor, goal: Goal<'_>) -> Grads {
     let _phase = context::set(|context| &mut context.phase, Phase::Backward);
     let _grad_mode = context::set(|context| &mut context.modes.no_grad, !goal.creates_graph());

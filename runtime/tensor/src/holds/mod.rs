@@ -32,8 +32,8 @@ impl Tracer {
     }
 }
 
-/// Copies the references, as seen from a device: of what `show` shows, of the front end's variables,
-/// and of the tensors that are being watched.
+/// Copies the references, as seen from a device: of what `show` shows, of the front end's
+/// variables, and of the tensors that are being watched.
 pub(crate) fn trace(device: &Device, show: impl FnOnce(&mut Tracer)) -> Holdings {
     let mut tracer = Tracer::new(device);
     let watch = interceptor::find::<Watch>().unwrap_or_default();

@@ -16,8 +16,8 @@ use crate::error::Error;
 use crate::tensor::Tensor;
 use crate::tracer::{SharedPointer, Tracer};
 
-/// Implements [`Holds`] from a table. Each row has the generics in brackets, the types, and the body
-/// of `show_holdings` as a closure of the value and the tracer.
+/// Implements [`Holds`] from a table. Each row has the generics in brackets, the types, and the
+/// body of `show_holdings` as a closure of the value and the tracer.
 macro_rules! holds {
     ($([$($generics:tt)*] $($type:ty),+ => |$value:pat_param, $tracer:pat_param| $body:expr;)*) => {
         $(holds!(@each [$($generics)*] [$($type),+] |$value, $tracer| $body);)*

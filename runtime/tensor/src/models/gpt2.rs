@@ -21,7 +21,8 @@ const FEED_FORWARD_WIDENING: usize = 4;
 const LENGTH_DIM: isize = 1;
 const WIDTH_DIM: isize = 2;
 
-/// The sizes of a [`Gpt2`]. The default is the small model of 124 million parameters, without dropout.
+/// The sizes of a [`Gpt2`]. The default is the small model of 124 million parameters,
+/// without dropout.
 #[derive(Debug, Clone, Copy, PartialEq, Holds)]
 pub struct Gpt2Config {
     vocabulary: usize,
@@ -180,7 +181,8 @@ impl Forward for FeedForward {
     }
 }
 
-/// Attention and then a feed-forward layer. Each reads a normalised input, and adds to the plain one.
+/// Attention and then a feed-forward layer.
+/// Each reads a normalised input, and adds to the plain one.
 #[derive(Debug, Clone, Module)]
 struct Block {
     ln_1: LayerNorm,

@@ -17,9 +17,9 @@ const FILTERS_PER_HEIGHT: usize = 100;
 /// The probability of dropout before the classifier.
 const DROPOUT: f64 = 0.2;
 
-/// Embeds each word in 300 numbers, slides 100 filters each of heights 2, 3 and 4 over the text, and
-/// classifies each filter's strongest response. It goes from ids `[tokens, batch]` to scores
-/// `[batch, classes]`.
+/// Embeds each word in 300 numbers, slides 100 filters each of heights 2, 3 and 4 over the text,
+/// and classifies each filter's strongest response.
+/// It goes from ids `[tokens, batch]` to scores `[batch, classes]`.
 #[derive(Debug, Clone, Module, Holds)]
 pub struct TextCnn {
     embedding: Embedding,

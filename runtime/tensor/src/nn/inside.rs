@@ -1,5 +1,5 @@
-//! Finds the best way to see into a value of a known type: as a [`Holds`], as a [`Module`], or not at
-//! all. Method lookup tries the three traits in their order here, because of the references that
+//! Finds the best way to see into a value of a known type: as a [`Holds`], as a [`Module`], or not
+//! at all. Method lookup tries the three traits in their order here, because of the references that
 //! each is implemented for.
 
 use std::marker::PhantomData;

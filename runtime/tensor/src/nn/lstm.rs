@@ -151,8 +151,8 @@ impl FinalStates {
     }
 }
 
-/// Layers of [`LSTMCell`]s over a sequence of `[length, batch, inputs]`. It returns the last layer's
-/// outputs, and the final state as `[layers * directions, batch, hidden]`.
+/// Layers of [`LSTMCell`]s over a sequence of `[length, batch, inputs]`. It returns the last
+/// layer's outputs, and the final state as `[layers * directions, batch, hidden]`.
 ///
 /// It saves seven tensors of the hidden size for each step and layer. cuDNN's LSTM, which PyTorch
 /// uses on a GPU, keeps a buffer of its own design instead.

@@ -72,7 +72,8 @@ pub trait Module {
         weights::save(&self.state_dict(), path);
     }
 
-    /// Like [`Module::load_state_dict`] from a safetensors file, which is read one tensor at a time.
+    /// Like [`Module::load_state_dict`] from a safetensors file,
+    /// which is read one tensor at a time.
     #[track_caller]
     fn load_weights(&self, path: impl AsRef<Path>)
     where

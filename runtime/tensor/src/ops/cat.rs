@@ -1,4 +1,5 @@
-//! Joining tensors. Nothing is saved for backward, and each part's gradient is a view of the whole's.
+//! Joining tensors. Nothing is saved for backward,
+//! and each part's gradient is a view of the whole's.
 
 use std::borrow::Borrow;
 

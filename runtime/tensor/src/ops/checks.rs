@@ -26,7 +26,8 @@ pub(super) fn check_indices(operation: &str, indices: &Tensor) {
     }
 }
 
-/// Fails unless `share` is from 0 to 1. The message calls it `described_as`, such as "a probability".
+/// Fails unless `share` is from 0 to 1.
+/// The message calls it `described_as`, such as "a probability".
 #[track_caller]
 pub(crate) fn check_share(operation: &str, described_as: &str, share: f64) {
     if !(0.0..=1.0).contains(&share) {

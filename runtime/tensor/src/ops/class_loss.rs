@@ -138,8 +138,8 @@ fn classes_last(scores: &Tensor) -> View<'_> {
 /// The place of the labels among the inputs of both operations.
 const LABELS: usize = 1;
 
-/// The mean of `-log_probs[row, labels[row]]` over the rows that are not ignored. The inputs are the
-/// log-probabilities and the labels.
+/// The mean of `-log_probs[row, labels[row]]` over the rows that are not ignored. The inputs are
+/// the log-probabilities and the labels.
 struct NllLoss {
     ignore_index: i64,
 }

@@ -1,7 +1,8 @@
 //! Convolution over one or two dimensions, and its transpose.
 //!
 //! A convolution relates three tensors: an input, a weight and an output. One operation computes
-//! any of them from the two others. That covers the convolution, its transpose and all their gradients.
+//! any of them from the two others.
+//! That covers the convolution, its transpose and all their gradients.
 
 use oomph_kernels::{Convolution, ConvolutionPass, Dims, Function, Kernel, Window};
 
@@ -106,8 +107,8 @@ enum Part {
 /// The place of any bias among the inputs, after the two factors.
 const BIAS: usize = 2;
 
-/// Computes one [`Part`] from the two others, its factors, and adds any bias. It saves both factors,
-/// as PyTorch does even where only one needs a gradient.
+/// Computes one [`Part`] from the two others, its factors, and adds any bias. It saves both
+/// factors, as PyTorch does even where only one needs a gradient.
 struct Conv {
     name: &'static str,
     options: ConvOptions,
@@ -119,7 +120,8 @@ struct Conv {
 }
 
 impl Conv {
-    /// The gradient of a factor is that part again, from the result's gradient and the other factor.
+    /// The gradient of a factor is that part again,
+    /// from the result's gradient and the other factor.
     fn factor_gradient(&self, index: usize, grad: &Tensor, back: &Backward<'_>) -> Tensor {
         let other = 1 - index;
         let pass = Self {

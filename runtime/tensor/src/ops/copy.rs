@@ -224,7 +224,8 @@ impl Tensor {
         self.copy_as(name, Some(Layout::contiguous(self.shape())), self.dtype())
     }
 
-    /// A copy that is booked to the operation `name`. Without a layout, it keeps the order in memory.
+    /// A copy that is booked to the operation `name`.
+    /// Without a layout, it keeps the order in memory.
     #[track_caller]
     pub(crate) fn copy_as(&self, name: &'static str, layout: Option<Layout>, dtype: DType) -> Self {
         dispatch(Duplicate { name, layout, dtype }, &[self])

@@ -1,4 +1,5 @@
-//! The gradients of element-wise functions, as two tables: what each gradient reads, and its formula.
+//! The gradients of element-wise functions, as two tables: what each gradient reads,
+//! and its formula.
 //!
 //! Both are indexed by a function and the position of the argument whose gradient is meant. The
 //! formulas are PyTorch's, step by step, so they make the same temporaries.

@@ -75,8 +75,8 @@ fn product(purpose: Purpose, left: &Tensor, right: &Tensor, bias: Option<&Tensor
 }
 
 impl Product {
-    /// `left × right`, as the gradient of a factor that lies in memory in `order`. The gradient lies
-    /// the same way, so that a weight can take it without a copy.
+    /// `left × right`, as the gradient of a factor that lies in memory in `order`. The gradient
+    /// lies the same way, so that a weight can take it without a copy.
     fn gradient(&self, left: &Tensor, right: &Tensor, order: Order) -> Tensor {
         let purpose = self.purpose.of_gradient();
         match order {
@@ -174,8 +174,8 @@ impl Op for Product {
     }
 }
 
-/// The product of a tensor with one matrix, for which all but the tensor's last dimension are folded
-/// into rows.
+/// The product of a tensor with one matrix,
+/// for which all but the tensor's last dimension are folded into rows.
 #[track_caller]
 fn folded_product(
     purpose: Purpose,

@@ -13,9 +13,9 @@
 //!   temporary that is borrowed dies at the end of its statement. One that is passed by value dies
 //!   with the call. A variable lives to the end of its block. So giving a name to part of a formula
 //!   can raise the peak, and the longer formulas stay in one piece.
-//! - **Every allocation and error names the user's line.** Each function between the user's call and
-//!   the dispatcher has `#[track_caller]`. A closure cannot have it, so a method that works through
-//!   closures or plain helpers first calls `context::note_caller`.
+//! - **Every allocation and error names the user's line.** Each function between the user's call
+//!   and the dispatcher has `#[track_caller]`. A closure cannot have it, so a method that works
+//!   through closures or plain helpers first calls `context::note_caller`.
 
 // What the families share.
 mod checks;

@@ -233,7 +233,8 @@ impl Op for Norm {
     }
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
-        // Each input is checked alone, since weights may stay `f32` beside an `x` in half precision.
+        // Each input is checked alone,
+        // since weights may stay `f32` beside an `x` in half precision.
         for index in 1..call.inputs().len() {
             call.float_type([index]);
         }
@@ -375,8 +376,8 @@ impl NormGrad {
         result.reshape(&self.shape).to_dtype(self.dtype)
     }
 
-    /// `x - mean` and the scale. The saved statistics have no graph, so those that depend on `x` are
-    /// computed again.
+    /// `x - mean` and the scale. The saved statistics have no graph,
+    /// so those that depend on `x` are computed again.
     fn deviations_and_scale(&self, x: Tensor, inputs: &GradInputs<'_>) -> (Tensor, Tensor) {
         if !self.norm.kind.measures_input() {
             let mean = inputs.mean.expect("a batch norm has a mean");

@@ -122,8 +122,8 @@ impl Tensor {
         Norm::run(kind, grouping, eps, self, affine, running)
     }
 
-    /// Normalises each channel of each sample of `[batch, channels, ..]`. Saves its input, a copy of
-    /// the weight for each sample, and the statistics.
+    /// Normalises each channel of each sample of `[batch, channels, ..]`. Saves its input, a copy
+    /// of the weight for each sample, and the statistics.
     #[track_caller]
     pub fn instance_norm(&self, weight: Option<&Self>, bias: Option<&Self>, eps: f64) -> Self {
         context::note_caller();
@@ -154,8 +154,8 @@ impl Tensor {
         out.view(self.shape())
     }
 
-    /// Normalises each group of channels of each sample of `[batch, channels, ..]`. Saves its input,
-    /// its weight and the statistics.
+    /// Normalises each group of channels of each sample of `[batch, channels, ..]`. Saves its
+    /// input, its weight and the statistics.
     #[track_caller]
     pub fn group_norm(
         &self,

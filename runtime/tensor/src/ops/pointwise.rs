@@ -5,7 +5,8 @@
 //!
 //! 1. Give it a method in `arithmetic.rs`, or in `activation.rs` if it is an [`Activation`].
 //! 2. In `derivatives.rs`, list what its gradient reads in `reads`, and write it in `gradient`.
-//! 3. Name it in `domain`, `gives_bool` or `precision` below, unless their last case is right for it.
+//! 3. Name it in `domain`, `gives_bool` or `precision` below,
+//!    unless their last case is right for it.
 
 use oomph_kernels::{Activation, DType, Dims, Function, Scalar};
 use smallvec::SmallVec;
@@ -55,7 +56,8 @@ fn run(name: &'static str, function: Function, operands: &[Operand], effect: Eff
 /// An element-wise function with its arguments.
 ///
 /// Only tensors are inputs of an operation, so an argument's *position* among the function's
-/// arguments can differ from its *index* among the inputs. In `1 - x`, `x` has position 1 and index 0.
+/// arguments can differ from its *index* among the inputs.
+/// In `1 - x`, `x` has position 1 and index 0.
 pub(super) struct Pointwise {
     pub(super) name: &'static str,
     pub(super) function: Function,

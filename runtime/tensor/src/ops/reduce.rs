@@ -32,7 +32,8 @@ impl Axes {
     pub(super) fn resolve(self, operation: &str, tensor: &Tensor) -> Dims {
         let mut dims = Dims::new();
         for dim in self.0 {
-            // As in PyTorch, a single number has a first and last dimension with nothing to combine.
+            // As in PyTorch, a single number has a first and last dimension with nothing to
+            // combine.
             if tensor.dim() == 0 && matches!(dim, 0 | -1) {
                 continue;
             }

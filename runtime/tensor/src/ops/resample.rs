@@ -31,7 +31,8 @@ impl From<Interpolation> for Sampling {
     }
 }
 
-/// Makes each new pixel a weighted sum of old ones. That is linear, so its gradient is its transpose.
+/// Makes each new pixel a weighted sum of old ones.
+/// That is linear, so its gradient is its transpose.
 #[derive(Clone, Copy)]
 struct Resample {
     name: &'static str,

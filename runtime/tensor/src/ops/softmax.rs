@@ -80,7 +80,8 @@ impl Op for Softmax {
     }
 }
 
-/// The gradient of the scores, with no temporary. The inputs are the result's gradient and the result.
+/// The gradient of the scores, with no temporary.
+/// The inputs are the result's gradient and the result.
 struct SoftmaxGrad {
     softmax: Softmax,
     scores_type: DType,

@@ -112,7 +112,8 @@ impl Tensor {
         self.var().sqrt()
     }
 
-    /// The variances over some dimensions, divided by their count less `correction`. Saves its input.
+    /// The variances over some dimensions, divided by their count less `correction`.
+    /// Saves its input.
     #[track_caller]
     pub fn var_dim(&self, dims: impl Into<Axes>, correction: usize, keepdim: bool) -> Self {
         let dims = dims.into().resolve("var", self);

@@ -63,7 +63,8 @@ impl Spatial {
         }
     }
 
-    /// The window that the kernels get. Over one dimension, it ignores every setting for the height.
+    /// The window that the kernels get.
+    /// Over one dimension, it ignores every setting for the height.
     pub(super) fn window(self, mut window: Window) -> Window {
         if self == Self::OneD {
             window.size[HEIGHT] = 1;

@@ -75,7 +75,8 @@ impl Rule {
     }
 }
 
-/// Defines an optimizer, given its name, its default weight decay, and the field that takes the decay.
+/// Defines an optimizer, given its name, its default weight decay,
+/// and the field that takes the decay.
 macro_rules! adam {
     ($(#[$doc:meta])* $name:ident, $decay:literal, $(#[$decay_doc:meta])* $part:ident) => {
         $(#[$doc])*

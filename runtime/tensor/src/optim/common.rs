@@ -138,8 +138,9 @@ impl Common {
         }
     }
 
-    /// Readies a group for an optimizer whose foreach form computes with the fused kernel. That form
-    /// still takes the memory of PyTorch's `temporaries` for each parameter, which is returned.
+    /// Readies a group for an optimizer whose foreach form computes with the fused kernel. That
+    /// form still takes the memory of PyTorch's `temporaries` for each parameter,
+    /// which is returned.
     pub(super) fn prepare(&self, group: &mut [Update<'_>], temporaries: usize) -> Vec<Tensor> {
         let mut reserved = Vec::new();
         match self.form() {

@@ -22,7 +22,8 @@ pub(crate) struct OptimizerStep {
     pub(crate) frees_gradients: bool,
 }
 
-/// A call of `zero_grad`, as [`Interceptor::enter`](crate::interceptor::Interceptor::enter) gets it.
+/// A call of `zero_grad`, as [`Interceptor::enter`](crate::interceptor::Interceptor::enter) gets
+/// it.
 pub(crate) struct ZeroGrad {
     pub(crate) parameters: Vec<Tensor>,
     pub(crate) has_lean_form: bool,

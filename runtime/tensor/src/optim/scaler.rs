@@ -10,7 +10,8 @@ use crate::context;
 use crate::error::fail;
 use crate::tensor::Tensor;
 
-/// PyTorch's defaults: the scale to start with, and the steps without an overflow after which it grows.
+/// PyTorch's defaults: the scale to start with,
+/// and the steps without an overflow after which it grows.
 const INITIAL_SCALE: f64 = 65536.0;
 const GROWTH_INTERVAL: usize = 2000;
 

@@ -139,7 +139,8 @@ impl Adviser<'_> {
         for level in levels().filter(|level| level.most_calls > 0) {
             plans.push(CheckpointPlan::Modules { level: level.busiest.clone(), every: 1 });
         }
-        // Runs of the root of their number keep the least: one input for each, and one run's results.
+        // Runs of the root of their number keep the least: one input for each,
+        // and one run's results.
         for level in levels().filter(|level| level.most_calls >= FEWEST_MODULES_FOR_RUNS) {
             let every = (level.most_calls - 1).isqrt() + 1;
             plans.push(CheckpointPlan::Modules { level: level.busiest.clone(), every });

@@ -1,7 +1,7 @@
 //! Running a user's job on a fresh simulated card, under remedies that its code knows nothing of.
 //!
-//! A [`job`] runs with an [`observer`] and any [`remedies`] as its only interceptors. [`fit`] varies
-//! its argument, and [`advise`] the remedies.
+//! A [`job`] runs with an [`observer`] and any [`remedies`] as its only interceptors. [`fit`]
+//! varies its argument, and [`advise`] the remedies.
 
 mod advise;
 mod fit;

@@ -1,4 +1,5 @@
-//! Watches a job: counts its work, learns its structure, and keeps it from touching outside tensors.
+//! Watches a job: counts its work, learns its structure,
+//! and keeps it from touching outside tensors.
 
 use std::any::Any;
 use std::cell::{Ref, RefCell};

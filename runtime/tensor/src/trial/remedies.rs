@@ -75,8 +75,8 @@ struct FreeGradients {
 }
 
 impl FreeGradients {
-    /// An optimizer that implements `step` itself passes no hook. That it has stepped shows when the
-    /// next forward pass starts.
+    /// An optimizer that implements `step` itself passes no hook. That it has stepped shows when
+    /// the next forward pass starts.
     fn free_after_unseen_steps(&self) {
         for parameter in self.parameters.borrow().values().filter_map(WeakTensor::upgrade) {
             if parameter.has_changed_since_backward() {
@@ -146,8 +146,8 @@ struct PlaceCheckpoints {
 }
 
 impl PlaceCheckpoints {
-    /// Starts the next run if the call at this position, counted from 1, is the first of one. Nothing
-    /// starts within a checkpoint of the job's own.
+    /// Starts the next run if the call at this position, counted from 1, is the first of one.
+    /// Nothing starts within a checkpoint of the job's own.
     fn start_run_at(&self, position: usize, run_length: usize) {
         if !(position - 1).is_multiple_of(run_length) || !context::is_grad_enabled() {
             return;

@@ -128,7 +128,8 @@ fn no_source_contradicts_another() {
     assert!(seen.values().all(|&count| count >= LEAST_OF_EACH_VERDICT), "{seen:?}");
 }
 
-/// Whether the request is within a message's rounding of what was free, or of what an empty card has.
+/// Whether the request is within a message's rounding of what was free,
+/// or of what an empty card has.
 fn is_on_a_threshold(failure: &OutOfMemory) -> bool {
     const ROUNDING_OF_FIVE_FIGURES: u64 = 5 * GIB / 200;
     let figures = &failure.figures;

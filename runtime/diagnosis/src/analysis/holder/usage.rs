@@ -63,7 +63,8 @@ impl VariableUse {
     }
 }
 
-/// The bytes by which variables are ranked: those on the device or those on the host, whichever are more.
+/// The bytes by which variables are ranked: those on the device or those on the host,
+/// whichever are more.
 pub(crate) fn blame(weight: u64, host_freed_if_dropped: u64) -> u64 {
     weight.max(host_freed_if_dropped)
 }

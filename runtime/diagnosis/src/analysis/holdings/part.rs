@@ -60,7 +60,8 @@ impl<'a> Parts<'a> {
         &self.parts[part].path
     }
 
-    /// An enclosing field of the same name. In a linked list or a tree, `next.next` is `next` again.
+    /// An enclosing field of the same name.
+    /// In a linked list or a tree, `next.next` is `next` again.
     fn recurring(&self, owner: PartId, name: &str) -> Option<PartId> {
         // Elements and the numbered fields of tuples nest without being recursive.
         if !name.starts_with(char::is_alphabetic) {

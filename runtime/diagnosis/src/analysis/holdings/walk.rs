@@ -131,8 +131,8 @@ fn bytes_in_view(holdings: &Holdings, visits: &[Visit<'_>]) -> FxHashMap<ObjectI
 }
 
 impl Walk<'_> {
-    /// Gives each held tensor its kind, and passes that on to all behind it. Objects in front of any
-    /// tensor stay heap.
+    /// Gives each held tensor its kind, and passes that on to all behind it. Objects in front of
+    /// any tensor stay heap.
     fn assign_kinds(&mut self) {
         for position in 0..self.visits.len() {
             let visit = &self.visits[position];

@@ -104,7 +104,8 @@ impl Table {
     pub(super) fn to_html(&self) -> String {
         let header = self.row_as_html(&self.header(), "th");
         let rows: String = self.rows.iter().map(|row| self.row_as_html(row, "td")).collect();
-        // Without the `div`, Jupyter would centre a table, away from the sentence that it belongs to.
+        // Without the `div`, Jupyter would centre a table,
+        // away from the sentence that it belongs to.
         format!(r#"<div style="width:fit-content"><table>{header}{rows}</table></div>"#)
     }
 

@@ -4,7 +4,8 @@ use oomph_memory::units::counted;
 
 use crate::analysis::timeline::Timeline;
 
-/// A level above this many times the peak of the tensors would flatten them, and is left off the scale.
+/// A level above this many times the peak of the tensors would flatten them,
+/// and is left off the scale.
 const MAX_HEADROOM: u64 = 4;
 
 /// The top of the scale: the capacity, or else the reserved bytes, or else the tensors' peak.

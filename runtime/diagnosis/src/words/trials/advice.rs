@@ -35,7 +35,8 @@ pub struct Fix {
     pub trial: Trial,
     /// The arithmetic that it adds, as a share of the job's own. It is counted, not timed.
     pub extra_compute: f64,
-    /// What it does to the job's results. That is known of the remedy, since a simulation has no values.
+    /// What it does to the job's results.
+    /// That is known of the remedy, since a simulation has no values.
     pub results: Results,
     /// What to add to the code. A combination has a line for each of its parts.
     pub lines: Vec<String>,

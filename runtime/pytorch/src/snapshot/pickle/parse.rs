@@ -1,4 +1,5 @@
-//! Runs a pickle's opcodes on a stack machine, as Python does, but only those that build plain data.
+//! Runs a pickle's opcodes on a stack machine, as Python does,
+//! but only those that build plain data.
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -78,7 +79,8 @@ struct Machine<'a> {
     marks: Vec<usize>,
     /// The values that can be referred to again, by their key.
     memo: Vec<NodeId>,
-    /// The lists so far, by their hash. A loop repeats its stacks, and equal ones share their items.
+    /// The lists so far, by their hash.
+    /// A loop repeats its stacks, and equal ones share their items.
     lists: FxHashMap<u64, Span>,
 }
 
@@ -261,7 +263,8 @@ impl<'a> Machine<'a> {
     /// Reads a whole run of references, whose first opcode has been read.
     ///
     /// References are most of a snapshot. Their two widths come in no order, so the loop avoids
-    /// branching on the width: it always reads four bytes, and masks those that are no part of the key.
+    /// branching on the width: it always reads four bytes,
+    /// and masks those that are no part of the key.
     fn push_references(&mut self, first_opcode: u8) -> Result<(), Fault> {
         /// The one bit in which the two opcodes differ.
         const WIDTH_BIT: u8 = opcode::BINGET ^ opcode::LONG_BINGET;

@@ -51,8 +51,9 @@ layers_without_settings! {
     Flatten: |input| input.flatten(1);
 }
 
-/// Each line `Layer: method(setting: Given => Kept);` makes a module that passes its settings to that
-/// method of [`Tensor`]. Its `new` takes a setting as the type `Given`, and stores it as `Kept`.
+/// Each line `Layer: method(setting: Given => Kept);` makes a module that passes its settings to
+/// that method of [`Tensor`].
+/// Its `new` takes a setting as the type `Given`, and stores it as `Kept`.
 macro_rules! layers_with_settings {
     ($($layer:ident: $method:ident($($setting:ident: $given:ty => $kept:ty),*);)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($method), "`].")]

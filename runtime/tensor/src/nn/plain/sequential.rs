@@ -34,8 +34,8 @@ impl Sequential {
     fn run(&self, mut x: Tensor, layers: Range<usize>) -> Tensor {
         let own_path = context::read(|context| context.module.clone());
         for index in layers {
-            // `forward` finds a module's name by its address. Layers without fields, such as `ReLU`,
-            // have no address of their own, and so keep the name that is set here.
+            // `forward` finds a module's name by its address. Layers without fields, such as
+            // `ReLU`, have no address of their own, and so keep the name that is set here.
             let path = own_path.as_ref().map(|own_path| format!("{own_path}.{index}").into());
             let _module = context::set(|context| &mut context.module, path);
             x = self.layers[index].forward(&x);
