@@ -194,7 +194,8 @@ def test_a_long_cell_shows_a_gauge_that_is_redrawn_and_then_goes(kernel):
     cell = kernel.run(
         f"{{ let _all = Vec::from_iter((0..40).map(|_| {{ {pause}; Tensor::ones([1 << 26]) }})); }}"
     )
-    [first], updates = cell.contents("display_data"), cell.contents("update_display_data")
+    [first] = cell.contents("display_data")
+    updates = cell.contents("update_display_data")
     assert {update["transient"]["display_id"] for update in updates} == {
         first["transient"]["display_id"]
     }

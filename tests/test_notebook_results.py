@@ -53,7 +53,8 @@ def test_junit_has_a_case_for_each_cell_and_keeps_text_as_text(tmp_path):
         code(fails),
         code(":help"),
     )
-    good, report = save(tmp_path / "b.ipynb", code(":help")), tmp_path / "report.xml"
+    good = save(tmp_path / "b.ipynb", code(":help"))
+    report = tmp_path / "report.xml"
     assert oomph("run", path, tmp_path / "absent.ipynb", good, "--junit", report).returncode == 1
     root = ElementTree.parse(report).getroot()
     totals = [

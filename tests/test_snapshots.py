@@ -77,7 +77,9 @@ def test_kept_outputs_grow_and_a_bounded_buffer_does_not(explain, native, first_
 
 
 def test_growth_is_seen_whatever_ends_or_interrupts_the_run(explain):
-    returned, caught, wrapped = training(30, 99), training(30, 99), training(60, 99)
+    returned = training(30, 99)
+    caught = training(30, 99)
+    wrapped = training(60, 99)
     returned.free(*returned.live)
     caught.trace.insert(9, {"action": "oom", "size": 9000 * MIB, "device_free": 0})
     wrapped.fail(400, 10, user(7))
@@ -93,7 +95,8 @@ def test_growth_is_seen_whatever_ends_or_interrupts_the_run(explain):
 
 
 def test_a_list_that_is_emptied_now_and_then_does_not_grow(explain):
-    run, kept = Recorder(), []
+    run = Recorder()
+    kept = []
     for step in range(1, 30):
         kept.append(run.alloc(20, LINEAR, CALL, user(7)))
         run.free(run.alloc(12, BACKWARD, user(8)))
@@ -104,13 +107,16 @@ def test_a_list_that_is_emptied_now_and_then_does_not_grow(explain):
 
 
 def test_a_loop_without_backward_is_found_and_the_layers_of_one_pass_are_none(explain):
-    loop, layers, swelling = Recorder(), Recorder(), Recorder()
+    loop = Recorder()
+    layers = Recorder()
+    swelling = Recorder()
     so_far = swelling.alloc(12, user(1))
     for step in range(9):
         loop.free(loop.alloc(50, LINEAR, CALL, user(21, "forward"), CALL, user(7)))
         loop.alloc(30, LINEAR, CALL, user(22, "forward"), CALL, user(7))
         layers.alloc(30, LINEAR, CALL, (TORCH + "nn/modules/container.py", 9, "forward"), user(7))
-        so_far, old = swelling.alloc(14 + 2 * step, user(5)), so_far
+        old = so_far
+        so_far = swelling.alloc(14 + 2 * step, user(5))
         swelling.free(old)
     assert explain(loop)["growth"]["bytes_per_step"] == 30 * MIB
     assert explain(layers)["growth"] is None
@@ -156,7 +162,8 @@ def test_a_cache_that_the_request_may_not_use_is_named(explain, owner, key):
 
 
 def test_a_packages_line_stands_beside_the_users(explain):
-    run, bert = Recorder(), TORCH.replace("torch", "transformers/models/bert") + "bert.py"
+    run = Recorder()
+    bert = TORCH.replace("torch", "transformers/models/bert") + "bert.py"
     run.alloc(30, LINEAR, CALL, (bert, 55, "forward"), CALL, user(7))
     run.alloc(20, LINEAR, CALL, (bert, 66, "forward"), CALL)
     device = explain(run)
@@ -201,7 +208,9 @@ def test_two_snapshots_give_their_difference(tmp_path):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.attributes, self.text = [], [], ""
+        self.tags = []
+        self.attributes = []
+        self.text = ""
         self.feed(path.read_text())
 
     def handle_starttag(self, tag, attributes):
@@ -213,7 +222,8 @@ class Page(HTMLParser):
 
 
 def test_the_page_needs_nothing_else_and_names_stay_text(tmp_path):
-    run, hostile = training(4, 99), '"><script>x()'
+    run = training(4, 99)
+    hostile = '"><script>x()'
     run.alloc(900, user(1, hostile + "\x1b[2J", hostile + ".py"))
     file = run.save(tmp_path / "<img onerror=x>.pickle")
     for files in [[file], [file, training(2).save(tmp_path / "other")]]:
