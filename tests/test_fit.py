@@ -12,6 +12,10 @@ from harness import oomph
 
 MIB = 1 << 20
 EXPORTS = Path(__file__).parent / "pytorch/exports"
+# The exit codes.
+OK = 0
+BAD_FILE = 1
+MISUSE = 2
 PEAKS = json.loads((EXPORTS / "peaks.json").read_text())
 REFERENCE_PEAKS = json.loads((EXPORTS / "reference/peaks.json").read_text())
 GRAPH = "model/models/model.json"
@@ -50,11 +54,11 @@ def answer(model, *options):
     return json.loads(result.stdout)
 
 
-def tensors(model, *options):
+def peak_tensor_bytes(model, *options):
     return answer(model, *options)["peak_tensor_bytes"]
 
 
-def refusal(model, *options, code=1):
+def refusal(model, *options, code=BAD_FILE):
     result = fit(model, *options)
     assert (result.returncode, result.stdout) == (code, ""), result.stderr
     return result.stderr
@@ -87,7 +91,7 @@ def pack(tmp_path):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_models_peak_is_pytorchs_to_the_byte(name):
-    assert tensors(name) == PEAKS[name]
+    assert peak_tensor_bytes(name) == PEAKS[name]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +112,7 @@ def test_a_full_size_models_peak_is_pytorchs_to_the_byte(name, parameters):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_an_operations_peak_is_pytorchs_but_for_the_listed_bytes(name):
     on_the_host = STEP_COUNTER_BYTES + RANDOM_STATE_BYTES.get(name, 0)
-    assert tensors(name) == PEAKS[name] - on_the_host - UNSIMULATED_BYTES.get(name, 0)
+    assert peak_tensor_bytes(name) == PEAKS[name] - on_the_host - UNSIMULATED_BYTES.get(name, 0)
 
 
 def test_the_largest_batch_fits_and_the_next_does_not():
@@ -157,15 +161,18 @@ def test_each_optimizer_keeps_its_state(optimizer, tensors_per_parameter):
 
 
 def test_inference_keeps_only_the_weights_and_two_layers_results():
-    weights = 4 * (785 * 2048 + 2049 * 10)
+    inputs = 784
+    hidden = 2048
+    classes = 10
+    weights = 4 * ((inputs + 1) * hidden + (hidden + 1) * classes)
     batch = 1000
     # The input, and dropout's input, mask and result.
-    expected = weights + batch * (4 * 784 + (4 + 1 + 4) * 2048)
-    assert tensors("mlp", "--inference", "--batch", batch) == expected
+    expected = weights + batch * (4 * inputs + (4 + 1 + 4) * hidden)
+    assert peak_tensor_bytes("mlp", "--inference", "--batch", batch) == expected
 
 
 def test_each_loss_runs_and_the_models_own_goes_first():
-    peaks = {loss: tensors("lstm", "--loss", loss) for loss in ["sum", "mse", "l1", "bce"]}
+    peaks = {loss: peak_tensor_bytes("lstm", "--loss", loss) for loss in ["sum", "mse", "l1", "bce"]}
     assert peaks["sum"] < min(peaks["mse"], peaks["l1"], peaks["bce"])
     assert answer("tied_decoder")["loss"] == "model"
     assert answer("tied_decoder", "--loss", "cross-entropy")["loss"] == "cross-entropy"
@@ -182,7 +189,7 @@ def test_all_cards_give_a_table_that_agrees_with_each():
 
 def test_a_fixed_batch_is_the_only_one():
     assert answer("mlp_static", "--card", "t4", "--batch", 64)["max_batch"] is None
-    assert "fixed batch of 64" in refusal("mlp_static", "--batch", 8, code=2)
+    assert "fixed batch of 64" in refusal("mlp_static", "--batch", 8, code=MISUSE)
 
 
 def test_the_range_of_the_batch_is_kept(pack):
@@ -192,13 +199,13 @@ def test_the_range_of_the_batch_is_kept(pack):
     found = answer(pack(program), "--card", "t4")
     assert (found["max_batch"], found["max_batch_is_export_limit"]) == (100, True)
     for batch in (3, 101):
-        assert "from 4 to 100" in refusal(pack(program), "--batch", batch, code=2)
+        assert "from 4 to 100" in refusal(pack(program), "--batch", batch, code=MISUSE)
 
 
 def test_another_dynamic_size_can_be_set_or_be_the_batch():
     longer = answer("tied_decoder", "--size", "ids:1=500", "--size", "labels:1=500")
     assert longer["inputs"] == ["ids: i64 [8, 500]", "labels: i64 [8, 500]"]
-    assert tensors("tied_decoder", "--batch-axis", 1, "--batch", 500) == longer["peak_tensor_bytes"]
+    assert peak_tensor_bytes("tied_decoder", "--batch-axis", 1, "--batch", 500) == longer["peak_tensor_bytes"]
 
 
 @pytest.mark.parametrize(
@@ -214,7 +221,7 @@ def test_another_dynamic_size_can_be_set_or_be_the_batch():
     ],
 )
 def test_wrong_options_are_misuse(options, words):
-    assert words in refusal("mlp", *options, code=2)
+    assert words in refusal("mlp", *options, code=MISUSE)
 
 
 def test_the_mode_of_export_is_pointed_out():
@@ -234,8 +241,11 @@ def test_stored_weights_say_which_are_tied(pack):
         files["model/data/weights/model_weights_config.json"] = json.dumps({"config": config})
         return answer(pack(text_of("tied_decoder"), files))["parameters"]
 
-    assert parameters("aaa") == answer("tied_decoder")["parameters"]
-    assert parameters("abc") == parameters("aaa") + 2 * 4000 * 64
+    vocabulary = 4000
+    width = 64
+    tied = parameters(["one", "one", "one"])
+    assert tied == answer("tied_decoder")["parameters"]
+    assert parameters(["one", "two", "three"]) == tied + 2 * vocabulary * width
 
 
 def test_an_archive_of_pytorch_2_4(pack):
@@ -243,20 +253,24 @@ def test_an_archive_of_pytorch_2_4(pack):
     assert '"-Infinity"' in text
     entries = {"serialized_exported_program.json": text.replace('"-Infinity"', "-Infinity")}
     found = answer(pack(entries=entries | {"serialized_state_dict.pt": b"\x80 never read"}))
-    assert found["peak_tensor_bytes"] == tensors("translator")
+    assert found["peak_tensor_bytes"] == peak_tensor_bytes("translator")
     assert "all were trained" in found["notes"][0]
 
 
 def test_zip64_records_as_long_as_the_first_entry_do_not_mislead(pack):
+    """PyTorch adds such records, which a reader can take for junk in front of the archive."""
+    record_bytes = 44
+    version = 45
     path = pack(entries={"resnet18/data/weights/weight_0": b"", GRAPH: text_of("mlp")})
     end_record_bytes = 22
     body = path.read_bytes()[:-end_record_bytes]
     end = path.read_bytes()[-end_record_bytes:]
-    count, size, start = struct.unpack("<HII", end[10:20])
-    record = struct.pack("<4sQHHII4Q", b"PK\6\6", 44, 45, 45, 0, 0, count, count, size, start)
+    count, size, start = struct.unpack("<10xHII2x", end)
+    header = struct.pack("<4sQHH8x", b"PK\6\6", record_bytes, version, version)
+    record = header + struct.pack("<4Q", count, count, size, start)
     locator = struct.pack("<4sIQI", b"PK\6\7", 0, len(body), 1)
     path.write_bytes(body + record + locator + end)
-    assert tensors(path) == tensors("mlp")
+    assert peak_tensor_bytes(path) == peak_tensor_bytes("mlp")
 
 
 def test_all_missing_operations_are_listed(pack):
@@ -285,7 +299,7 @@ def test_a_result_that_differs_from_the_record_is_an_error(pack):
         ({"model/data/aotinductor/model/a.so": b""}, "AOTInductor"),
         ({GRAPH: b"{}"}, "missing field `graph_module`"),
     ],
-    ids=range(9),
+    ids=lambda value: value if isinstance(value, str) else "file",
 )
 def test_a_wrong_file_is_named(content, words, pack):
     path = pack(entries=content if isinstance(content, dict) else None)
@@ -322,26 +336,27 @@ def places(value):
             yield from places(value[key])
 
 
-def mutate(program, chance, targets):
+def mutate(program, rng, targets):
     """Gives one operation another name, or one value an extreme or another value of its type."""
-    if chance.random() < 0.3:
-        chance.choice(nodes(program))["target"] = chance.choice(targets)
+    if rng.random() < 0.3:
+        rng.choice(nodes(program))["target"] = rng.choice(targets)
         return
 
-    anywhere = list(places(chance.choice([program, nodes(program)])))
-    kind = chance.choice([int, int, str, list, bool])
+    anywhere = list(places(rng.choice([program, nodes(program)])))
+    kind = rng.choice([int, int, str, list, bool])
     candidates = [(owner, key) for owner, key in anywhere if type(owner[key]) is kind] or anywhere
-    owner, key = chance.choice(candidates)
-    donor, donor_key = chance.choice(candidates)
+    owner, key = rng.choice(candidates)
+    donor, donor_key = rng.choice(candidates)
     if kind is int:
-        owner[key] = chance.choice([0, 1, -1, -7, 3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)])
+        owner[key] = rng.choice([0, 1, -1, -7, 3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)])
     else:
         owner[key] = copy.deepcopy(donor[donor_key])
 
 
 def assert_ends_cleanly(path, seed):
     result = fit(path, "--json")
-    assert result.returncode in (0, 1, 2) and "panicked" not in result.stderr, (seed, result.stderr)
+    assert result.returncode in (OK, BAD_FILE, MISUSE), (seed, result.stderr)
+    assert "panicked" not in result.stderr, (seed, result.stderr)
     return result.returncode
 
 
@@ -350,21 +365,21 @@ def test_mutated_graphs_never_panic(pack):
     targets = sorted({node["target"] for text in texts for node in nodes(json.loads(text))})
     codes = set()
     for seed in range(600):
-        chance = random.Random(seed)
-        program = json.loads(chance.choice(texts))
-        mutate(program, chance, targets)
+        rng = random.Random(seed)
+        program = json.loads(rng.choice(texts))
+        mutate(program, rng, targets)
         codes.add(assert_ends_cleanly(pack(program), seed))
-    assert {0, 1} <= codes
+    assert {OK, BAD_FILE} <= codes
 
 
 def test_mutated_bytes_never_panic(tmp_path):
     path = tmp_path / "model.pt2"
     original = (EXPORTS / "mlp.pt2").read_bytes()
     for seed in range(200):
-        chance = random.Random(seed)
+        rng = random.Random(seed)
         data = bytearray(original)
-        for _ in range(chance.randint(1, 4)):
-            data[chance.randrange(len(data))] = chance.choice([0, 255, chance.randrange(256)])
+        for _ in range(rng.randint(1, 4)):
+            data[rng.randrange(len(data))] = rng.choice([0, 255, rng.randrange(256)])
         path.write_bytes(data)
         assert_ends_cleanly(path, seed)
 

@@ -53,24 +53,32 @@ def test_signed_messages_with_senseless_parts_do_not_stop_the_kernel(kernel):
             request = session.send(socket, f"{kind}_request", dict.fromkeys(fields, value))
             assert kernel.finish(request["msg_id"]).reply["status"] in ("ok", "complete")
 
+    assert kernel.run("1 + 1").shown() == "2"
+
+
+def test_code_that_nests_too_deeply_is_a_compile_error(kernel):
     assert "nests too deeply" in kernel.fail("(" * 20_000 + "1" + ")" * 20_000, "CompileError")
     assert kernel.run("1 + 1").shown() == "2"
 
 
-def test_a_flood_that_no_client_takes_is_cut_short_and_not_queued():
-    def peak_bytes():
-        status = Path(f"/proc/{kernel.manager.provisioner.pid}/status").read_text()
-        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+def peak_resident_bytes(kernel):
+    status = Path(f"/proc/{kernel.manager.provisioner.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
+
+def test_a_flood_that_no_client_takes_is_cut_short_and_not_queued():
+    lines = 40_000
+    line_bytes = 10_000
+    most_queued_bytes = 64 * 1024 * 1024
     with running_kernel() as kernel:
-        kernel.run('let line = "x".repeat(9_999);')
-        before = peak_bytes()
-        request = kernel.client.execute('for _ in 0..40_000 { println!("{line}"); } 7')
+        kernel.run(f'let line = "x".repeat({line_bytes - 1});')
+        before = peak_resident_bytes(kernel)
+        request = kernel.client.execute(f'for _ in 0..{lines} {{ println!("{{line}}"); }} 7')
         assert kernel.client.get_shell_msg(timeout=PATIENCE)["content"]["status"] == "ok"
-        assert peak_bytes() - before < 64 << 20
-        cell = Cell({}, kernel.until(request, "status", "execution_state", "idle"))
+        assert peak_resident_bytes(kernel) - before < most_queued_bytes
+        cell = Cell(reply={}, messages=kernel.until(request, "status", "execution_state", "idle"))
         left_out = re.findall(r"(\d+) bytes of output were left out", cell.stream("stderr"))
-        assert len(cell.stream()) + sum(map(int, left_out)) == 400_000_000
+        assert len(cell.stream()) + sum(map(int, left_out)) == lines * line_bytes
         assert cell.shown() == "7"
         assert kernel.run('println!("again");').stream() == "again\n"
 
@@ -112,7 +120,7 @@ def test_an_interrupt_stops_one_operation_that_would_take_hours(kernel, work):
     kernel.run("let wide = Tensor::ones([1, 1, 8192, 8192]);")
     before = kernel.run("memory_allocated()").shown()
     request = kernel.start(f'println!("begun"); {work}', "begun")
-    # The runtime looks for an interrupt before an operation too, which must not be what stops it.
+    # Wait until the operation has begun, or the check before it would stop the cell instead.
     time.sleep(0.5)
     kernel.manager.interrupt_kernel()
     assert kernel.finish(request).reply["ename"] == "Interrupted"

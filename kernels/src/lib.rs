@@ -29,7 +29,7 @@ pub use cpu::INTERRUPTED;
 pub use dtype::{DType, Scalar};
 pub use error::BackendError;
 pub use heap::{heap_bytes, other_threads_time, resident_bytes};
-pub use kernel::{
+pub use kernel::{GELU_CUBIC, GELU_SCALE, 
     Activation, Attention, AttentionPass, Convolution, ConvolutionPass, Distribution, Formula,
     Function, Kernel, Loss, Normalization, Operand, Reduction, Resampling, Sampling, Update,
     UpdateRule, Window,

@@ -38,7 +38,7 @@ impl Code {
     }
 
     /// A part of the text. What precedes it becomes blank, so it keeps its line and column.
-    pub fn part(&self, bytes: Range<usize>) -> Self {
+    pub fn part_in_place(&self, bytes: Range<usize>) -> Self {
         let blank = self.text[..bytes.start].replace(|character| character != '\n', " ");
         self.with_text(blank + &self.text[bytes])
     }
@@ -50,23 +50,24 @@ impl Code {
 
     /// A copy of part of the text that keeps its columns,
     /// under a marker that says where it is from.
-    pub(super) fn quote(&self, bytes: Range<usize>) -> String {
+    pub(super) fn quote_with_marker(&self, bytes: Range<usize>) -> String {
         let before = &self.text[..bytes.start];
         let text = &self.text[bytes];
         let line = self.line + before.matches('\n').count();
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
         let marker = marker(self.cell, line, text.lines().count());
-        format!("{marker}\n{:column$}{text}\n", "")
+        let indent = " ".repeat(column);
+        format!("{marker}\n{indent}{text}\n")
     }
 
-    /// Like [`Self::quote`], for text that starts an item.
+    /// Like [`Self::quote_with_marker`], for text that starts an item.
     pub(super) fn quote_item(&self, bytes: Range<usize>) -> String {
-        format!("{KEEPS_MARKER}{}", self.quote(bytes))
+        format!("{KEEPS_MARKER}{}", self.quote_with_marker(bytes))
     }
 
     /// All of the text, for code that is generated around it.
     pub fn quote_all(&self) -> String {
-        self.quote(0..self.text.len())
+        self.quote_with_marker(0..self.text.len())
     }
 
     /// An error in the compiler's style, at a line of the text that is counted from 1.
@@ -83,6 +84,7 @@ impl Code {
             Balance::Open { .. } => "a bracket, a string or a comment is never closed",
             Balance::Broken => "a closing bracket matches no opening one",
         };
+        // Only the tokenizer knows the line of the bad bracket.
         let line = match self.text.parse::<TokenStream>() {
             Err(error) => error.span().start().line.max(1),
             Ok(_) => 1,

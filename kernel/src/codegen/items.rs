@@ -114,7 +114,7 @@ impl Update {
                 other => normalized(other),
             };
             let body = Body::new(format!("{self_type}::{name}"), code, member);
-            let quoted = code.quote(member.span().byte_range());
+            let quoted = code.quote_with_marker(member.span().byte_range());
             self.add_unnamed(body, &format!("{header}{quoted}}}\n"));
         }
     }

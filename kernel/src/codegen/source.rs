@@ -120,7 +120,7 @@ impl Source {
             shadow(&mut self.bindings, binding);
         }
 
-        let quoted = code.quote(statement.span().byte_range());
+        let quoted = code.quote_with_marker(statement.span().byte_range());
         self.statements.push(Statement { purpose, quoted, bound });
         Ok(())
     }

@@ -14,21 +14,21 @@ pub struct Suite {
 /// One cell as a test, or a notebook that could not be read or saved.
 pub struct Case {
     pub name: String,
-    pub verdict: Verdict,
+    pub result: CaseResult,
     pub duration: Duration,
     /// What it printed and showed, as plain text.
     pub output: String,
 }
 
 /// How a case ended.
-pub enum Verdict {
+pub enum CaseResult {
     Passed,
     Skipped {
         reason: &'static str,
     },
     /// The cell did not do what its tags say.
     Failed(Problem),
-    /// Something that says nothing about the cell kept it from a verdict.
+    /// Something that says nothing about the cell kept it from a result.
     Broken(Problem),
 }
 
@@ -71,26 +71,26 @@ impl Problem {
 
 impl Case {
     /// A case in which no code ran.
-    pub fn without_run(name: &str, verdict: Verdict) -> Self {
-        Self { name: name.to_owned(), verdict, duration: Duration::ZERO, output: String::new() }
+    pub fn without_run(name: &str, result: CaseResult) -> Self {
+        Self { name: name.to_owned(), result, duration: Duration::ZERO, output: String::new() }
     }
 
     /// A case for a `step` outside the cells, such as reading the notebook, that has failed.
     pub fn file_problem(step: &str, message: String) -> Self {
         let problem = Problem::brief(ProblemKind::Failure(FailureKind::File), message);
-        Self::without_run(step, Verdict::Broken(problem))
+        Self::without_run(step, CaseResult::Broken(problem))
     }
 
     /// Whether the cell ran and did what its tags say.
     pub fn has_passed(&self) -> bool {
-        matches!(self.verdict, Verdict::Passed)
+        matches!(self.result, CaseResult::Passed)
     }
 
     /// What went wrong, if anything did.
     pub fn problem(&self) -> Option<&Problem> {
-        match &self.verdict {
-            Verdict::Failed(problem) | Verdict::Broken(problem) => Some(problem),
-            Verdict::Passed | Verdict::Skipped { .. } => None,
+        match &self.result {
+            CaseResult::Failed(problem) | CaseResult::Broken(problem) => Some(problem),
+            CaseResult::Passed | CaseResult::Skipped { .. } => None,
         }
     }
 }

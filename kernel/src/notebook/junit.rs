@@ -6,7 +6,7 @@ use std::time::Duration;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 use quick_xml::{ElementWriter, Writer};
 
-use super::case::{Case, Problem, Suite, Verdict};
+use super::case::{Case, Problem, Suite, CaseResult};
 
 const INDENT: usize = 2;
 
@@ -40,11 +40,11 @@ impl Totals {
         for case in cases {
             totals.tests += 1;
             totals.time += case.duration;
-            match case.verdict {
-                Verdict::Passed => {}
-                Verdict::Failed(_) => totals.failures += 1,
-                Verdict::Broken(_) => totals.errors += 1,
-                Verdict::Skipped { .. } => totals.skipped += 1,
+            match case.result {
+                CaseResult::Passed => {}
+                CaseResult::Failed(_) => totals.failures += 1,
+                CaseResult::Broken(_) => totals.errors += 1,
+                CaseResult::Skipped { .. } => totals.skipped += 1,
             }
         }
         totals
@@ -83,13 +83,13 @@ fn write_case(xml: &mut Xml, notebook: &str, case: &Case) -> Result<()> {
         ("time", &seconds(case.duration)),
     ];
     element(xml, "testcase", &attributes).write_inner_content(|xml| {
-        match &case.verdict {
-            Verdict::Passed => {}
-            Verdict::Skipped { reason } => {
+        match &case.result {
+            CaseResult::Passed => {}
+            CaseResult::Skipped { reason } => {
                 element(xml, "skipped", &[("message", reason)]).write_empty()?;
             }
-            Verdict::Failed(problem) => write_problem(xml, "failure", problem)?,
-            Verdict::Broken(problem) => write_problem(xml, "error", problem)?,
+            CaseResult::Failed(problem) => write_problem(xml, "failure", problem)?,
+            CaseResult::Broken(problem) => write_problem(xml, "error", problem)?,
         }
         if !case.output.is_empty() {
             write_text(element(xml, "system-out", &[]), &case.output)?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::case::{Case, Problem, ProblemKind, Verdict};
+use super::case::{Case, Problem, ProblemKind, CaseResult};
 use super::file::{Cell, CellResult, Notebook};
 use super::kernel::{Execution, Kernel};
 use super::outputs;
@@ -62,8 +62,8 @@ impl Tester<'_> {
     fn test_cell(&mut self, cell: &mut Cell) -> Case {
         let first_line = cell.source.trim().lines().next().unwrap_or_default();
         if cell.is_tagged(SKIP_TAG) {
-            let verdict = Verdict::Skipped { reason: "It is tagged skip-execution." };
-            return Case::without_run(first_line, verdict);
+            let result = CaseResult::Skipped { reason: "It is tagged skip-execution." };
+            return Case::without_run(first_line, result);
         }
         let previous = self.execution_count;
         self.execution_count += 1;
@@ -71,14 +71,14 @@ impl Tester<'_> {
         if self.has_failed {
             return Case::without_run(
                 &name,
-                Verdict::Skipped { reason: "An earlier cell failed." },
+                CaseResult::Skipped { reason: "An earlier cell failed." },
             );
         }
 
         let case = if self.kernel.wants_to_quit {
             let summary =
                 format!("Cell {previous} said `:quit`, so the cells after it did not run.");
-            Case::without_run(&name, Verdict::Failed(Problem::brief(ProblemKind::Quit, summary)))
+            Case::without_run(&name, CaseResult::Failed(Problem::brief(ProblemKind::Quit, summary)))
         } else {
             self.run(cell, name)
         };
@@ -97,19 +97,19 @@ impl Tester<'_> {
         let outputs = outputs::to_stored(outputs);
         let mut case = Case {
             name,
-            verdict: judge(cell, execution_count, failure.as_ref()),
+            result: judge(cell, execution_count, failure.as_ref()),
             duration: started.elapsed(),
             output: outputs::plain_text(&outputs),
         };
 
         if let Some(language) = self.nominal_language
-            && let Verdict::Failed(problem) = &mut case.verdict
+            && let CaseResult::Failed(problem) = &mut case.result
             && problem.kind == ProblemKind::Failure(FailureKind::CompileError)
         {
             // The cell keeps its outputs from another kernel, which are worth more than this error.
             problem.details +=
                 &format!("\n\nThe notebook names {language} as its language, and oomph runs Rust.");
-        } else if !matches!(case.verdict, Verdict::Broken(_)) {
+        } else if !matches!(case.result, CaseResult::Broken(_)) {
             cell.result = Some(CellResult { execution_count, outputs });
         }
         case
@@ -138,33 +138,33 @@ impl<'a> Expectation<'a> {
     }
 }
 
-fn judge(cell: &Cell, execution_count: u32, failure: Option<&Failure>) -> Verdict {
+fn judge(cell: &Cell, execution_count: u32, failure: Option<&Failure>) -> CaseResult {
     let problem = |kind, what_happened: String| {
         describe_problem(kind, cell, &format!("Cell {execution_count} {what_happened}"))
     };
     let Some(failure) = failure else {
         let expected = match Expectation::of(cell) {
-            Expectation::Success => return Verdict::Passed,
+            Expectation::Success => return CaseResult::Passed,
             Expectation::AnyFailure => "an error".to_owned(),
             Expectation::FailureAmong(kinds) => kinds.join(" or "),
         };
         let what_happened = format!("should have failed with {expected}, and it succeeded.");
-        return Verdict::Failed(problem(ProblemKind::NoError, what_happened));
+        return CaseResult::Failed(problem(ProblemKind::NoError, what_happened));
     };
 
     let kind = ProblemKind::Failure(failure.kind.clone());
     let failed = format!("failed:\n{failure}");
     if failure.kind.is_external() {
-        return Verdict::Broken(problem(kind, failed));
+        return CaseResult::Broken(problem(kind, failed));
     }
     // No tag can ask for a timeout.
     if failure.kind == FailureKind::Timeout {
-        return Verdict::Failed(problem(kind, failed));
+        return CaseResult::Failed(problem(kind, failed));
     }
     match Expectation::of(cell) {
-        Expectation::Success => Verdict::Failed(problem(kind, failed)),
-        Expectation::AnyFailure => Verdict::Passed,
-        Expectation::FailureAmong(kinds) if kinds.contains(&failure.kind.name()) => Verdict::Passed,
+        Expectation::Success => CaseResult::Failed(problem(kind, failed)),
+        Expectation::AnyFailure => CaseResult::Passed,
+        Expectation::FailureAmong(kinds) if kinds.contains(&failure.kind.name()) => CaseResult::Passed,
         Expectation::FailureAmong(kinds) => {
             let what_happened = format!(
                 "should have failed with {}, and it failed with {}:\n{}",
@@ -172,7 +172,7 @@ fn judge(cell: &Cell, execution_count: u32, failure: Option<&Failure>) -> Verdic
                 failure.kind.name(),
                 failure.message
             );
-            Verdict::Failed(problem(kind, what_happened))
+            CaseResult::Failed(problem(kind, what_happened))
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The element-wise functions.
 //!
-//! A new function is named here. Its formula goes into `apply` in `cpu/map.rs` and into
-//! `cuda/kernels/map.cu`, neither of which compiles without it.
+//! A new function is named here. Its formula goes into `apply` in `cpu/map.rs`, which the compiler
+//! asks for, and into `cuda/kernels/map.cu`, which this crate's tests ask for.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -13,9 +13,9 @@ pub(crate) const MAP_OPERANDS: usize = 3;
 pub(crate) const MAP_TENSORS: usize = MAP_OPERANDS + 1;
 
 /// `sqrt(2 / π)`, by which GELU's approximation scales the argument of its `tanh`.
-pub(crate) const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+pub const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 /// The factor of `x³` in that argument.
-pub(crate) const GELU_CUBIC: f64 = 0.044715;
+pub const GELU_CUBIC: f64 = 0.044715;
 /// Above this, softplus is `x` itself, as in PyTorch.
 pub(crate) const SOFTPLUS_LIMIT: f64 = 20.0;
 /// PyTorch's floor for the logarithms in binary cross-entropy, which keeps the loss finite.

@@ -12,7 +12,7 @@ pub(crate) mod window;
 
 pub use attention::{Attention, AttentionPass};
 pub use distribution::Distribution;
-pub use function::{Activation, Function, Loss};
+pub use function::{Activation, Function, GELU_CUBIC, GELU_SCALE, Loss};
 pub use normalization::{Formula, Normalization};
 pub use operand::Operand;
 pub use resampling::{Resampling, Sampling};

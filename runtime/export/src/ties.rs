@@ -1,5 +1,5 @@
-//! Finds tied weights. An archive lists every name of one,
-//! and its graph reads only one of the names.
+//! Finds tied weights. A tied weight has several names. The archive lists all of them, and its
+//! graph reads only one.
 //!
 //! So a weight that is never read may be another name of a weight that is. If the archive has the
 //! values, the two share an entry. Without values, a weight is taken to be tied if its own module
@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use crate::program::{Program, Slot, Weight};
 
-/// Sets `tied_to` on each weight that is another's name. `storages` are those of the archive.
+/// Sets `tied_to` on each weight that is only another name for a weight that the graph reads.
+/// `storages` maps a weight's name to the archive's entry with its values.
 pub fn mark(program: &mut Program, storages: &HashMap<String, String>) {
     let originals = Reads::of(program, storages).originals();
     for (weight, original) in program.weights.iter_mut().zip(originals) {
@@ -33,7 +34,7 @@ impl Signature {
 struct Reads<'a> {
     program: &'a Program,
     storages: &'a HashMap<String, String>,
-    slots: HashSet<Slot>,
+    read_slots: HashSet<Slot>,
     /// By the entry of the archive that has their values.
     by_storage: HashMap<(&'a String, Signature), &'a Weight>,
     /// By the path of each module that reads them and does not own them.
@@ -44,12 +45,12 @@ impl<'a> Reads<'a> {
     fn of(program: &'a Program, storages: &'a HashMap<String, String>) -> Self {
         let weights_by_slot: HashMap<Slot, &Weight> =
             program.weights.iter().map(|weight| (weight.slot, weight)).collect();
-        let mut slots = HashSet::new();
+        let mut read_slots = HashSet::new();
         let mut by_storage = HashMap::new();
         let mut by_borrower = HashMap::new();
         for step in &program.steps {
             for &weight in step.reads().filter_map(|slot| weights_by_slot.get(&slot)) {
-                slots.insert(weight.slot);
+                read_slots.insert(weight.slot);
                 if let Some(entry) = storages.get(&weight.name) {
                     by_storage.insert((entry, Signature::of(weight, program)), weight);
                 }
@@ -60,24 +61,25 @@ impl<'a> Reads<'a> {
                 }
             }
         }
-        Self { program, storages, slots, by_storage, by_borrower }
+        Self { program, storages, read_slots, by_storage, by_borrower }
     }
 
     /// For each weight of the program, the name of the one that it is tied to.
     fn originals(&self) -> Vec<Option<String>> {
         let Self { program, storages, .. } = *self;
-        let certain: Vec<Option<&Weight>> =
+        let direct: Vec<Option<&Weight>> =
             program.weights.iter().map(|weight| self.original_of(weight)).collect();
-        let shared: HashMap<Signature, &Weight> = (certain.iter().flatten())
+        let tied_by_signature: HashMap<Signature, &Weight> = (direct.iter().flatten())
             .map(|&original| (Signature::of(original, program), original))
             .collect();
 
+        let has_values = !storages.is_empty();
         let mut names = Vec::new();
-        for (weight, mut original) in program.weights.iter().zip(certain) {
+        for (weight, mut original) in program.weights.iter().zip(direct) {
             // A module that never runs can hold one more name of a tied weight,
             // as T5's `shared` does.
-            if original.is_none() && storages.is_empty() && !self.slots.contains(&weight.slot) {
-                original = shared.get(&Signature::of(weight, program)).copied();
+            if original.is_none() && !has_values && !self.read_slots.contains(&weight.slot) {
+                original = tied_by_signature.get(&Signature::of(weight, program)).copied();
             }
             names.push(original.map(|original| original.name.clone()));
         }
@@ -86,7 +88,7 @@ impl<'a> Reads<'a> {
 
     /// The weight that the graph reads in place of this one.
     fn original_of(&self, weight: &Weight) -> Option<&'a Weight> {
-        if self.slots.contains(&weight.slot) {
+        if self.read_slots.contains(&weight.slot) {
             return None;
         }
         let signature = Signature::of(weight, self.program);

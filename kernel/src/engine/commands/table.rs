@@ -1,6 +1,6 @@
 //! Every command, with its handler and its line in `:help`.
 
-use oomph::cell::protocol::Command as Request;
+use oomph::cell::protocol::Command as RuntimeCommand;
 use oomph::report::Report;
 
 use super::help::{Entry, Help};
@@ -19,15 +19,15 @@ const OWN: &[Command] = &[
     Command::new(":memory_summary", memory::summary)
         .takes("[--full]")
         .about("Show how full the device is, and with what"),
-    Command::new(":empty_cache", |call| call.ask_runtime(Request::EmptyCache))
+    Command::new(":empty_cache", |call| call.ask_runtime(RuntimeCommand::EmptyCache))
         .about("Give cached memory back, and show what pins the rest"),
-    Command::new(":reset_peak", |call| call.ask_runtime(Request::ResetPeak))
+    Command::new(":reset_peak", |call| call.ask_runtime(RuntimeCommand::ResetPeak))
         .about("Start the peaks again from here"),
     Command::new(":del", variables::delete)
         .takes("NAME…")
         .reads(ArgumentKind::Variables)
         .about("Drop variables, and show what that freed"),
-    Command::new(":mark", |call| call.ask_runtime(Request::Mark))
+    Command::new(":mark", |call| call.ask_runtime(RuntimeCommand::Mark))
         .about("Mark this moment for :leak_check"),
     Command::new(":leak_check", blocks::leak_check)
         .takes("[--steps N] [--deny] [{ code }]")
@@ -36,14 +36,14 @@ const OWN: &[Command] = &[
     Command::new(":who", memory::who)
         .takes("[NAME…]")
         .about("Show which variable holds what, and what dropping it would free"),
-    Command::new(":why", |call| call.ask_runtime(Request::Why))
+    Command::new(":why", |call| call.ask_runtime(RuntimeCommand::Why))
         .about("Explain the last out-of-memory error"),
-    Command::new(":peak", |call| call.ask_runtime(Request::Peak))
+    Command::new(":peak", |call| call.ask_runtime(RuntimeCommand::Peak))
         .about("Break the peak down, and show what was kept for nothing"),
     Command::new(":timeline", memory::timeline)
         .takes("[--since-mark]")
         .about("Draw memory over time"),
-    Command::new(":segments", |call| call.ask_runtime(Request::Segments))
+    Command::new(":segments", |call| call.ask_runtime(RuntimeCommand::Segments))
         .about("Draw the blocks in their segments"),
     Command::new(":fit", files::fit)
         .takes("[--card C] job | { code with n } | MODEL.pt2")

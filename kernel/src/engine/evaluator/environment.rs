@@ -16,14 +16,15 @@ pub const TEMPORARY_FOLDER: &str = "TMPDIR";
 const TOOLCHAIN: &str = "RUSTUP_TOOLCHAIN";
 const CHANGED_VARIABLES: [&str; 3] = [LIBRARY_SOURCES, TEMPORARY_FOLDER, TOOLCHAIN];
 
-/// evcxr reads these in place of the user's settings, which could send two kernels to one folder.
+/// evcxr reads these instead of the user's evcxr.toml, whose `tmpdir` two kernels would share.
+/// Our variables live in the runtime, so evcxr has none to preserve.
 const EVCXR_SETTINGS: &str = "[evcxr]\ntmpdir = \"cells\"\npreserve_vars_on_panic = false\n";
 
 /// Fills the work folder, and makes it the temporary folder of the evaluator.
 pub fn prepare(evaluator: &mut Command, folder: &Path) -> Result<()> {
     fs::write(folder.join("evcxr.toml"), EVCXR_SETTINGS).with_context(|| cannot_write(folder))?;
-    // evcxr has rust-analyzer index the standard library before any cell, for types that our cells
-    // get from the compiler. So it sees an empty library until completion is wanted.
+    // evcxr would index the standard library at its start, to learn types. We get types from the
+    // compiler, so it sees an empty library until the first completion.
     let empty_library = folder.join("no-sources");
     fs::create_dir_all(empty_library.join("core/src")).with_context(|| cannot_write(folder))?;
 

@@ -4,6 +4,7 @@
 //! each label that it lacks. The result's labels come first, and those that are summed over follow.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use oomph::Tensor;
 
@@ -23,18 +24,21 @@ enum Label {
 
 pub fn einsum(call: &Call<'_>) -> Tensor {
     let equation = call.required("equation", call.text("equation")).replace(' ', "");
+    if equation.len() > LONGEST_EQUATION {
+        call.refuse("its equation is far longer than any real one");
+    }
     let (input_terms, output_term) = match equation.split_once("->") {
         Some((inputs, output)) => (inputs, Some(output)),
         None => (equation.as_str(), None),
     };
     let operands = call.all_tensors();
-    let terms = input_terms.split(',').zip(&operands);
-    let terms: Vec<Vec<Label>> = terms.map(|(term, operand)| labels(term, operand.dim())).collect();
-    if equation.len() > LONGEST_EQUATION
-        || terms.len() != operands.len()
-        || terms.iter().any(|term| has_repeats(term))
-    {
-        call.refuse("oomph lacks diagonals, and needs one term for each operand");
+    let written_terms = input_terms.split(',').zip(&operands);
+    let terms: Vec<Vec<Label>> = written_terms.map(|(term, operand)| labels(term, operand.dim())).collect();
+    if terms.len() != operands.len() {
+        call.refuse("it needs one term for each operand");
+    }
+    if terms.iter().any(|term| has_repeats(term)) {
+        call.refuse("oomph lacks diagonals");
     }
 
     let mut all_labels = terms.concat();
@@ -43,6 +47,7 @@ pub fn einsum(call: &Call<'_>) -> Tensor {
         Some(term) => labels(term, call.result_shape().len()),
         None => implicit_output(&all_labels),
     };
+    // Only a damaged archive repeats a label in the result.
     order.dedup();
     let output_rank = order.len();
     for label in all_labels {
@@ -51,19 +56,26 @@ pub fn einsum(call: &Call<'_>) -> Tensor {
         }
     }
 
-    let operands = operands.iter().zip(&terms);
-    let aligned: Vec<Tensor> =
-        operands.map(|(operand, term)| align(operand, term, &order)).collect();
+    let labelled = operands.iter().zip(&terms);
+    let aligned: Vec<Tensor> = labelled.map(|(operand, term)| align(operand, term, &order)).collect();
     let summed_dims = output_rank..order.len();
-    let mut product = call.required("tensors", aligned.first()).clone();
-    for (index, operand) in aligned.iter().enumerate().skip(1) {
-        let later = &aligned[index + 1..];
-        let is_last_use = |&dim: &usize| later.iter().all(|later| later.shape()[dim] == 1);
+    let first = call.required("tensors", aligned.first());
+    let product = multiply_from_left(first, &aligned[1..], summed_dims.clone());
+    let left_over: Vec<usize> = summed_dims.filter(|&dim| product.shape()[dim] != 1).collect();
+    // The clone keeps the product alive until the result is reshaped.
+    sum_over(product.clone(), &left_over).reshape(call.result_shape())
+}
+
+/// Multiplies aligned operands in pairs, and sums over each dimension once no later one has it.
+fn multiply_from_left(first: &Tensor, others: &[Tensor], summed_dims: Range<usize>) -> Tensor {
+    let mut product = first.clone();
+    for (index, operand) in others.iter().enumerate() {
+        let later = &others[index + 1..];
+        let is_last_use = |&dim: &usize| later.iter().all(|other| other.shape()[dim] == 1);
         let finished: Vec<usize> = summed_dims.clone().filter(is_last_use).collect();
         product = contract(product, operand.clone(), &finished);
     }
-    let left_over: Vec<usize> = summed_dims.filter(|&dim| product.shape()[dim] != 1).collect();
-    sum_over(product.clone(), &left_over).reshape(call.result_shape())
+    product
 }
 
 /// The labels of a term, for a tensor with `rank` dimensions.
@@ -89,6 +101,7 @@ fn implicit_output(sorted_labels: &[Label]) -> Vec<Label> {
     kept.map(|same| same[0]).collect()
 }
 
+/// Permutes an operand into `order`, with a size of 1 for each label that it lacks.
 fn align(operand: &Tensor, term: &[Label], order: &[Label]) -> Tensor {
     let mut permutation = Vec::new();
     let mut shape = Vec::new();

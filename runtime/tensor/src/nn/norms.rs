@@ -26,7 +26,7 @@ fn new_bias(channels: usize) -> Tensor {
     Tensor::full([channels], 0.0).requires_grad_(true)
 }
 
-/// Books a tensor with the parameters: it belongs to the model, though it gets no gradient.
+/// Gives a buffer the role of a parameter. It belongs to the model, though it gets no gradient.
 fn as_buffer(tensor: Tensor) -> Tensor {
     tensor.set_role(Role::Parameter);
     tensor
@@ -40,7 +40,7 @@ macro_rules! norm_setters {
             Self { eps, ..self }
         }
 
-        /// Gives it parameters, or takes them away.
+        /// Gives the layer a new weight and bias, or removes both. Trained values are lost.
         #[track_caller]
         pub fn affine(self, affine: bool) -> Self {
             if !affine {
@@ -242,7 +242,7 @@ pub struct RMSNorm {
 }
 
 impl RMSNorm {
-    /// A layer with a weight, and the `eps` of `f32`.
+    /// A layer with a weight, and an `eps` of `f32::EPSILON`.
     #[track_caller]
     pub fn new(width: usize) -> Self {
         Self { weight: Some(new_weight(width)), channels: width, eps: f32::EPSILON.into() }

@@ -1,16 +1,11 @@
 //! The second derivatives of activations and losses, which only gradients of gradients need.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-
-use oomph_kernels::{Activation, Loss};
+use oomph_kernels::{Activation, GELU_CUBIC, GELU_SCALE, Loss};
 
 use crate::tensor::Tensor;
 
-/// `sqrt(2 / π)`, which is twice the standard normal density at 0.
-const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-
-/// The factor of `x³` in the approximation of GELU.
-const GELU_CUBIC: f64 = 0.044715;
+/// The standard normal density at 0.
+const NORMAL_PEAK: f64 = GELU_SCALE / 2.0;
 
 /// Hardswish is the parabola `x * (x + 3) / 6` within this distance of 0, and straight outside.
 const HARDSWISH_REACH: i64 = 3;
@@ -26,10 +21,11 @@ pub(super) fn activation_curvature(kind: Activation, x: &Tensor) -> Tensor {
         Activation::Elu(alpha) => Tensor::where_(&x.gt(0), 0, x.clamp_max(0).exp() * alpha),
         // Here `x` is the result, and below 0 the slope is `x + alpha`.
         Activation::EluFromResult(_) => x.le(0).to_dtype(x.dtype()),
-        Activation::Gelu => (x * x * -0.5).exp() * (2.0 - x * x) * (SQRT_2_OVER_PI / 2.0),
+        Activation::Gelu => (x * x * -0.5).exp() * (2.0 - x * x) * NORMAL_PEAK,
         Activation::GeluTanh => gelu_tanh_curvature(x),
         Activation::Silu => sigmoid_slope(x) * ((1.0 - x.sigmoid() * 2.0) * x + 2.0),
         Activation::Softplus => sigmoid_slope(x),
+        // The parabola's second derivative is 2 / 6.
         Activation::Hardswish => x.abs().lt(HARDSWISH_REACH).to_dtype(x.dtype()) / 3.0,
         Activation::LeakyRelu(_) | Activation::Hardtanh(..) | Activation::Hardsigmoid => {
             x.zeros_like()
@@ -39,13 +35,13 @@ pub(super) fn activation_curvature(kind: Activation, x: &Tensor) -> Tensor {
 
 /// The second derivative of `x * (1 + tanh(inner)) / 2`, where `inner` is a cubic of `x`.
 fn gelu_tanh_curvature(x: &Tensor) -> Tensor {
-    let inner = (x.pow(3) * GELU_CUBIC + x) * SQRT_2_OVER_PI;
+    let inner = (x.pow(3) * GELU_CUBIC + x) * GELU_SCALE;
     let tanh = inner.tanh();
-    let slope = (x * x * (3.0 * GELU_CUBIC) + 1.0) * SQRT_2_OVER_PI;
-    // The rest needs only the slope of `inner`, and half of its second derivative, `x * half_bend`.
+    let inner_slope = (x * x * (3.0 * GELU_CUBIC) + 1.0) * GELU_SCALE;
     drop(inner);
-    let half_bend = 3.0 * SQRT_2_OVER_PI * GELU_CUBIC;
-    (1.0 - &tanh * &tanh) * ((x * half_bend - tanh * &slope * &slope) * x + slope)
+    // Half of the second derivative of `inner` is `x` times this.
+    let half_bend_per_x = 3.0 * GELU_SCALE * GELU_CUBIC;
+    (1.0 - &tanh * &tanh) * ((x * half_bend_per_x - tanh * &inner_slope * &inner_slope) * x + inner_slope)
 }
 
 fn sigmoid_slope(x: &Tensor) -> Tensor {
@@ -63,7 +59,7 @@ pub(super) enum LossArgument {
 /// How a loss's slope in the prediction `x` changes with the argument `by`.
 pub(super) fn loss_curvature(kind: Loss, by: LossArgument, x: Tensor, target: Tensor) -> Tensor {
     use LossArgument::{Prediction, Target};
-    // The first two losses depend only on `x - target`.
+    // `Squared` and `SmoothL1` depend only on `x - target`.
     let sign = match by {
         Prediction => 1.0,
         Target => -1.0,

@@ -31,6 +31,7 @@ impl Op for Dropout {
 
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let input = call.input(0);
+        // This fails unless input 0 is floating-point.
         let dtype = call.float_type([0]);
         let layout = layout_like(input.shape(), &[input]);
         let mask = call.empty_as(layout.clone(), DType::Bool);

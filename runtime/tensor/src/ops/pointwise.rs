@@ -5,8 +5,8 @@
 //!
 //! 1. Give it a method in `arithmetic.rs`, or in `activation.rs` if it is an [`Activation`].
 //! 2. In `derivatives.rs`, list what its gradient reads in `reads`, and write it in `gradient`.
-//! 3. Name it in `domain`, `gives_bool` or `precision` below,
-//!    unless their last case is right for it.
+//! 3. Say in `domain` below what it does with integers. Name it in `gives_bool` if it makes a mask,
+//!    and in `precision` if PyTorch's autocast runs it in `f32`.
 
 use oomph_kernels::{Activation, DType, Dims, Function, Scalar};
 use smallvec::SmallVec;
@@ -92,7 +92,10 @@ fn domain(function: Function) -> Domain {
         | Lerp | AddCDiv(_) => Domain::WidensToFloat,
         Activate(_) | Floor | Round => Domain::OnlyFloat,
         Neg | Sub => Domain::OnlyNumbers,
-        _ => Domain::Any,
+        // No `_` here: a new function that fell through would silently round its results.
+        Copy | Abs | Sign | Relu | Add | Mul | Pow | Maximum | Minimum | Clamp | Where | AddCMul(_) => Domain::Any,
+        Eq | Ne | Lt | Le | Gt | Ge | And | Or | IsFinite => Domain::Any,
+        MulMul | ReluGrad | TanhGrad | SigmoidGrad | ActivateGrad(_) | Loss(_) | LossGrad(..) => Domain::Any,
     }
 }
 
