@@ -172,7 +172,9 @@ def test_inference_keeps_only_the_weights_and_two_layers_results():
 
 
 def test_each_loss_runs_and_the_models_own_goes_first():
-    peaks = {loss: peak_tensor_bytes("lstm", "--loss", loss) for loss in ["sum", "mse", "l1", "bce"]}
+    peaks = {
+        loss: peak_tensor_bytes("lstm", "--loss", loss) for loss in ["sum", "mse", "l1", "bce"]
+    }
     assert peaks["sum"] < min(peaks["mse"], peaks["l1"], peaks["bce"])
     assert answer("tied_decoder")["loss"] == "model"
     assert answer("tied_decoder", "--loss", "cross-entropy")["loss"] == "cross-entropy"
@@ -205,7 +207,10 @@ def test_the_range_of_the_batch_is_kept(pack):
 def test_another_dynamic_size_can_be_set_or_be_the_batch():
     longer = answer("tied_decoder", "--size", "ids:1=500", "--size", "labels:1=500")
     assert longer["inputs"] == ["ids: i64 [8, 500]", "labels: i64 [8, 500]"]
-    assert peak_tensor_bytes("tied_decoder", "--batch-axis", 1, "--batch", 500) == longer["peak_tensor_bytes"]
+    assert (
+        peak_tensor_bytes("tied_decoder", "--batch-axis", 1, "--batch", 500)
+        == longer["peak_tensor_bytes"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,10 @@ pub use cpu::INTERRUPTED;
 pub use dtype::{DType, Scalar};
 pub use error::BackendError;
 pub use heap::{heap_bytes, other_threads_time, resident_bytes};
-pub use kernel::{GELU_CUBIC, GELU_SCALE, 
+pub use kernel::{
     Activation, Attention, AttentionPass, Convolution, ConvolutionPass, Distribution, Formula,
-    Function, Kernel, Loss, Normalization, Operand, Reduction, Resampling, Sampling, Update,
-    UpdateRule, Window,
+    Function, GELU_CUBIC, GELU_SCALE, Kernel, Loss, Normalization, Operand, Reduction, Resampling,
+    Sampling, Update, UpdateRule, Window,
 };
 pub use layout::{Dims, Layout, MAX_RANK};
 pub use memory::DeviceMemory;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 use quick_xml::{ElementWriter, Writer};
 
-use super::case::{Case, Problem, Suite, CaseResult};
+use super::case::{Case, CaseResult, Problem, Suite};
 
 const INDENT: usize = 2;
 

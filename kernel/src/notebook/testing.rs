@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::case::{Case, Problem, ProblemKind, CaseResult};
+use super::case::{Case, CaseResult, Problem, ProblemKind};
 use super::file::{Cell, CellResult, Notebook};
 use super::kernel::{Execution, Kernel};
 use super::outputs;
@@ -164,7 +164,9 @@ fn judge(cell: &Cell, execution_count: u32, failure: Option<&Failure>) -> CaseRe
     match Expectation::of(cell) {
         Expectation::Success => CaseResult::Failed(problem(kind, failed)),
         Expectation::AnyFailure => CaseResult::Passed,
-        Expectation::FailureAmong(kinds) if kinds.contains(&failure.kind.name()) => CaseResult::Passed,
+        Expectation::FailureAmong(kinds) if kinds.contains(&failure.kind.name()) => {
+            CaseResult::Passed
+        }
         Expectation::FailureAmong(kinds) => {
             let what_happened = format!(
                 "should have failed with {}, and it failed with {}:\n{}",

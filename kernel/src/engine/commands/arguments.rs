@@ -34,7 +34,10 @@ impl<'a> Arguments<'a> {
         let end = text.rfind('}').map_or(text.len(), |brace| brace + 1).max(start);
         let before = split_words(after_name(&text[..start]));
         let after = split_words(without_comment(&text[end..]));
-        Self { words: before.chain(after).collect(), block: Some(command.part_in_place(start..end)) }
+        Self {
+            words: before.chain(after).collect(),
+            block: Some(command.part_in_place(start..end)),
+        }
     }
 
     /// Takes a flag, and returns whether it was there.

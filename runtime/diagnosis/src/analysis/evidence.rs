@@ -103,7 +103,8 @@ pub struct Failure {
 /// The sizes at a failure, in bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Figures {
-    /// What the allocator asked the driver for. That is a whole segment, so it can exceed the tensor.
+    /// What the allocator asked the driver for. That is a whole segment, so it can exceed the
+    /// tensor.
     pub tried: Option<u64>,
     /// The card's total.
     pub capacity: Option<u64>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oomph_memory::{BEFORE_THE_RECORDING, Block, History, Moment, Origin, Role, Site};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::analysis::change::{Change, LineChange};
 use crate::analysis::evidence::Evidence;
@@ -14,11 +14,11 @@ use crate::analysis::{change, lines};
 
 /// The allocator rounds every request up to this. Any further padding would blur a trend.
 const BLOCK_GRAIN: u64 = 512;
-/// A full buffer seems to grow while it swaps blocks from before a trace for new ones. So growth has
-/// to be this many times what such blocks gave back.
+/// A full buffer seems to grow while it swaps blocks from before a trace for new ones. So growth
+/// has to be this many times what such blocks gave back.
 const GROWTH_OVER_REPLACED: u64 = 2;
-/// The rhythm of a failed request often is just the known steps, cut at another place. It is another
-/// loop only where it shows this many times their growth.
+/// The rhythm of a failed request often is just the known steps, cut at another place. It is
+/// another loop only where it shows this many times their growth.
 const RHYTHM_OVER_KNOWN_STEPS: u64 = 2;
 /// Growth that needs more steps than this to double what is alive is no concern.
 const STEPS_TO_DOUBLE: u64 = 10_000;
@@ -108,7 +108,8 @@ impl Steps {
             bytes: rising.iter().map(|rise| rise.total.bytes as u64).sum(),
             lines: change::ranked(rising.iter().map(Rise::as_line_change).collect()),
         };
-        let left_behind = failed_at.map(|moment| left_behind(&rising, &growth, &of_loop, moment));
+        let at_failure = |moment| Piles { rising: &rising, of_loop: &of_loop, moment, history };
+        let left_behind = failed_at.and_then(|moment| at_failure(moment).left_behind());
         Self { of_loop, growth: Some(growth), left_behind }
     }
 }
@@ -135,6 +136,10 @@ type Changes = BTreeMap<usize, Change>;
 /// A line that grows.
 struct Rise<'a> {
     line: Line<'a>,
+    /// Whether its tensors get larger, and not more.
+    swells: bool,
+    /// The number of steps from its first new high to its last.
+    steps: u64,
     bytes_per_step: u64,
     total: Change,
 }
@@ -151,6 +156,7 @@ fn rising_lines<'a>(
     observation: Observation,
 ) -> Vec<Rise<'a>> {
     let changes = changes_by_line(of_loop, history);
+    let last_step = of_loop.ends.len().saturating_sub(1);
     let mut rising = Vec::new();
     let mut replaced_bytes = 0;
     for (line, changes) in changes {
@@ -161,11 +167,29 @@ fn rising_lines<'a>(
         }
         // A loop that builds a model has a rhythm too.
         if !(line.is_state && of_loop.is_rhythm()) {
-            rising.extend(rise(line, &changes, of_loop.ends.len() - 1, observation));
+            let mut found = rise(line, &changes, last_step, observation);
+            // A pile that fails need not get as high as one that an earlier epoch let go of.
+            if found.is_none() && observation == Observation::UntilFailure {
+                found = rise(line, &since_last_release(&changes), last_step, observation);
+            }
+            rising.extend(found);
         }
     }
     let added_bytes: u64 = rising.iter().map(|rise| rise.total.bytes as u64).sum();
     if added_bytes > GROWTH_OVER_REPLACED * replaced_bytes { rising } else { Vec::new() }
+}
+
+/// The changes after the last step that freed at least half of what a line had gained.
+fn since_last_release(changes: &Changes) -> Changes {
+    let mut gained = 0;
+    let mut first_step = 0;
+    for (&step, change) in changes {
+        if change.bytes < 0 && -change.bytes >= gained / 2 {
+            first_step = step + 1;
+        }
+        gained += change.bytes;
+    }
+    changes.range(first_step..).map(|(&step, &change)| (step, change)).collect()
 }
 
 /// Compares what was alive as each step made its last block, which is before the program cleans up.
@@ -205,13 +229,11 @@ fn rise<'a>(
     let count = trend_of(|change| change.blocks);
     let size = trend_of(|change| change.bytes);
     let count_measure = if line.is_state { Measure::CountOfState } else { Measure::Count };
-    let steps = if count.is_growing(count_measure) {
-        count.rising_steps()?
-    } else if size.is_growing(Measure::Size) {
-        size.rising_steps()?
-    } else {
+    let swells = !count.is_growing(count_measure);
+    if swells && !size.is_growing(Measure::Size) {
         return None;
-    };
+    }
+    let steps = if swells { size.rising_steps()? } else { count.rising_steps()? };
 
     let mut total = Change::default();
     for (_, &change) in changes.range(steps.clone()) {
@@ -223,51 +245,85 @@ fn rise<'a>(
     if bytes_per_step <= 0 || total.bytes <= 0 {
         return None;
     }
-    Some(Rise { line, bytes_per_step: bytes_per_step as u64, total })
+    Some(Rise {
+        line,
+        swells,
+        steps: steps.count() as u64,
+        bytes_per_step: bytes_per_step as u64,
+        total,
+    })
 }
 
-/// What the growing lines hold from earlier steps. That can be far older than a history that wrapped.
-fn left_behind(
-    rising: &[Rise<'_>],
-    growth: &StepGrowth,
-    of_loop: &Loop,
-    moment: &Moment,
-) -> Growth {
-    // Blocks without a line are all alike, so of those only the measured rise counts.
-    let located = rising.iter().filter(|rise| rise.line.site.is_some());
-    let growing: FxHashSet<Line<'_>> = located.map(|rise| rise.line).collect();
-    let mut blocks = moment.blocks();
-    blocks.retain(|block| {
-        of_loop.step_of(block.serial) < of_loop.ends.len()
-            && growing.contains(&Line::of(&block.origin))
-    });
-    let lines = lines::by_line(blocks.iter().copied());
-    let held_bytes: u64 = lines.iter().map(|line| line.bytes).sum();
-
-    let largest =
-        rising.iter().max_by_key(|rise| (rise.total.bytes, rise.line.site, rise.line.operation));
-    let steps = largest.map_or(1, |largest| steps_that_added(largest, &blocks, of_loop));
-    Growth { bytes: held_bytes.max(growth.bytes), steps, lines }
+/// The growing lines at a failure.
+struct Piles<'a> {
+    rising: &'a [Rise<'a>],
+    of_loop: &'a Loop,
+    moment: &'a Moment,
+    history: &'a History,
 }
 
-/// How many steps added to a line's pile among `blocks`.
-fn steps_that_added(rise: &Rise<'_>, blocks: &[&Block], of_loop: &Loop) -> u64 {
-    let mut steps = BTreeSet::new();
-    let mut bytes = 0;
-    let mut bytes_of_first_step = 0;
-    for block in blocks.iter().filter(|block| Line::of(&block.origin) == rise.line) {
-        let step = of_loop.step_of(block.serial);
-        steps.insert(step);
-        bytes += block.requested_size;
-        if step == 0 {
-            bytes_of_first_step += block.requested_size;
+impl Piles<'_> {
+    /// What the lines hold from earlier steps. That can be far older than a history that wrapped.
+    fn left_behind(&self) -> Option<Growth> {
+        let mut alive_by_line = FxHashMap::<Line<'_>, Vec<&Block>>::default();
+        for block in self.moment.blocks() {
+            alive_by_line.entry(Line::of(&block.origin)).or_default().push(block);
+        }
+
+        let mut left_behind = Growth { bytes: 0, steps: 0, lines: Vec::new() };
+        let mut located = Vec::new();
+        let mut largest_pile = 0;
+        for rise in self.rising {
+            let mut pile = alive_by_line.remove(&rise.line).unwrap_or_default();
+            pile.retain(|block| self.is_from_an_earlier_step(block, rise));
+            let mut bytes: u64 = pile.iter().map(|block| block.size).sum();
+            if rise.line.site.is_some() {
+                located.extend(&pile);
+            } else {
+                // Blocks without a line are all alike, so of those only the measured rise counts.
+                bytes = bytes.min(rise.total.bytes as u64);
+            }
+            left_behind.bytes += bytes;
+            if bytes > largest_pile {
+                largest_pile = bytes;
+                left_behind.steps = self.steps_that_added(&pile, rise);
+            }
+        }
+        located.sort_by_key(|block: &&Block| block.serial);
+        left_behind.lines = lines::by_line(located.into_iter());
+        (left_behind.bytes > 0).then_some(left_behind)
+    }
+
+    fn is_from_an_earlier_step(&self, block: &Block, rise: &Rise<'_>) -> bool {
+        match self.of_loop.ends[..] {
+            // A rhythm's last round ends at the failure. A swelling tensor that is younger than a
+            // whole round is only this step's larger batch.
+            [.., round_start, _] if rise.swells && self.of_loop.is_rhythm() => {
+                block.serial <= round_start
+            }
+            _ => self.of_loop.step_of(block.serial) < self.of_loop.ends.len(),
         }
     }
-    // One tensor that swells, and blocks from before the known steps, can be dated only by the pace.
-    let is_one_tensor = steps.len() <= 1;
-    if is_one_tensor {
-        return (bytes.max(rise.total.bytes as u64) / rise.bytes_per_step).max(1);
+
+    /// How many steps added to a line's pile.
+    fn steps_that_added(&self, pile: &[&Block], rise: &Rise<'_>) -> u64 {
+        let steps_for = |bytes: u64| bytes / rise.bytes_per_step;
+        let is_cut = self.history.complete_from > 0;
+        if rise.swells {
+            // Where the history lacks the start, a swelling tensor can be dated only by its pace.
+            let bytes = pile.iter().map(|block| block.requested_size).sum();
+            return if is_cut { steps_for(bytes).max(1) } else { rise.steps + 1 };
+        }
+        let mut steps = BTreeSet::new();
+        let mut undated_bytes = 0;
+        for block in pile {
+            let step = self.of_loop.step_of(block.serial);
+            steps.insert(step);
+            if step == 0 && block.serial < self.history.complete_from {
+                undated_bytes += block.requested_size;
+            }
+        }
+        // The undated blocks have been counted as one step already.
+        steps.len() as u64 + steps_for(undated_bytes).saturating_sub(1)
     }
-    let steps_before_the_first = (bytes_of_first_step / rise.bytes_per_step).saturating_sub(1);
-    steps.len() as u64 + steps_before_the_first
 }

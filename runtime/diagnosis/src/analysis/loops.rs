@@ -44,8 +44,11 @@ impl Loop {
             return None;
         }
         let period = period(request, time, history)?;
-        let rounds =
-            (time.saturating_sub(history.complete_from) / period).min(HISTORY_LIMIT as u64);
+        // The first round only sets the level to compare with, so it has to end after the loop starts.
+        let mut earlier = history.made_before(time).iter().map(|lifetime| &lifetime.block);
+        let first = earlier.find(|block| block.origin.in_loop() == request.in_loop())?;
+        let start = first.serial.max(history.complete_from);
+        let rounds = (time.saturating_sub(start) / period).min(HISTORY_LIMIT as u64);
         let ends = (0..rounds).rev().map(|rounds_ago| time - rounds_ago * period).collect();
         Some(Self { ends, kind: LoopKind::Rhythm { line: request.site.clone() } })
     }

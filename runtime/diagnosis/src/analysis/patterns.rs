@@ -33,7 +33,8 @@ pub(crate) fn in_blocks(blocks: &[&Block], history: &History) -> Vec<Finding> {
     findings
 }
 
-/// The failed step's blocks, if its request is far larger than the same operation's in earlier steps.
+/// The failed step's blocks, if its request is far larger than the same operation's in earlier
+/// steps.
 pub(crate) fn larger_step(
     request: &Block,
     blocks: &[&Block],
@@ -101,8 +102,8 @@ fn several_passes(blocks: &[&Block]) -> Option<Finding> {
     Finding::of(Pattern::SeveralPasses { passes }, &graphs)
 }
 
-/// Counts the results of a model's first layer. That runs once in each pass, where a later layer can
-/// be in a loop.
+/// Counts the results of a model's first layer. That runs once in each pass, where a later layer
+/// can be in a loop.
 fn passes_among(activations: &[&Block]) -> Option<usize> {
     let first = activations.iter().min_by_key(|block| block.serial)?;
     let of_first_layer =
@@ -140,8 +141,8 @@ fn last_step_end(time: u64, history: &History) -> Option<u64> {
     history.step_ends().into_iter().rfind(|&end| end <= time)
 }
 
-/// The origins of these blocks, and of all that their step has made. The cause of a large tensor may
-/// be freed already.
+/// The origins of these blocks, and of all that their step has made. The cause of a large tensor
+/// may be freed already.
 fn recent_origins<'a>(
     blocks: &[&'a Block],
     history: &'a History,

@@ -1,4 +1,5 @@
-//! One device of a snapshot: the evidence at its peak and at its last failure, and which one matters.
+//! One device of a snapshot: the evidence at its peak and at its last failure, and which one
+//! matters.
 
 use std::sync::Arc;
 

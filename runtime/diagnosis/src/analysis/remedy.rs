@@ -220,8 +220,8 @@ impl Situation<'_> {
         found.map_or(0, |finding| finding.bytes)
     }
 
-    /// How much more than its tensors a run reserved. After a failure that says nothing, because the
-    /// allocator has then emptied its cache.
+    /// How much more than its tensors a run reserved. After a failure that says nothing, because
+    /// the allocator has then emptied its cache.
     fn reserved_beyond(&self, allocated: u64) -> u64 {
         let Some(history) = &self.evidence.history else { return 0 };
         if history.marks.iter().any(|timed| matches!(timed.mark, Mark::Failure(_))) {

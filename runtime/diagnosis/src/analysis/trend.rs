@@ -13,6 +13,8 @@ const HIGHS_OF_STATE: usize = 7;
 const HIGHS_OF_A_SIZE: usize = 6;
 /// Noise rises often and sets few records. In growth, at least one rise in so many is a new high.
 const RISES_PER_HIGH: usize = 3;
+/// The records of noise grow with the logarithm of the steps, so it never sets this many.
+const MOST_HIGHS_OF_NOISE: usize = 20;
 /// A figure has stopped once it has stood still this many times longer than ever before.
 const PAUSES_UNTIL_STOPPED: usize = 2;
 /// The last steps of a real run can be irregular. One in so many is not held against growth,
@@ -96,7 +98,14 @@ impl Trend {
     fn note_high(&mut self, step: usize) {
         self.highs += 1;
         self.high_steps = match self.high_steps {
-            None => Some((step, step)),
+            None => {
+                // Every step of a leak check is the same code, so the wait for the first high is a
+                // pause too. A history can start with other work.
+                if self.observation == Observation::Repeated {
+                    self.longest_pause = step - 1;
+                }
+                Some((step, step))
+            }
             Some((first, last)) => {
                 self.longest_pause = self.longest_pause.max(step - last - 1);
                 Some((first, step))
@@ -116,7 +125,7 @@ impl Trend {
             Measure::CountOfState => self.highs >= HIGHS_OF_STATE,
             Measure::Size => self.size_has_enough_highs(),
         };
-        let is_noise = self.highs < self.rises / RISES_PER_HIGH;
+        let is_noise = self.highs < (self.rises / RISES_PER_HIGH).min(MOST_HIGHS_OF_NOISE);
         has_enough_highs && !is_noise && !self.has_stopped()
     }
 
@@ -160,6 +169,13 @@ mod tests {
         assert!(count_grows(&[0, 0, 1, 1, 1, 2, 2, 2]), "every third step adds one");
         assert!(!count_grows(&[1, 2, 3, 4, 4, 4]), "a buffer is full");
         assert!(!count_grows(&[0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2]), "a buffer is emptied");
+    }
+
+    #[test]
+    fn a_leak_that_starts_late_in_a_check_may_pause_as_long() {
+        let levels = [0, 0, 0, 1, 2, 3, 3];
+        assert!(Trend::of_levels(&levels, Observation::Repeated).is_growing(Measure::Count));
+        assert!(!count_grows(&levels));
     }
 
     #[test]

@@ -76,8 +76,8 @@ impl Verdicts {
     }
 }
 
-/// The causes that hold for some exact figures behind the printed ones. So a message never rules out
-/// what its program knew, even where a figure lies on a threshold.
+/// The causes that hold for some exact figures behind the printed ones. So a message never rules
+/// out what its program knew, even where a figure lies on a threshold.
 fn causes_within_rounding(printed: &Figures, tensors: TensorClues) -> Vec<Verdict> {
     let mut all = causes(printed, tensors);
     for figures in extremes_of(printed) {
@@ -124,6 +124,13 @@ fn rounding_error(bytes: u64) -> u64 {
     unit.map_or(0, |unit| unit / 200)
 }
 
+/// A part of the card that is in the way of a request.
+struct Obstacle {
+    verdict: Verdict,
+    /// What removing it would win.
+    bytes: u64,
+}
+
 /// Every cause that holds, the main one first.
 fn causes(figures: &Figures, tensors: TensorClues) -> Vec<Verdict> {
     if request_exceeds_card(figures) {
@@ -142,18 +149,19 @@ fn causes(figures: &Figures, tensors: TensorClues) -> Vec<Verdict> {
         causes.push(Verdict::Limit);
     }
     // The largest obstacle comes first. Tensors count only with what could be done without.
-    let mut obstacles = [
-        (Verdict::Fragmentation, card.is_fragmented(), card.cached),
-        (Verdict::OtherProcesses, card.is_held_by_others(), card.others),
-        (Verdict::LiveTensors, card.is_filled_by_tensors(), tensors.avoidable),
-    ];
-    obstacles.sort_by_key(|&(_, _, bytes)| std::cmp::Reverse(bytes));
-    for (verdict, holds, _) in obstacles {
-        if holds {
-            causes.push(verdict);
-        }
+    let mut obstacles = Vec::new();
+    if card.is_fragmented() {
+        obstacles.push(Obstacle { verdict: Verdict::Fragmentation, bytes: card.cached });
     }
-    if !is_limited && obstacles.iter().all(|&(_, holds, _)| !holds) {
+    if card.is_held_by_others() {
+        obstacles.push(Obstacle { verdict: Verdict::OtherProcesses, bytes: card.others });
+    }
+    if card.is_filled_by_tensors() {
+        obstacles.push(Obstacle { verdict: Verdict::LiveTensors, bytes: tensors.avoidable });
+    }
+    obstacles.sort_by_key(|obstacle| std::cmp::Reverse(obstacle.bytes));
+    causes.extend(obstacles.iter().map(|obstacle| obstacle.verdict));
+    if !is_limited && obstacles.is_empty() {
         causes.push(card.largest_part());
     }
     causes
@@ -163,12 +171,14 @@ fn causes(figures: &Figures, tensors: TensorClues) -> Vec<Verdict> {
 pub(crate) fn room(figures: &Figures) -> Option<u64> {
     let Some(capacity) = figures.capacity else { return figures.obtainable() };
     // Without the free bytes, what looks taken can just as well be free.
-    let outside = figures.free.and(figures.outside()).unwrap_or(0);
-    Some(capacity - outside.min(largest_context(capacity)))
+    Some(if figures.free.is_some() { capacity - context(figures, capacity) } else { capacity })
 }
 
-fn largest_context(capacity: u64) -> u64 {
-    (capacity / 4).clamp(*CONTEXT_BYTES.start(), *CONTEXT_BYTES.end())
+/// As much of what is outside the allocator as CUDA's own context can explain.
+fn context(figures: &Figures, capacity: u64) -> u64 {
+    let outside = figures.outside().unwrap_or(0);
+    let unexplained = outside.saturating_sub(figures.other_processes.unwrap_or(0));
+    unexplained.min((capacity / 4).clamp(*CONTEXT_BYTES.start(), *CONTEXT_BYTES.end()))
 }
 
 /// Not even an empty card would have served the request.
@@ -176,7 +186,8 @@ fn request_exceeds_card(figures: &Figures) -> bool {
     figures.tried.zip(room(figures)).is_some_and(|(tried, room)| tried > room)
 }
 
-/// A memory fraction forbids a request that the card would have served, or any request of that size.
+/// A memory fraction forbids a request that the card would have served, or any request of that
+/// size.
 fn limit_is_used_up(figures: &Figures) -> bool {
     let (Some(tried), Some(allocated), Some(allowed)) =
         (figures.tried, figures.allocated, figures.allowed)
@@ -194,11 +205,10 @@ struct FullCard {
     capacity: u64,
     /// The capacity, or the limit of a memory fraction where that was in the way.
     ceiling: u64,
-    /// As much of what is outside the allocator as CUDA's own context can explain.
     context: u64,
     allocated: u64,
     cached: u64,
-    /// The rest of what is outside.
+    /// What is outside the allocator, less the context.
     others: u64,
     free: u64,
 }
@@ -213,7 +223,7 @@ impl FullCard {
         }
         let capacity = figures.capacity.or(figures.obtainable())?;
         let outside = figures.outside().unwrap_or(0);
-        let context = outside.min(largest_context(capacity));
+        let context = context(figures, capacity);
         Some(Self {
             tried,
             capacity,

@@ -33,6 +33,11 @@ pub(crate) fn of_live_failure(
             request.origin.tensor(),
             size(figures.tried)
         ),
+        (Verdict::Limit, _) if figures.free < figures.tried => format!(
+            "The cause is `per_process_memory_fraction`: only {} is allowed. Raising it is not enough, since only {} is free for {requested}.",
+            size(figures.allowed),
+            size(figures.free)
+        ),
         (Verdict::Limit, _) => format!(
             "The cause is `per_process_memory_fraction`: the card has room, but only {} is allowed.",
             size(figures.allowed)
@@ -153,6 +158,11 @@ pub(crate) fn of_recorded_failure(
         }
         Verdict::RequestExceedsCard => format!(
             "That one tensor is larger than all that the process could get, which was {obtainable}. If the card has far more, other processes held it."
+        ),
+        Verdict::Limit if figures.free < figures.tried => format!(
+            "A memory fraction allowed only {}, and the card had only {} free.",
+            size(figures.allowed),
+            size(figures.free)
         ),
         Verdict::Limit => {
             format!(

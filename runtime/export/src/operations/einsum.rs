@@ -33,7 +33,8 @@ pub fn einsum(call: &Call<'_>) -> Tensor {
     };
     let operands = call.all_tensors();
     let written_terms = input_terms.split(',').zip(&operands);
-    let terms: Vec<Vec<Label>> = written_terms.map(|(term, operand)| labels(term, operand.dim())).collect();
+    let terms: Vec<Vec<Label>> =
+        written_terms.map(|(term, operand)| labels(term, operand.dim())).collect();
     if terms.len() != operands.len() {
         call.refuse("it needs one term for each operand");
     }
@@ -57,7 +58,8 @@ pub fn einsum(call: &Call<'_>) -> Tensor {
     }
 
     let labelled = operands.iter().zip(&terms);
-    let aligned: Vec<Tensor> = labelled.map(|(operand, term)| align(operand, term, &order)).collect();
+    let aligned: Vec<Tensor> =
+        labelled.map(|(operand, term)| align(operand, term, &order)).collect();
     let summed_dims = output_rank..order.len();
     let first = call.required("tensors", aligned.first());
     let product = multiply_from_left(first, &aligned[1..], summed_dims.clone());

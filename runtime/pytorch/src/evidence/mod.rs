@@ -8,8 +8,8 @@ use std::sync::Arc;
 pub(crate) use follow::{FailedRequest, Run};
 
 use oomph_diagnosis::{
-    Evidence, Failure, Figures, Framework, Language, MemoryKind, RecordedRun, Request, SPARE_BYTES,
-    Source,
+    Evidence, Failure, Figures, Framework, Language, LoopKind, MemoryKind, RecordedRun, Request,
+    SPARE_BYTES, Source,
 };
 use oomph_memory::{
     Action, AllocatorConfig, Block, BlockState, Card, DeviceRecording, History, Moment,
@@ -48,7 +48,14 @@ fn recorded_run(
         card.map(|card| card.capacity).or(recording.driver.map(|driver| driver.capacity));
     let config = snapshot.config_of(recording).unwrap_or_default();
     let at_failure = run.failure.map(|request| {
-        let evidence = evidence_at(moment_of_failure(&request, &history));
+        let mut evidence = evidence_at(moment_of_failure(&request, &history));
+        // With exact origins the diagnosis finds the request's own loop, as it did when the program
+        // ran. A guess from the stacks could only make the two answers differ.
+        if request.origin.is_exact()
+            && let Some(loops) = &mut evidence.loops
+        {
+            loops.retain(|known| known.kind == LoopKind::Marked);
+        }
         let failure = failure_of(&request, capacity, &config);
         Evidence { failure: Some(failure), segments: Some(request.segments), ..evidence }
     });

@@ -41,7 +41,8 @@ fn gelu_tanh_curvature(x: &Tensor) -> Tensor {
     drop(inner);
     // Half of the second derivative of `inner` is `x` times this.
     let half_bend_per_x = 3.0 * GELU_SCALE * GELU_CUBIC;
-    (1.0 - &tanh * &tanh) * ((x * half_bend_per_x - tanh * &inner_slope * &inner_slope) * x + inner_slope)
+    (1.0 - &tanh * &tanh)
+        * ((x * half_bend_per_x - tanh * &inner_slope * &inner_slope) * x + inner_slope)
 }
 
 fn sigmoid_slope(x: &Tensor) -> Tensor {

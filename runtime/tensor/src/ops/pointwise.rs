@@ -93,9 +93,12 @@ fn domain(function: Function) -> Domain {
         Activate(_) | Floor | Round => Domain::OnlyFloat,
         Neg | Sub => Domain::OnlyNumbers,
         // No `_` here: a new function that fell through would silently round its results.
-        Copy | Abs | Sign | Relu | Add | Mul | Pow | Maximum | Minimum | Clamp | Where | AddCMul(_) => Domain::Any,
+        Copy | Abs | Sign | Relu | Add | Mul | Pow | Maximum | Minimum | Clamp | Where
+        | AddCMul(_) => Domain::Any,
         Eq | Ne | Lt | Le | Gt | Ge | And | Or | IsFinite => Domain::Any,
-        MulMul | ReluGrad | TanhGrad | SigmoidGrad | ActivateGrad(_) | Loss(_) | LossGrad(..) => Domain::Any,
+        MulMul | ReluGrad | TanhGrad | SigmoidGrad | ActivateGrad(_) | Loss(_) | LossGrad(..) => {
+            Domain::Any
+        }
     }
 }
 

@@ -232,3 +232,80 @@ fn one_tensor_that_swells_is_growth_and_one_huge_batch_is_not() {
     assert_eq!(outlier.verdict, Verdict::LiveTensors);
     assert_eq!(outlier.findings[0].kind, FindingKind::LargerStep);
 }
+
+/// Runs training steps, and keeps 100 MiB in every `period`-th of them until the end.
+fn train_and_keep(steps: usize, period: usize) {
+    let weight = Tensor::zeros([256]).requires_grad_(true);
+    let mut kept = Vec::new();
+    for step in 0..steps {
+        let result = Tensor::zeros([100 << 18]);
+        kept.extend((step % period == 0).then_some(result));
+        weight.exp().sum().backward();
+    }
+}
+
+#[test]
+fn a_leak_is_growth_in_its_second_run_too() {
+    let failure = failure_on("t4", || {
+        catch(|| train_and_keep(999, 1)).unwrap_err();
+        train_and_keep(999, 1)
+    });
+    assert_eq!((failure.verdict, failure.growth.unwrap().steps), (Verdict::Growth, 147));
+}
+
+#[test]
+fn a_pile_that_was_freed_is_not_left_behind() {
+    let failure = failure_on("t4", || {
+        train_and_keep(100, 1);
+        (mebibytes(8000), mebibytes(8000))
+    });
+    assert_eq!((failure.verdict, failure.growth), (Verdict::LiveTensors, None));
+}
+
+#[test]
+fn only_the_steps_that_kept_something_are_counted() {
+    let growth = failure_on("2GiB", || train_and_keep(999, 10)).growth.unwrap();
+    assert_eq!(growth.bytes / growth.steps, 100 * MIB);
+}
+
+#[test]
+fn a_full_card_under_a_fraction_is_not_said_to_have_room() {
+    let failure = failure_on("t4", || {
+        set_allocator("per_process_memory_fraction:0.5");
+        (mebibytes(7000), mebibytes(9000))
+    });
+    assert!(failure.to_string().contains("Raising it is not enough"), "{failure}");
+}
+
+#[test]
+fn batches_that_get_larger_leave_nothing_behind() {
+    let failure = failure_on("t4", || {
+        for step in 1..999 {
+            mebibytes(100 * step).exp();
+        }
+    });
+    assert_eq!((failure.verdict, failure.growth), (Verdict::LiveTensors, None));
+}
+
+#[test]
+fn a_list_that_is_trimmed_too_little_is_growth() {
+    let failure = failure_on("t4", || {
+        let mut kept = Vec::new();
+        for step in 1..9999 {
+            kept.push(mebibytes(100));
+            if step % 10 == 0 {
+                kept.truncate(kept.len() - 8);
+            }
+        }
+    });
+    assert_eq!(failure.verdict, Verdict::Growth);
+}
+
+#[test]
+fn two_earlier_tensors_from_one_line_are_no_pile() {
+    let failure = failure_on("t4", || {
+        let _before = [Tensor::ones([1]), Tensor::ones([2]), Tensor::ones([3])];
+        [mebibytes(6000), mebibytes(6000), mebibytes(6000)]
+    });
+    assert_eq!((failure.verdict, failure.growth), (Verdict::LiveTensors, None));
+}

@@ -196,3 +196,15 @@ fn a_holders_own_heap_counts_below_the_noise_of_the_process_and_along_a_list() {
     });
     assert_cause(&report, LeakKind::HostHeap, Some("state.next.pixels"));
 }
+
+#[test]
+fn what_only_the_first_step_keeps_hides_no_leak() {
+    let report = check(|kept, output| {
+        kept.records.clear();
+        if kept.list.is_empty() {
+            kept.records.extend((0..50).map(|index| (index, Tensor::zeros([9]))));
+        }
+        kept.list.push(output.detach());
+    });
+    assert_cause(&report, LeakKind::Collection, Some("state.list"));
+}

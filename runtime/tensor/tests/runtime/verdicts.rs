@@ -1,7 +1,5 @@
 //! One failure gets one answer: live, from its saved snapshot, and from its printed message.
 
-use std::collections::HashMap;
-
 use oomph::prelude::*;
 use oomph::report::OutOfMemory;
 use oomph_diagnosis::{Explanation, Recorded};
@@ -10,7 +8,18 @@ use oomph_pytorch::{Snapshot, failures_in, recorded_runs};
 use crate::simulated;
 
 const SEEDS: u64 = 400;
-/// Each kind of program must end in its verdict at least this often, or the test shows little.
+/// The verdicts that a live run can have.
+const LIVE_VERDICTS: [Verdict; 6] = [
+    Verdict::RequestExceedsCard,
+    Verdict::Limit,
+    Verdict::Growth,
+    Verdict::Fragmentation,
+    Verdict::OtherProcesses,
+    Verdict::LiveTensors,
+];
+/// The verdicts that a message cannot show.
+const NEEDS_A_HISTORY: [Verdict; 1] = [Verdict::Growth];
+/// Each live verdict must come up at least this often, or the test shows little.
 const LEAST_OF_EACH_VERDICT: usize = 10;
 
 /// The causes of a failure according to each source, the main one first.
@@ -98,7 +107,7 @@ fn random_program(random: &mut fastrand::Rng, card: u64, kept: &mut Vec<Tensor>)
 
 #[test]
 fn no_source_contradicts_another() {
-    let mut seen = HashMap::<String, usize>::new();
+    let mut seen = Vec::new();
     for seed in 0..SEEDS {
         let mut random = fastrand::Rng::with_seed(seed);
         let card = random.choice([256 * MIB, GIB, 4 * GIB, 16 * GIB, 80 * GIB]).unwrap();
@@ -117,15 +126,18 @@ fn no_source_contradicts_another() {
         assert_eq!(answers.snapshot, answers.live, "{shown}");
         // A message has no history, so growth is beyond it, and its figures are rounded. It names
         // every other cause that the program knew.
-        let mut from_figures = answers.live.iter().filter(|&&verdict| verdict != Verdict::Growth);
+        let mut from_figures =
+            answers.live.iter().filter(|verdict| !NEEDS_A_HISTORY.contains(verdict));
         assert!(from_figures.all(|verdict| answers.message.contains(verdict)), "{shown}");
         // The cause that it puts first holds, unless the rounding hides which side of a threshold
         // the figures are on. Then it names both.
         assert!(answers.live.contains(&answers.message[0]) || is_on_a_threshold(&live), "{shown}");
-        *seen.entry(format!("{:?}", live.verdict)).or_default() += 1;
+        seen.push(live.verdict);
     }
-    assert_eq!(seen.len(), 6, "{seen:?}");
-    assert!(seen.values().all(|&count| count >= LEAST_OF_EACH_VERDICT), "{seen:?}");
+    for verdict in LIVE_VERDICTS {
+        let count = seen.iter().filter(|&&other| other == verdict).count();
+        assert!(count >= LEAST_OF_EACH_VERDICT, "{verdict:?} came up {count} times");
+    }
 }
 
 /// Whether the request is within a message's rounding of what was free,
@@ -147,4 +159,14 @@ fn a_request_just_above_what_the_context_leaves_exceeds_the_card_for_every_sourc
     for causes in [answers.live, answers.snapshot, answers.message] {
         assert_eq!(causes, [Verdict::RequestExceedsCard]);
     }
+}
+
+#[test]
+fn what_a_message_names_as_another_process_is_not_taken_for_the_context() {
+    let message = "CUDA out of memory. Tried to allocate 14.00 GiB. GPU 0 has a total capacity of \
+        15.00 GiB of which 1.00 GiB is free. Process 123 has 13.60 GiB memory in use. Including \
+        non-PyTorch memory, this process has 300.00 MiB memory in use. Of the allocated memory \
+        2.00 MiB is allocated by PyTorch, and 0 bytes is reserved by PyTorch but unallocated.";
+    let explained = Explanation::new(&failures_in(message)).unwrap().main;
+    assert_eq!(explained.verdict, Verdict::OtherProcesses);
 }

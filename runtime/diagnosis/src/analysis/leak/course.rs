@@ -14,7 +14,8 @@ pub struct Reading {
     pub level: Level,
     /// The most bytes that were allocated during the step.
     pub highest: u64,
-    /// The host just before the step. The watch's own memory grows between steps, and must not count.
+    /// The host just before the step. The watch's own memory grows between steps, and must not
+    /// count.
     pub host_before: HostMemory,
     /// The host just after the step.
     pub host_after: HostMemory,

@@ -40,7 +40,11 @@ impl DeviceGrowth {
         let swelled =
             size_at_thirds.rose_in_both() && count_at_thirds.after_warm_up == count_at_thirds.end;
         let count_after_first = Trend::of_levels(&counts[1..], Observation::Repeated);
-        let piles = piled && count_after_first.is_growing(Measure::Count);
+        // Warm-up may keep tensors for a while, and a leak must not have to outnumber those.
+        let warm_up = 1..counts.len() - course.measured_steps() as usize;
+        let lowest_step = warm_up.min_by_key(|&step| counts[step]).unwrap_or(1);
+        let count_after_lowest = Trend::of_levels(&counts[lowest_step..], Observation::Repeated);
+        let piles = piled && count_after_lowest.is_growing(Measure::Count);
         let swells = swelled && size.is_growing(Measure::Size);
         let has_stopped = piled && count.has_stopped() || swelled && size.has_stopped();
         Self {

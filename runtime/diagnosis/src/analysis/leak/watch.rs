@@ -32,8 +32,8 @@ impl LeakWatch {
     /// Fewer steps cannot tell growth from warm-up.
     pub const MIN_STEPS: usize = 3;
 
-    /// Starts to watch a run of `steps` steps, of which there must be [`Self::MIN_STEPS`]. Unless it
-    /// is shown all variables, it calls nothing unreachable that may have a holder.
+    /// Starts to watch a run of `steps` steps, of which there must be [`Self::MIN_STEPS`]. Unless
+    /// it is shown all variables, it calls nothing unreachable that may have a holder.
     pub fn new(steps: usize, before: &Ledger, sees_all_variables: bool) -> Self {
         assert!(steps >= Self::MIN_STEPS);
         let course = Course {
@@ -46,8 +46,8 @@ impl LeakWatch {
         Self { steps, course, was_extended: false }
     }
 
-    /// Takes note of a step. At the end of each third it asks for a closer `look`, and the last step
-    /// gives the report.
+    /// Takes note of a step. At the end of each third it asks for a closer `look`, and the last
+    /// step gives the report.
     pub fn after_step(
         &mut self,
         reading: Reading,
@@ -68,8 +68,8 @@ impl LeakWatch {
         (steps_left == 0).then(|| judge(&self.course, &state))
     }
 
-    /// Goes on to more steps if the report leaves a doubt and they fit into `room`. What looks like a
-    /// leak can be a buffer that is still filling, and what came once can come again.
+    /// Goes on to more steps if the report leaves a doubt and they fit into `room`. What looks like
+    /// a leak can be a buffer that is still filling, and what came once can come again.
     pub fn extend(&mut self, report: &LeakReport, room: u64) -> bool {
         let further_steps = ((EXTENSION - 1) * self.steps) as u64;
         let growth = self.course.at_thirds(|level| level.allocated).gain();
