@@ -33,6 +33,7 @@ pub use analysis::leak_kind::LeakKind;
 pub use analysis::lines::LineUse;
 pub use analysis::loops::{Loop, LoopKind};
 pub use analysis::modules::ModuleUse;
+pub use analysis::patterns::LOG_SOFTMAX;
 pub use analysis::pinned::PinnedSegment;
 pub use analysis::recorded::RecordedRun;
 pub use analysis::remedy::Remedy;

@@ -10,6 +10,8 @@ use crate::analysis::finding::{Finding, Pattern};
 /// Broadcasts, logits and several passes are all ordinary. They stand out from this share of all
 /// bytes on.
 const LARGE_SHARE: f64 = 0.25;
+/// The name of the operation whose result shows the logits of a loss.
+pub const LOG_SOFTMAX: &str = "log_softmax";
 /// From so many classes on, scores can outweigh a network's other results.
 const MANY_CLASSES: usize = 4096;
 /// Batches of uneven lengths differ by less than this factor.
@@ -117,7 +119,7 @@ fn logits(blocks: &[&Block], history: &History) -> Option<Finding> {
     let classes_of = |origin: &Origin| origin.shape.last().copied().unwrap_or(0);
     let elements_of = |origin: &Origin| origin.shape.iter().product::<usize>();
     let scores = recent_origins(blocks, history)
-        .filter(|origin| origin.operation == "log_softmax" && classes_of(origin) >= MANY_CLASSES)
+        .filter(|origin| origin.operation == LOG_SOFTMAX && classes_of(origin) >= MANY_CLASSES)
         .max_by_key(|origin| elements_of(origin))?;
     let classes = classes_of(scores);
     let elements = elements_of(scores);

@@ -19,7 +19,7 @@ impl Form {
     fn name(self) -> &'static str {
         match self {
             Self::Probabilities => "softmax",
-            Self::Logarithms => "log_softmax",
+            Self::Logarithms => oomph_diagnosis::LOG_SOFTMAX,
         }
     }
 }

@@ -1,0 +1,96 @@
+//! What the growing lines hold when a request fails.
+
+use std::collections::BTreeSet;
+
+use oomph_memory::{Block, History, Moment};
+use rustc_hash::FxHashMap;
+
+use super::rising::{Line, Rise};
+use crate::analysis::lines::{self, LineUse};
+use crate::analysis::loops::Loop;
+
+/// What earlier steps left behind.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Growth {
+    /// All of it.
+    pub bytes: u64,
+    /// The number of steps that added to it.
+    pub steps: u64,
+    /// The lines that made it, the most bytes first.
+    pub lines: Vec<LineUse>,
+}
+
+/// The growing lines at a failure.
+pub(super) struct Piles<'a> {
+    pub rising: &'a [Rise<'a>],
+    pub of_loop: &'a Loop,
+    pub moment: &'a Moment,
+    pub history: &'a History,
+}
+
+impl Piles<'_> {
+    /// What the lines hold from earlier steps. That can be far older than a history that wrapped.
+    pub fn left_behind(&self) -> Option<Growth> {
+        let mut alive_by_line = FxHashMap::<Line<'_>, Vec<&Block>>::default();
+        for block in self.moment.blocks() {
+            alive_by_line.entry(Line::of(&block.origin)).or_default().push(block);
+        }
+
+        let mut left_behind = Growth { bytes: 0, steps: 0, lines: Vec::new() };
+        let mut located = Vec::new();
+        let mut largest_pile = 0;
+        for rise in self.rising {
+            let mut pile = alive_by_line.remove(&rise.line).unwrap_or_default();
+            pile.retain(|block| self.is_from_an_earlier_step(block, rise));
+            let mut bytes: u64 = pile.iter().map(|block| block.size).sum();
+            if rise.line.site.is_some() {
+                located.extend(&pile);
+            } else {
+                // Blocks without a line are all alike, so of those only the measured rise counts.
+                bytes = bytes.min(rise.total.bytes as u64);
+            }
+            left_behind.bytes += bytes;
+            if bytes > largest_pile {
+                largest_pile = bytes;
+                left_behind.steps = self.steps_that_added(&pile, rise);
+            }
+        }
+        located.sort_by_key(|block: &&Block| block.serial);
+        left_behind.lines = lines::by_line(located.into_iter());
+        (left_behind.bytes > 0).then_some(left_behind)
+    }
+
+    fn is_from_an_earlier_step(&self, block: &Block, rise: &Rise<'_>) -> bool {
+        match self.of_loop.ends[..] {
+            // A rhythm's last round ends at the failure. A swelling tensor that is younger than a
+            // whole round is only this step's larger batch.
+            [.., round_start, _] if rise.swells && self.of_loop.is_rhythm() => {
+                block.serial <= round_start
+            }
+            _ => self.of_loop.step_of(block.serial) < self.of_loop.ends.len(),
+        }
+    }
+
+    /// How many steps added to a line's pile.
+    fn steps_that_added(&self, pile: &[&Block], rise: &Rise<'_>) -> u64 {
+        let steps_for = |bytes: u64| bytes / rise.bytes_per_step;
+        let is_cut = self.history.complete_from > 0;
+        if rise.swells {
+            // Where the history lacks the start, a swelling tensor can be dated only by its pace.
+            let bytes = pile.iter().map(|block| block.requested_size).sum();
+            return if is_cut { steps_for(bytes).max(1) } else { rise.steps + 1 };
+        }
+        let mut steps = BTreeSet::new();
+        let mut undated_bytes = 0;
+        for block in pile {
+            let step = self.of_loop.step_of(block.serial);
+            steps.insert(step);
+            if step == 0 && block.serial < self.history.complete_from {
+                undated_bytes += block.requested_size;
+            }
+        }
+        // The undated blocks have been counted as one step already.
+        steps.len() as u64 + steps_for(undated_bytes).saturating_sub(1)
+    }
+}
