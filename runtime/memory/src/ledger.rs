@@ -273,7 +273,9 @@ impl Ledger {
 
 /// Copies of these lifetimes, in the order in which their blocks were made.
 fn in_order<'a>(lifetimes: impl Iterator<Item = &'a Lifetime>) -> Vec<Lifetime> {
-    let mut copies: Vec<Lifetime> = lifetimes.cloned().collect();
-    copies.sort_unstable_by_key(|lifetime| lifetime.block.serial);
-    copies
+    // Lifetimes are large, so only their numbers are moved about.
+    let mut numbered: Vec<(u64, &Lifetime)> =
+        lifetimes.map(|lifetime| (lifetime.block.serial, lifetime)).collect();
+    numbered.sort_unstable_by_key(|&(serial, _)| serial);
+    numbered.into_iter().map(|(_, lifetime)| lifetime.clone()).collect()
 }
