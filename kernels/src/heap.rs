@@ -31,9 +31,28 @@ pub fn resident_bytes() -> Option<u64> {
 
 /// How long the process's other threads have computed, apart from those of the CPU back end.
 pub fn other_threads_time() -> Duration {
+    bring_clocks_up_to_date();
     let helpers: Duration = helper_clocks().into_iter().map(read_clock).sum();
     let this_thread = read_clock(libc::CLOCK_THREAD_CPUTIME_ID);
     read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(helpers + this_thread)
+}
+
+/// Linux adds a running thread's time to the process's clock only every few milliseconds, or when
+/// that thread's own clock is read. A short leak check would miss such a thread.
+fn bring_clocks_up_to_date() {
+    let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return };
+    for thread in threads.flatten() {
+        if let Ok(id) = thread.file_name().to_string_lossy().parse() {
+            read_clock(clock_of_thread(id));
+        }
+    }
+}
+
+/// What `pthread_getcpuclockid` returns, for a thread of which only the kernel's id is known.
+fn clock_of_thread(id: libc::pid_t) -> libc::clockid_t {
+    const KIND_BITS: u32 = 3;
+    const RUN_TIME_OF_A_THREAD: libc::clockid_t = 0b110;
+    (!id << KIND_BITS) | RUN_TIME_OF_A_THREAD
 }
 
 fn read_clock(clock: libc::clockid_t) -> Duration {

@@ -80,6 +80,29 @@ fn the_heap_is_not_judged_while_another_thread_computes() {
     assert!(report.to_string().contains("other threads"), "{report}");
 }
 
+/// These checks take less than a tick of the scheduler.
+fn a_short_check_is_not_blamed_for_another_threads_heap() {
+    const CHECKS: usize = 300;
+    const MOST_PIECES: usize = 50_000;
+    let is_done = AtomicBool::new(false);
+    let false_alarms = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut pieces = Vec::with_capacity(MOST_PIECES);
+            while !is_done.load(Ordering::Relaxed) {
+                pieces.push(std::hint::black_box(vec![1u8; 4 * KIB as usize]));
+                if pieces.len() == MOST_PIECES {
+                    pieces.clear();
+                }
+            }
+        });
+        let reports = (0..CHECKS).map(|_| leak_check(6, || Tensor::ones([4]).exp().sum()));
+        let false_alarms = reports.filter(|report| report.leaking).count();
+        is_done.store(true, Ordering::Relaxed);
+        false_alarms
+    });
+    assert_eq!(false_alarms, 0);
+}
+
 #[test]
 fn growth_on_the_host_is_measured_and_told_from_a_full_cache() {
     Device::new("sim t4").unwrap().scope(|| {
@@ -90,5 +113,6 @@ fn growth_on_the_host_is_measured_and_told_from_a_full_cache() {
         tensors_that_move_to_the_host_leak_there();
         training_with_a_bounded_buffer_does_not_leak();
         the_heap_is_not_judged_while_another_thread_computes();
+        a_short_check_is_not_blamed_for_another_threads_heap();
     });
 }
