@@ -24,7 +24,7 @@ pub use analysis::evidence::{
     Evidence, Failure, Figures, Framework, Language, LiveRefusal, MemoryKind, Request, Sign,
     Source, Variables,
 };
-pub use analysis::finding::{Finding, FindingKind, Keeper, Pattern};
+pub use analysis::finding::{Finding, FindingKind, Pattern};
 pub use analysis::growth::{Growth, StepGrowth, Steps};
 pub use analysis::holder::{HolderPart, VariableUse};
 pub use analysis::holdings::{Holdings, Link, ObjectId, ObjectKind, Place};

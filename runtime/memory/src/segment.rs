@@ -111,6 +111,11 @@ impl Segment {
         free.map(|block| block.size).sum()
     }
 
+    /// The blocks that a tensor holds. One that only another stream still uses is not among them.
+    pub fn allocated(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().filter(|block| block.state == BlockState::Allocated)
+    }
+
     /// The blocks that are not free.
     pub fn occupied(&self) -> impl Iterator<Item = &Block> {
         self.blocks.iter().filter(|block| block.state != BlockState::Free)

@@ -75,15 +75,23 @@ impl Check {
         self.host_before_step = host_memory();
     }
 
+    /// Whether the heap's growth so far is this thread's. All threads of a notebook work for one
+    /// user, so their time is not even read there.
+    fn was_alone(&self) -> bool {
+        if front_end::is_attached() {
+            return true;
+        }
+        let others = oomph_kernels::other_threads_time().saturating_sub(self.others_at_start);
+        others <= self.started.elapsed() / OTHER_THREADS_ONE_IN
+    }
+
     /// Takes the readings of a step. After the last one, it returns the report.
     pub(crate) fn after_step(&mut self, variables: &dyn Fn(&mut Tracer)) -> Option<LeakReport> {
         self.tensors.forget_the_dead();
         let host_after = host_memory();
         let memory = self.device.memory();
         memory.mark(Mark::Round);
-        let others = oomph_kernels::other_threads_time().saturating_sub(self.others_at_start);
-        let was_alone =
-            front_end::is_attached() || others <= self.started.elapsed() / OTHER_THREADS_ONE_IN;
+        let was_alone = self.was_alone();
         let highest = memory.take_recent_peak();
         let reading = Reading {
             level: (&self.device.stats()).into(),
@@ -100,7 +108,7 @@ impl Check {
     #[cfg(feature = "cells")]
     pub(crate) fn extend(&mut self, report: &LeakReport, time_limit: Duration) -> bool {
         let room = self.device.driver_memory().room(self.device.stats().reserved_bytes.all.current);
-        let extended_time = 3 * self.started.elapsed();
+        let extended_time = LeakWatch::EXTENSION as u32 * self.started.elapsed();
         extended_time <= time_limit && self.readings.extend(report, room)
     }
 }

@@ -55,20 +55,8 @@ pub enum Pattern {
         /// Each such model's name, with its number of passes.
         passes: Vec<(String, usize)>,
     },
-    /// Blocks that were never used again.
-    Idle(Keeper),
-}
-
-/// What kept a block alive after its last use. [`FindingKind`] describes each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "each is the finding's kind of the same name")]
-pub enum Keeper {
-    UnusedGraph,
-    PreviousValue,
-    OldGradients,
-    Chain,
-    Shadowed,
-    Unused,
+    /// Blocks that were never used again. The kind says what kept them, and has no figures.
+    Idle(FindingKind),
 }
 
 /// The kinds of memory that a change to the code would save.
@@ -116,12 +104,7 @@ impl Finding {
             Pattern::OptimizerTemporaries { .. } => FindingKind::OptimizerTemporaries,
             Pattern::Logits { .. } => FindingKind::Logits,
             Pattern::SeveralPasses { .. } => FindingKind::SeveralPasses,
-            Pattern::Idle(Keeper::UnusedGraph) => FindingKind::UnusedGraph,
-            Pattern::Idle(Keeper::PreviousValue) => FindingKind::PreviousValue,
-            Pattern::Idle(Keeper::OldGradients) => FindingKind::OldGradients,
-            Pattern::Idle(Keeper::Chain) => FindingKind::Chain,
-            Pattern::Idle(Keeper::Shadowed) => FindingKind::Shadowed,
-            Pattern::Idle(Keeper::Unused) => FindingKind::Unused,
+            Pattern::Idle(kind) => kind,
         }
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use oomph_memory::{Block, History, Lifetime, Moment, Origin, Phase, Role, Site};
 
-use crate::analysis::finding::{Finding, Keeper, Pattern};
+use crate::analysis::finding::{Finding, FindingKind, Pattern};
 
 /// An operation allocates its result among this many blocks.
 const BLOCKS_OF_AN_OPERATION: u64 = 3;
 
 /// One finding for each way in which the moment's blocks were kept for nothing.
 pub(crate) fn findings(moment: &Moment, history: &History) -> Vec<Finding> {
-    let mut groups = BTreeMap::<Keeper, Vec<&Block>>::new();
+    let mut groups = BTreeMap::<FindingKind, Vec<&Block>>::new();
     for lifetime in &moment.alive {
         // A block that is still alive may yet be used.
         let (Some(used_at), Some(freed_at)) = (lifetime.usage.last, lifetime.freed_at) else {
@@ -26,7 +26,7 @@ pub(crate) fn findings(moment: &Moment, history: &History) -> Vec<Finding> {
     }
     // During backward, a finished gradient waits for the optimizer whatever the code does.
     if moment.alive.last().is_some_and(|last| last.block.origin.phase != Phase::Forward) {
-        groups.remove(&Keeper::OldGradients);
+        groups.remove(&FindingKind::OldGradients);
     }
     let groups = groups.into_iter();
     groups.filter_map(|(keeper, blocks)| Finding::of(Pattern::Idle(keeper), &blocks)).collect()
@@ -53,14 +53,14 @@ impl IdleBlock<'_> {
     }
 
     /// What kept the block, unless the user's code is not to blame.
-    fn keeper(&self) -> Option<Keeper> {
+    fn keeper(&self) -> Option<FindingKind> {
         match (self.origin().role, self.origin().phase) {
-            (Role::Gradient, _) => return Some(Keeper::OldGradients),
+            (Role::Gradient, _) => return Some(FindingKind::OldGradients),
             (Role::Activation | Role::Other, Phase::Forward) => {}
             _ => return None,
         }
         if self.lifetime.usage.awaited_backward {
-            return Some(Keeper::UnusedGraph);
+            return Some(FindingKind::UnusedGraph);
         }
 
         let last_user = self.running_at(self.used_at)?;
@@ -71,13 +71,13 @@ impl IdleBlock<'_> {
         };
         let is_consumed = self.is_consumed_by(last_user);
         let keeper = if self.is_replaced() && !(is_consumed && lines.used == lines.freed) {
-            Keeper::PreviousValue
+            FindingKind::PreviousValue
         } else if lines.shadow_its_variable() {
-            Keeper::Shadowed
+            FindingKind::Shadowed
         } else if is_consumed && lines.are_one_statement() {
-            Keeper::Chain
+            FindingKind::Chain
         } else {
-            Keeper::Unused
+            FindingKind::Unused
         };
         Some(keeper)
     }

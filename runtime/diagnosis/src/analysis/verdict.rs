@@ -11,7 +11,7 @@ use crate::analysis::evidence::{Failure, Figures, Sign};
 pub enum Verdict {
     /// One request is too large for even an empty card.
     RequestExceedsCard,
-    /// The card has room, but `per_process_memory_fraction` forbids it.
+    /// `per_process_memory_fraction` forbids the request.
     Limit,
     /// Earlier steps have left tensors behind.
     Growth,

@@ -4,7 +4,7 @@ use oomph_memory::Site;
 use oomph_memory::units::{format_size, grouped};
 
 use crate::analysis::evidence::Language;
-use crate::analysis::finding::{Finding, FindingKind, Keeper, Pattern};
+use crate::analysis::finding::{Finding, FindingKind, Pattern};
 use crate::analysis::remedy::Remedy;
 use crate::words::lines::place;
 use crate::words::remedies::advice;
@@ -91,19 +91,19 @@ fn explanation(finding: &Finding) -> String {
     }
 }
 
-fn how_it_was_kept(keeper: Keeper) -> &'static str {
+fn how_it_was_kept(keeper: FindingKind) -> &'static str {
     match keeper {
-        Keeper::UnusedGraph => "was saved for a backward pass that never came",
-        Keeper::OldGradients => "were the last step's gradients, which nothing read again",
-        Keeper::PreviousValue => {
+        FindingKind::UnusedGraph => "was saved for a backward pass that never came",
+        FindingKind::OldGradients => "were the last step's gradients, which nothing read again",
+        FindingKind::PreviousValue => {
             "was a variable's previous value, which stays until the new one exists"
         }
-        Keeper::Chain => {
+        FindingKind::Chain => {
             "was kept only by a chain of calls, whose results all live to the end of the statement"
         }
-        Keeper::Shadowed => {
+        FindingKind::Shadowed => {
             "was kept only by a shadowed `let`, which lives to the end of its scope"
         }
-        Keeper::Unused => "was kept after its last use",
+        _ => "was kept after its last use",
     }
 }

@@ -12,7 +12,7 @@ use oomph_diagnosis::{
     SPARE_BYTES, Source,
 };
 use oomph_memory::{
-    Action, AllocatorConfig, Block, BlockState, Card, DeviceRecording, History, Moment,
+    Action, AllocatorConfig, Block, Card, DeviceRecording, History, Moment, Segment,
 };
 
 use crate::snapshot::Snapshot;
@@ -90,8 +90,7 @@ fn moment_of_failure(request: &FailedRequest, history: &History) -> Moment {
 }
 
 fn allocated_blocks(request: &FailedRequest) -> impl Iterator<Item = &Block> {
-    let blocks = request.segments.iter().flat_map(|segment| &segment.blocks);
-    blocks.filter(|block| block.state == BlockState::Allocated)
+    request.segments.iter().flat_map(Segment::allocated)
 }
 
 /// The figures that PyTorch's message had.

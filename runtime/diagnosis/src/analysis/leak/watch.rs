@@ -11,9 +11,8 @@ use crate::analysis::lines::by_line;
 
 /// How much of the host the further steps of an open-ended check may take.
 const HOST_BUDGET: u64 = 512 * MIB;
-/// A check that leaves a doubt goes on to this many times its steps,
-const EXTENSION: usize = 3;
-/// if they would take at most one part in so many of the free memory: the first time, and later.
+/// A check is extended only if the further steps would take at most one part in so many of the free
+/// memory: the first time, and later.
 const FIRST_EXTENSION_PARTS: u64 = 2;
 const LATER_EXTENSION_PARTS: u64 = 8;
 
@@ -31,6 +30,8 @@ pub struct LeakWatch {
 impl LeakWatch {
     /// Fewer steps cannot tell growth from warm-up.
     pub const MIN_STEPS: usize = 3;
+    /// A check that leaves a doubt goes on to this many times its steps.
+    pub const EXTENSION: usize = 3;
 
     /// Starts to watch a run of `steps` steps, of which there must be [`Self::MIN_STEPS`]. Unless
     /// it is shown all variables, it calls nothing unreachable that may have a holder.
@@ -71,7 +72,7 @@ impl LeakWatch {
     /// Goes on to more steps if the report leaves a doubt and they fit into `room`. What looks like
     /// a leak can be a buffer that is still filling, and what came once can come again.
     pub fn extend(&mut self, report: &LeakReport, room: u64) -> bool {
-        let further_steps = ((EXTENSION - 1) * self.steps) as u64;
+        let further_steps = ((Self::EXTENSION - 1) * self.steps) as u64;
         let growth = self.course.at_thirds(|level| level.allocated).gain();
         let further_bytes = growth * further_steps / self.course.measured_steps();
         let free = room.saturating_sub(self.course.last_reading().highest);
@@ -83,7 +84,7 @@ impl LeakWatch {
         if !(has_doubt && fits_device && fits_host) {
             return false;
         }
-        self.steps *= EXTENSION;
+        self.steps *= Self::EXTENSION;
         self.was_extended = true;
         // All steps so far are now the warm-up, and the last sample is its end.
         self.course.samples.drain(..2);

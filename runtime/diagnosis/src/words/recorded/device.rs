@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use oomph_memory::{Block, BlockState, Moment};
+use oomph_memory::{Block, Moment, Segment};
 
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::diagnose::diagnose;
@@ -81,9 +81,8 @@ impl RecordedDevice {
             None => None,
         };
 
-        let blocks_at_dump = run.segments_at_dump.iter().flat_map(|segment| &segment.blocks);
         let alive_at_dump: Vec<&Block> =
-            blocks_at_dump.filter(|block| block.state == BlockState::Allocated).collect();
+            run.segments_at_dump.iter().flat_map(Segment::allocated).collect();
         let at_dump = Breakdown::new(&alive_at_dump);
         let segments =
             fatal.and_then(|fatal| fatal.segments.as_ref()).unwrap_or(&run.segments_at_dump);
