@@ -2,27 +2,24 @@
 //!
 //! The doc comments on the options are the texts of `--help`.
 
+mod simulated;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint;
-use oomph_diagnosis::{ProgramEvidence, ProgramReport, Report};
-use oomph_page::{Page, Side};
 use oomph_python::{Program, ProgramKind, Simulation, Steps};
 
 use super::explain;
 use super::outcome::{Answer, Misuse};
-use super::page;
-use crate::engine::{Cell, Stream};
+use crate::engine::Cell;
 use crate::notebook::save;
-use crate::program::{CellConsole, Console, Interrupted, Run, ShellConsole};
+use crate::program::{CellConsole, Console, ShellConsole};
 
 pub const USAGE: &str =
     "oomph python --card <CARD> [OPTIONS] (SCRIPT.py | NOTEBOOK.ipynb | -m MODULE) [ARGUMENTS]...";
 
-const RUNNING_AGAIN: &str = "oomph: that error may come from an evaluation that was cut short, so \
-    the program runs again with whole ones.\n";
 /// PyTorch is built for no more cards than this in one process.
 const MOST_GPUS: i64 = 16;
 
@@ -63,9 +60,9 @@ pub struct Arguments {
     command_line: Vec<OsString>,
 }
 
-/// Runs the program and diagnoses it. That it does not fit is an answer too, and so a success.
+/// Runs the program in the way that the options ask for.
 pub fn run(arguments: &Arguments, card: Option<&str>, cell: Option<Cell<'_>>) -> Result<Answer> {
-    let mut simulation = arguments.simulation(card)?;
+    let simulation = arguments.simulation(card)?;
     arguments.check_files(&simulation.program)?;
     let mut console: Box<dyn Console> = match cell {
         Some(cell) => Box::new(CellConsole::new(cell)),
@@ -74,33 +71,7 @@ pub fn run(arguments: &Arguments, card: Option<&str>, cell: Option<Cell<'_>>) ->
         }
     };
 
-    let (mut run, mut evidence) = simulate(&simulation, console.as_mut())?;
-    if simulation.steps.is_none() && evidence.has_failed_after_short_evaluation() {
-        console.show(Stream::Stderr, RUNNING_AGAIN.as_bytes());
-        simulation.steps = Some(Steps::WholeEvaluations);
-        drop(run);
-        (run, evidence) = simulate(&simulation, console.as_mut())?;
-    }
-    let report = ProgramReport::new(&evidence);
-
-    if let Some(path) = &arguments.html {
-        let title = format!("GPU memory of {}", simulation.program.name.display());
-        let side = Side { main_device: report.main_device(), ..Side::of(&evidence.runs) };
-        page::write(path, &Page::new(title, &report.document()).with(side))?;
-    }
-    if let Some(path) = &arguments.snapshot {
-        save::replace(path, &std::fs::read(run.scratch.snapshot())?)?;
-    }
-    let has_passed = !(report.has_failed() || (arguments.deny && report.is_denied()));
-    Ok(Answer { report: report.render(), wants_json: arguments.json, is_success: has_passed })
-}
-
-fn simulate(simulation: &Simulation, console: &mut dyn Console) -> Result<(Run, ProgramEvidence)> {
-    let run = Run::to_end(simulation, console)?;
-    let evidence = simulation.evidence(&run.scratch, run.status);
-    // Ctrl-C reaches the program too, and may have ended it before we heard of it.
-    ensure!(!console.is_interrupted(), Interrupted);
-    Ok((run, evidence?))
+    simulated::run(arguments, simulation, console.as_mut())
 }
 
 impl Arguments {
