@@ -30,6 +30,10 @@ pub struct Simulation {
     pub steps: Option<Steps>,
     /// Whether to refuse to run where the kernel cannot protect the user's files.
     pub requires_guard: bool,
+    /// How many processes `torchrun` starts, each with a card of its own. `None` is no `torchrun`.
+    pub ranks: Option<usize>,
+    /// Further variables of the run's environment.
+    pub variables: Vec<(String, OsString)>,
 }
 
 /// A program with its command line.
@@ -103,6 +107,7 @@ impl Simulation {
         command.env("PYTHONUNBUFFERED", "1");
         // A plot's window would wait for someone to close it.
         command.env("MPLBACKEND", "agg");
+        command.envs(self.variables.iter().map(|(name, value)| (name, value)));
         driver::install(scratch.root(), &python, &card, self.gpus, &mut command)?;
         let mode = if self.requires_guard { Guard::Required } else { Guard::BestEffort };
         let guard = guard::install(scratch.root(), mode, &mut command)?;

@@ -85,6 +85,8 @@ impl Arguments {
             gpus: self.gpus.into(),
             steps: self.steps,
             requires_guard: !self.no_guard,
+            ranks: None,
+            variables: Vec::new(),
         })
     }
 
