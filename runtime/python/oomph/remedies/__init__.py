@@ -1,0 +1,37 @@
+"""The part of `--advise` that runs in the program.
+
+`survey` notes where the program's own code makes its optimizer, calls its model and so on. From
+that, oomph writes each remedy as changed lines. `edits` and `keywords` put those into effect for a
+trial, and leave the user's files as they are.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from types import ModuleType
+
+from oomph.imports import when_imported
+from oomph.remedies import edits, keywords
+
+# What a trial is to do, as `Order` in `src/advice/trial.rs` writes it.
+_ORDER = "OOMPH_TRIAL"
+
+
+def prepare() -> None:
+    """Sets a trial up, if this run is one. The probe has to be waiting for torch already."""
+    if _ORDER not in os.environ:
+        return
+    order = json.loads(os.environ[_ORDER])
+    edits.install(order["edits"])
+    keywords.install(order["keywords"])
+    when_imported("torch", _start_survey)
+
+
+def _start_survey(_torch: ModuleType) -> None:
+    from oomph.launch import events
+
+    with events.our_own_work():
+        from oomph.remedies import survey
+
+        survey.install()

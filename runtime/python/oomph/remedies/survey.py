@@ -1,0 +1,5 @@
+"""Gathers what remedies are written from."""
+
+
+def install() -> None:
+    """Starts to watch."""
