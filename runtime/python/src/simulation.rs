@@ -15,6 +15,9 @@ use crate::interpreter::Interpreter;
 use crate::scratch::Scratch;
 use crate::{driver, ending, environment, record};
 
+/// Cards take three times their size of a process's address space, which is 128 TiB in all.
+const MOST_BYTES_OF_ALL_CARDS: u64 = 16 << 40;
+
 /// What to run, and on what.
 #[derive(Serialize, Deserialize, Clone)]
 pub struct Simulation {
@@ -24,6 +27,9 @@ pub struct Simulation {
     pub python: Option<OsString>,
     /// The name of a [`Card`].
     pub card: String,
+    /// Gives the card this many bytes instead of its own, to see what a program needs that does not
+    /// fit.
+    pub capacity: Option<u64>,
     /// How many such cards the program sees.
     pub gpus: usize,
     /// How far the run goes, or `None` for as far as the probe needs.
@@ -93,7 +99,7 @@ impl Simulation {
     /// connects its streams, starts it, and ends the processes that outlive it.
     pub fn prepare(&self, scratch: &Scratch) -> Result<Prepared> {
         let python = Interpreter::find(self.python.as_deref())?;
-        let card: Card = self.card.parse()?;
+        let card = self.simulated_card()?;
         scratch.fill()?;
 
         let mut command = Command::new(&python.executable);
@@ -126,13 +132,21 @@ impl Simulation {
         }
         let held_back = guard::held_back(scratch.root());
         let setting = Setting {
-            card: self.card.parse()?,
+            card: self.simulated_card()?,
             gpus: self.gpus,
             unmodelled_calls: driver::unmodelled_calls(scratch.root()),
             held_back_files: held_back.files,
             held_back_requests: held_back.requests,
         };
         record::read(&scratch.probe_folder(), setting)
+    }
+
+    fn simulated_card(&self) -> Result<Card> {
+        let mut card: Card = self.card.parse()?;
+        if let Some(capacity) = self.capacity {
+            card.capacity = capacity.min(MOST_BYTES_OF_ALL_CARDS / self.gpus as u64);
+        }
+        Ok(card)
     }
 
     fn steps_argument(&self) -> String {

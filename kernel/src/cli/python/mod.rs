@@ -82,6 +82,7 @@ impl Arguments {
             program,
             python: self.python.clone(),
             card: card.name,
+            capacity: None,
             gpus: self.gpus.into(),
             steps: self.steps,
             requires_guard: !self.no_guard,

@@ -10,6 +10,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Literal, NoReturn
 
+from oomph import remedies
 from oomph.imports import before_import, when_imported
 from oomph.launch import backend, events, other_processes, programs, tracebacks
 
@@ -51,6 +52,7 @@ def main(folder: str, steps: str, kind: str, program: str, *arguments: str) -> N
     watch = Watch(folder, steps)
     before_import("torch", backend.use_native)
     when_imported("torch", watch.start)
+    remedies.prepare()
 
     failure: BaseException | None = None
     try:

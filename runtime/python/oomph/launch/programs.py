@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from oomph import sites
+from oomph.remedies import edits
 
 # Python's own way to run `-m`. The public `run_module` would drop the globals at the end.
 _run_module_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
@@ -57,7 +58,7 @@ def run_script(path: str, arguments: list[str]) -> None:
         sites.adopt(file)
     vars(main).update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
     # Given bytes, the compiler heeds a byte order mark and a declared encoding.
-    exec(compile(source, file, "exec", dont_inherit=True), vars(main))
+    exec(compile(edits.of_file(file, source), file, "exec", dont_inherit=True), vars(main))
 
 
 def run_module(name: str, arguments: list[str]) -> None:
@@ -65,11 +66,11 @@ def run_module(name: str, arguments: list[str]) -> None:
     sys.argv[:] = ["-m", *arguments]
     new_main_module()
     look_first_in(os.getcwd())
-    _adopt_package_of(name)
+    adopt_package_of(name)
     _run_module_as_main(name)
 
 
-def _adopt_package_of(name: str) -> None:
+def adopt_package_of(name: str) -> None:
     """The lines of an installed program are the user's, since no others led to them."""
     outermost = name.partition(".")[0]
     spec = find_spec(outermost) if outermost else None

@@ -20,7 +20,7 @@ _IMPORT_SYSTEM = "<frozen importlib._bootstrap"
 
 def show(error: BaseException) -> None:
     """Prints an error that nobody has caught, through the program's own hook if it has one."""
-    with _ours_hidden(error):
+    with ours_hidden(error):
         if sys.excepthook is sys.__excepthook__ and _passes_through_a_cell(error):
             # Before Python 3.13, the usual hook reads lines from files alone.
             traceback.print_exception(type(error), error, error.__traceback__)
@@ -36,7 +36,7 @@ def hide_ours_in_threads() -> None:
     usual_hook = threading.excepthook
 
     def hook(failure: threading.ExceptHookArgs) -> None:
-        with _ours_hidden(failure.exc_value):
+        with ours_hidden(failure.exc_value):
             entries = _without_ours(failure.exc_traceback)
             facts = (failure.exc_type, failure.exc_value, entries, failure.thread)
             usual_hook(threading.ExceptHookArgs(facts))
@@ -45,7 +45,8 @@ def hide_ours_in_threads() -> None:
 
 
 @contextmanager
-def _ours_hidden(error: BaseException | None) -> Iterator[None]:
+def ours_hidden(error: BaseException | None) -> Iterator[None]:
+    """Takes our frames out of an error's tracebacks while it is shown."""
     originals = [(linked, linked.__traceback__) for linked in _linked_errors(error)]
     for linked, original in originals:
         linked.__traceback__ = _without_ours(original)
