@@ -73,10 +73,17 @@ _thread = _Thread()
 _running: set[Phase] = set()
 
 
-def install() -> None:
-    """Starts to follow the program. Optimizers that exist already are not seen."""
-    layers.install()
-    torch.nn.Module.__call__ = _watched(torch.nn.Module.__call__, _ModuleCall)
+def install(names_modules: bool = True) -> None:
+    """Starts to follow the program. Optimizers that exist already are not seen.
+
+    Unless it `names_modules`, the calls inside a model cost next to nothing.
+    """
+    call_module = torch.nn.Module.__call__
+    if names_modules:
+        layers.install()
+        torch.nn.Module.__call__ = _watched(call_module, _ModuleCall)
+    else:
+        torch.nn.Module.__call__ = _watched_from_outside(call_module)
     autograd = torch.autograd
     autograd._engine_run_backward = _watched(autograd._engine_run_backward, _BackwardCall)
 
@@ -184,6 +191,13 @@ class _ModuleCall(_Call):
         listener.model_ends(self.args[0], result)
 
 
+class _ModelCall(_ModuleCall):
+    """The call of a module whose parts are not followed."""
+
+    def enter(self) -> None:
+        _thread.module = ""
+
+
 class _BackwardCall(_Call):
     kind = Phase.BACKWARD
 
@@ -234,6 +248,20 @@ def _start(kind: type[_Call], args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return None
     call = kind(args, kwargs)
     call.start()
+    return call
+
+
+def _watched_from_outside(call_module: Callable[..., Any]) -> Callable[..., Any]:
+    call_model = _watched(call_module, _ModelCall)
+    is_compiling = torch.compiler.is_dynamo_compiling
+
+    @functools.wraps(call_module)
+    @uncompiled.passed_over
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or _thread.module is not None:
+            return call_module(*args, **kwargs)
+        return call_model(*args, **kwargs)
+
     return call
 
 

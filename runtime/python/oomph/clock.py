@@ -15,6 +15,9 @@ class Level(NamedTuple):
     requested: int
     reserved: int
     blocks: int
+    # The most since the start, or since the program has reset these.
+    peak_allocated: int = 0
+    peak_reserved: int = 0
 
 
 def now(device: int) -> int:
@@ -35,6 +38,8 @@ def level(device: int) -> Level:
         requested=counters["requested_bytes"]["all"]["current"],
         reserved=counters["reserved_bytes"]["all"]["current"],
         blocks=counters["allocation"]["all"]["current"],
+        peak_allocated=counters["allocated_bytes"]["all"]["peak"],
+        peak_reserved=counters["reserved_bytes"]["all"]["peak"],
     )
 
 

@@ -1,21 +1,19 @@
-"""Watches the program from its `import torch` to its end, and writes the record."""
+"""Watches a simulated program from its `import torch` to its end, and writes the record."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import os
 import sys
-import traceback
-from enum import Enum
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from oomph import activity, clock, holders, hub_kernels, kernels, ledger, sites, values
+from oomph import activity, clock, holders, host, hub_kernels, kernels, ledger, record, sites, values
 from oomph.launch.events import our_own_work
-from oomph.source import stores, upkeep
+from oomph.record import Ending
 from oomph.steps import libraries
 from oomph.steps.calls import Calls
 from oomph.steps.loaders import Loaders
@@ -27,14 +25,8 @@ from oomph.steps.watch import Watch
 # A program that catches failures can have one in every step. The walk for each takes a while.
 MOST_WALKS_AT_FAILURES = 16
 
-
-class Ending(str, Enum):
-    """How the run ended."""
-
-    FINISHED = "finished"
-    STOPPED = "stopped"
-    OUT_OF_MEMORY = "out_of_memory"
-    FAILED = "failed"
+# Are called when the record is written.
+finishers: list[Callable[[], None]] = []
 
 
 class Probe:
@@ -51,6 +43,7 @@ class Probe:
         hub_kernels.switch_off()
         kernels.install()
         values.install()
+        host.heap_of_simulation = values.host_bytes
         activity.install()
         holders.install()
         ledger.install()
@@ -75,28 +68,15 @@ class Probe:
             watch.walks.make()
         elif self._failures > MOST_WALKS_AT_FAILURES:
             watch.walks.make_at_failure()
-        ledger.save(os.path.join(self._folder, "snapshot.pickle"))
-        record = {
-            "ending": ending,
-            "error": None if error is None else _last_line(error),
-            "torch": torch.__version__,
-            "cards": clock.levels(),
-            "training_steps": watch.counts.training_steps,
-            "backward_passes": watch.counts.backward_passes,
-            "has_evaluated": watch.has_evaluated(),
-            "tunes_cudnn": torch.backends.cudnn.benchmark,
-            "has_workers": watch.counts.has_workers,
+        ledger.save(os.path.join(self._folder, record.SNAPSHOT))
+        for finisher in finishers:
+            kernels.guarded(finisher)
+        facts = {
+            **record.facts_of(watch, ending, error),
             "lacks_hub_kernels": hub_kernels.were_left_out(),
-            "loops": list(watch.loops.values()),
-            "walks": watch.walks.all,
             "guesses": [_with_code(guess) for guess in values.guesses()],
-            "faults": [*kernels.faults.values()],
-            "upkeep": upkeep.find_all(),
-            "stores": stores.find_all(),
         }
-        text = json.dumps(record, default=_fields_of, ensure_ascii=False)
-        with open(os.path.join(self._folder, "record.json"), "wb") as file:
-            file.write(text.encode(errors="replace"))
+        record.write(os.path.join(self._folder, record.NAME), facts)
 
     def _note_failure(self, *figures: int) -> None:
         """Called by the allocator, before unwinding has freed anything."""
@@ -126,28 +106,9 @@ class Probe:
         os._exit(0)
 
 
-def _last_line(error: BaseException) -> str:
-    return traceback.format_exception_only(type(error), error)[-1].strip()
-
-
 def _with_code(guess: dict[str, Any]) -> dict[str, Any]:
     code = guess["site"] and sites.code_of(sites.Site(*guess["site"]))
     return {**guess, "code": code}
-
-
-def _fields_of(facts: Any) -> dict[str, object]:
-    return {field.name: getattr(facts, field.name) for field in dataclasses.fields(facts)}
-
-
-def _is_out_of_memory(error: BaseException | None) -> bool:
-    """Libraries often raise an error of their own from PyTorch's."""
-    seen: set[int] = set()
-    while error is not None and id(error) not in seen:
-        if isinstance(error, torch.OutOfMemoryError) or "CUDA out of memory" in str(error):
-            return True
-        seen.add(id(error))
-        error = error.__cause__ or error.__context__
-    return False
 
 
 _probe: Probe | None = None
@@ -162,11 +123,5 @@ def start(folder: str, steps: Steps) -> None:
 
 def finish(error: BaseException | None) -> None:
     """Writes the record of a program that has ended by itself, with this error if it failed."""
-    if _probe is None:
-        return
-    if error is None:
-        _probe.write_record(Ending.FINISHED, None)
-    elif _is_out_of_memory(error):
-        _probe.write_record(Ending.OUT_OF_MEMORY, error)
-    else:
-        _probe.write_record(Ending.FAILED, error)
+    if _probe is not None:
+        _probe.write_record(record.ending_after(error), error)

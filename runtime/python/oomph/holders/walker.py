@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
+from oomph import signals
 from oomph.holders import classes, readers
 from oomph.holders.containers import Elements
 from oomph.holders.contents import HOST, Contents, Storage
@@ -159,7 +160,9 @@ class Walker:
         assert read is not None
         try:
             contents = read(value)
-        except Exception:
+        except Exception as error:
+            if signals.is_from_handler(error):
+                raise
             # Classes in C can refuse in any way. One such object must not cost the whole walk.
             self._left_out.append(value)
             return

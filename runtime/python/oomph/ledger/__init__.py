@@ -30,6 +30,11 @@ def save(path: str) -> None:
     snapshot.write(path, _observer.journals)
 
 
+def save_plain(path: str, with_trace: bool) -> None:
+    """Writes a snapshot with what PyTorch's recorder alone knows, as in a real run."""
+    snapshot.write(path, None, with_trace)
+
+
 def site_of_node(sequence_number: int) -> Site | None:
     """The user's line that made the autograd node with this number."""
     return _observer.node_sites.get(sequence_number)

@@ -35,13 +35,17 @@ class Facts(NamedTuple):
     no_grad: bool
 
 
-def write(path: str, journals: dict[int, Journal]) -> None:
-    """Saves the present state of all cards, with what led to it."""
+def write(path: str, journals: dict[int, Journal] | None, with_trace: bool = True) -> None:
+    """Saves the present state of all cards. Without `journals`, blocks have only their stacks."""
     # None of a snapshot's many objects is garbage, and looking for some would double the time.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        snapshot = recorder.snapshot()
+        if with_trace:
+            snapshot = recorder.snapshot()
+        else:
+            no_traces: list[list[Record]] = [[] for _ in clock.levels()]
+            snapshot = {"segments": recorder.live_segments(), "device_traces": no_traces}
         _complete(snapshot, journals)
         with open(path, "wb") as file:
             pickle.dump(snapshot, file, protocol=4)
@@ -51,7 +55,7 @@ def write(path: str, journals: dict[int, Journal]) -> None:
             gc.enable()
 
 
-def _complete(snapshot: Record, journals: dict[int, Journal]) -> None:
+def _complete(snapshot: Record, journals: dict[int, Journal] | None) -> None:
     stacks = Stacks()
     live: dict[int, list[Record]] = collections.defaultdict(list)
     for segment in snapshot["segments"]:
@@ -63,7 +67,10 @@ def _complete(snapshot: Record, journals: dict[int, Journal]) -> None:
     cards = []
     for device, trace in enumerate(snapshot["device_traces"]):
         if live[device] or any(event["action"] != "snapshot" for event in trace):
-            _Card(device, journals[device], stacks).complete(trace, live[device])
+            if journals is None:
+                _tidy([*trace, *live[device]], stacks)
+            else:
+                _Card(device, journals[device], stacks).complete(trace, live[device])
             free, capacity = torch.cuda.mem_get_info(device)
             cards.append({"device": device, "capacity": capacity, "free": free})
 
@@ -72,6 +79,14 @@ def _complete(snapshot: Record, journals: dict[int, Journal]) -> None:
         snapshot["oomph"].update(capacity=cards[0]["capacity"], free=cards[0]["free"])
     else:
         snapshot["oomph"]["devices"] = cards
+
+
+def _tidy(records: list[Record], stacks: Stacks) -> None:
+    """Gives events and blocks their stacks without our frames."""
+    for record in records:
+        record["frames"] = stacks.recorded(record.get("frames") or []).records
+        for key in NOT_KEPT:
+            record.pop(key, None)
 
 
 class _Card:

@@ -5,6 +5,7 @@ Such a loop cannot be cut short, so the run ends with it.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import sys
@@ -14,7 +15,7 @@ from typing import Any
 
 import torch
 
-from oomph import activity, sites
+from oomph import activity, kernels, sites
 from oomph.kernels import Call
 from oomph.source import loops
 from oomph.steps.passes import Over, Pass
@@ -23,6 +24,8 @@ from oomph.steps.watch import Watch
 
 # Looking at the clock costs as much as a kernel, so the length of the run is checked this rarely.
 KERNELS_BETWEEN_CHECKS = 1000
+# A program can make a new model or a new optimizer in every step. Only so many are remembered.
+MOST_REMEMBERED = 4096
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Calls(activity.Listener):
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
         self._recurrences: dict[Hashable, Recurrence] = {}
-        self._unrolled: list[Pass] = []
+        self._unrolled: collections.deque[Pass] = collections.deque(maxlen=MOST_REMEMBERED)
         self._is_in_one_call = False
         self._kernels = 0
         self._trained: set[int] = set()
@@ -61,7 +64,7 @@ class Calls(activity.Listener):
     def as_one_call(self, model: Any) -> Iterator[None]:
         """Counts the many calls of a model that a library makes for its user as one."""
         was_in_one_call = self._is_in_one_call
-        self.model_starts(model)
+        kernels.guarded(self.model_starts, model)
         self._is_in_one_call = True
         try:
             yield
@@ -72,7 +75,7 @@ class Calls(activity.Listener):
         counts = self._watch.counts
         counts.model_calls += 1
         is_training = module.training and torch.is_grad_enabled()
-        if is_training:
+        if is_training and len(self._trained) < MOST_REMEMBERED:
             self._trained.add(id(module))
         counts.has_switched_to_evaluation |= not module.training and id(module) in self._trained
         path = sites.users_path(sys._getframe())
@@ -96,6 +99,8 @@ class Calls(activity.Listener):
         for unrolled in self._unrolled:
             unrolled.is_part_of_a_step = True
         self._unrolled.clear()
+        if self._watch.is_real:
+            return
         # The second step is the first with the optimizer's state.
         is_second_step = self._watch.counts.training_steps == 1
         self._watch.walks.make_if_fuller(A_LITTLE_FULLER if is_second_step else NOTABLY_FULLER)
@@ -107,7 +112,9 @@ class Calls(activity.Listener):
             self._end_update(sites.users_path(sys._getframe()))
 
     def step_ends(self, optimizer: Any) -> None:
-        self._watch.counts.updates[id(optimizer)] += 1
+        updates = self._watch.counts.updates
+        if id(optimizer) in updates or len(updates) < MOST_REMEMBERED:
+            updates[id(optimizer)] += 1
         self._end_update(id(optimizer))
 
     def before(self, call: Call) -> None:
@@ -143,6 +150,8 @@ class Calls(activity.Listener):
         previous = self._recurrences.get(key)
         latest = Recurrence(counts.fetches, counts.backward_passes)
         self._recurrences[key] = latest
+        if len(self._recurrences) > MOST_REMEMBERED:
+            del self._recurrences[next(iter(self._recurrences))]
         if previous is None and over is Over.CALLS:
             # A call ends the step before it, where an update ends its own.
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from oomph import kernels, sites
@@ -34,15 +34,14 @@ class Generation:
         def generate_and_note(model: Any, *args: Any, **kwargs: Any) -> Any:
             outer = self._current
             with self._calls.as_one_call(model):
-                frame = sys._getframe(1)
-                key = (Over.TOKENS, sites.users_path(frame))
-                current = self._watch.begin_pass(key, Over.TOKENS, sites.users_site(frame))
+                current = kernels.guarded(self._begin_pass, sys._getframe(1))
                 self._current = current
                 try:
                     text = generate(model, *args, **kwargs)
                 finally:
                     self._current = outer
-            current.is_complete = not current.was_cut
+            if current is not None:
+                current.is_complete = not current.was_cut
             return text
 
         @functools.wraps(is_done)
@@ -54,6 +53,10 @@ class Generation:
 
         module.GenerationMixin.generate = generate_and_note
         module.StoppingCriteriaList.__call__ = is_done_or_cut
+
+    def _begin_pass(self, caller: FrameType) -> Pass:
+        key = (Over.TOKENS, sites.users_path(caller))
+        return self._watch.begin_pass(key, Over.TOKENS, sites.users_site(caller))
 
     def _is_cut_after_token(self, criteria: Any, length: int) -> bool:
         current = self._current
@@ -99,7 +102,8 @@ def validate_early(module: ModuleType) -> None:
 
 def install(watch: Watch, calls: Calls) -> None:
     """Prepares each library once the program imports it."""
-    when_imported("transformers.generation.utils", Generation(watch, calls).install)
+    follow_texts = functools.partial(kernels.guarded, Generation(watch, calls).install)
+    when_imported("transformers.generation.utils", follow_texts)
     if not watch.plan.is_default:
         return
     evaluate = functools.partial(evaluate_after_short_epoch, watch)

@@ -26,6 +26,8 @@ from oomph.steps.watch import Watch
 LOOPING_INSTRUCTIONS = {"FOR_ITER", "SEND", "YIELD_FROM"}
 # Training, validation and a test.
 MOST_LOADERS_IN_TURNS = 3
+# A data set that grows has another length, and so another place, in each epoch.
+MOST_PLACES = 1024
 
 
 @dataclass
@@ -60,12 +62,13 @@ class Loaders:
 
         @functools.wraps(start)
         def start_and_note(loader: Any) -> Any:
-            feed = self._starting = self._feed_for(loader, sys._getframe(1))
+            feed = self._starting = kernels.guarded(self._feed_for, loader, sys._getframe(1))
             try:
                 batches = start(loader)
             finally:
                 self._starting = None
-            self._feeds[batches] = feed
+            if feed is not None and isinstance(batches, _BaseDataLoaderIter):
+                self._feeds[batches] = feed
             return batches
 
         @functools.wraps(order_batch)
@@ -98,8 +101,11 @@ class Loaders:
 
     def _feed_for(self, loader: Any, caller: FrameType) -> Feed:
         self._watch.counts.has_workers |= loader.num_workers > 0
-        length = _length_of(loader)
+        may_be_asked = not self._watch.is_real or _has_plain_length(loader)
+        length = _length_of(loader) if may_be_asked else None
         place: tuple[object, ...] = (type(loader.dataset), length, _loop_path(caller))
+        if len(self._loaders_at) >= MOST_PLACES:
+            self._loaders_at.clear()
         key = (place, self._turn_of(loader, place))
         # The workers of an iterable end one by one, which PyTorch finds out by ordering ahead.
         is_indexed = not isinstance(loader.dataset, torch.utils.data.IterableDataset)
@@ -139,12 +145,14 @@ class Loaders:
         counts = self._watch.counts
         counts.fetches += 1
         work = counts.model_calls + counts.backward_passes
+        # Libraries fetch ahead, so a fetch ends a step only if a model has run since the last.
+        # But a real run may be there to try the loader alone.
+        has_stepped = work > feed.work or (self._watch.is_real and counts.backward_passes == 0)
         current = feed.current
         if current is None:
             current = feed.current = self._begin_pass(feed, caller)
             feed.updates_before = counts.most_updates
-        elif work > feed.work and not (current.was_cut or current.is_complete):
-            # Libraries fetch ahead, so a fetch ends a step only if a model has run since the last.
+        elif has_stepped and not (current.was_cut or current.is_complete):
             current.trains |= counts.backward_passes > feed.backward_passes
             current.updates = counts.most_updates - feed.updates_before
             current.taken = feed.batches
@@ -175,6 +183,14 @@ def _length_of(loader: Any) -> int | None:
         return len(loader._index_sampler)
     except (TypeError, NotImplementedError):
         return None
+
+
+def _has_plain_length(loader: Any) -> bool:
+    """Whether PyTorch's own samplers tell the length. Any other may draw random numbers for it."""
+    samplers = [loader.sampler, loader.batch_sampler]
+    modules = [type(sampler).__module__ for sampler in samplers if sampler is not None]
+    is_indexed = not isinstance(loader.dataset, torch.utils.data.IterableDataset)
+    return is_indexed and all(module.startswith("torch.") for module in modules)
 
 
 def _loop_path(caller: FrameType) -> tuple[Any, ...]:

@@ -56,18 +56,18 @@ class Pass:
     # Whether going on with this pass, or with further ones, would lead to an evaluation.
     leads_to_evaluation: bool = False
     epochs_lead_to_evaluation: bool = False
+    steps: int = 0
+    # There is one for each step. In a real run, there is one for each `stride` steps.
     readings: list[Reading] = field(default_factory=list)
+    stride: int = 1
+    # For a look that starts in the middle of a loop, the steps that this has had in all passes.
+    steps_before: int = 0
     trains: bool = False
     updates: int = 0
     was_cut: bool = False
     is_complete: bool = False
     # A model that is called in a loop and then differentiated once is one step, not many.
     is_part_of_a_step: bool = False
-
-    @property
-    def steps(self) -> int:
-        """How many steps have ended."""
-        return len(self.readings)
 
     @property
     def cost(self) -> int:

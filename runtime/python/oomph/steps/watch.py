@@ -50,6 +50,10 @@ class Loop:
     pass_count: int = 0
     # The loop over this one's passes, once it trains.
     epochs: Pass | None = None
+    # The steps of all passes.
+    steps: int = 0
+    # In a real run, the latest look that growth has led to.
+    recent: Pass | None = None
 
     def close_look(self) -> Pass | None:
         """The pass that was looked at closely and was long enough, or was all there is."""
@@ -62,6 +66,9 @@ class Loop:
 
 class Watch:
     """What the sources of steps report to."""
+
+    # Whether the program runs for real, so that we must call none of its code and cost it little.
+    is_real = False
 
     def __init__(
         self,
@@ -100,14 +107,22 @@ class Watch:
 
     def end_step(self, current: Pass) -> None:
         """Reads the memory after a step, and ends the run if the user has asked for no more."""
-        reading = Reading(clock.levels(), host_before=current.host, host_after=host.memory())
+        reading = self.reading(current)
         current.readings.append(reading)
+        current.steps += 1
+        if current.over is not Over.EPOCHS:
+            self._loop_of(current).steps += 1
         if self._wants_walk(current):
             reading.walk = self.walks.make()
         self._show_step(current)
         if current.trains and self.plan.is_reached(self.counts.training_steps):
             self.stop()
         current.host = host.memory()
+
+    @staticmethod
+    def reading(current: Pass) -> Reading:
+        """The memory now, at the end of a step."""
+        return Reading(clock.levels(), host_before=current.host, host_after=host.memory())
 
     def will_cut_at_once(self, key: Hashable) -> bool:
         """Whether the next pass through a loop is likely to end after its first steps."""
@@ -137,7 +152,7 @@ class Watch:
 
     def end_costly_epochs(self, current: Pass) -> None:
         """Ends the run after a step of a later epoch, if those have had their share."""
-        epochs = self._loop_of(current).epochs
+        epochs = self._loop_of(current).epochs if self.plan.is_default else None
         if epochs is None or self.counts.backward_passes < plan.USUAL_STEPS:
             return
         if current.epochs_lead_to_evaluation and self._awaits_evaluation():
@@ -180,10 +195,10 @@ class Watch:
                 trains=True,
             )
         self.end_step(loop.epochs)
-        if not last.readings:
+        if last.steps == 0:
             # A program that starts the loader anew for each batch has no other steps to end at.
             self.end_costly_epochs(last)
 
     def _has_trained_since(self, last: Pass) -> bool:
         """Whether a pass that never asked for a second batch has trained on its first."""
-        return not last.readings and self.counts.backward_passes > last.backward_passes_before
+        return last.steps == 0 and self.counts.backward_passes > last.backward_passes_before
