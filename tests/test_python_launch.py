@@ -125,7 +125,7 @@ def test_a_run_with_no_record_says_why(source, sentence):
 @pytest.mark.parametrize(
     ("arguments", "code", "problem"),
     [
-        ("train.py", 2, "name the card to simulate, such as `--card t4`"),
+        ("--steps 3 train.py", 2, "name the card to simulate, such as `--card t4`"),
         ("train.py --card t4", 2, "before the program"),
         ("--card t5 train.py", 2, "Did you mean `t4`?"),
         ("--card t4", 2, "<PROGRAM>"),

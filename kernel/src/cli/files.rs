@@ -12,7 +12,7 @@ use crate::terminal::print_line;
 /// A command with its own options. `--card` and `--json` are common to all.
 #[derive(Subcommand)]
 pub enum FileCommand {
-    /// Run an unchanged PyTorch program on a simulated card, and say whether it fits or leaks
+    /// Run an unchanged PyTorch program, on a simulated card or for real, and say whether it fits or leaks
     #[command(override_usage = python::USAGE)]
     Python(python::Arguments),
     /// Explain a PyTorch out-of-memory error or memory snapshot

@@ -2,6 +2,7 @@
 
 pub mod keeper;
 pub mod messages;
+pub mod signals;
 pub mod work_folder;
 
 use std::fs::{self, DirEntry, File};

@@ -106,7 +106,9 @@ def _room_in_control_groups() -> Iterator[int]:
                 usage = int((group / usage_file).read_text())
                 # The system drops cached files before it kills anything.
                 figures = _figures(str(group / "memory.stat"))
-                yield limit - usage + figures.get("inactive_file", 0) + figures.get("active_file", 0)
+                yield (
+                    limit - usage + figures.get("inactive_file", 0) + figures.get("active_file", 0)
+                )
 
 
 def _pages() -> list[int]:

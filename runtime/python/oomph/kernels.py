@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import torch
 
-from oomph import dispatcher
+from oomph import dispatcher, signals
 
 # Other namespaces have collectives and compiled code, whose arguments Python cannot always carry.
 WRAPPED_NAMESPACES = ("aten::", "torchvision::")
@@ -147,6 +147,8 @@ def guarded(function: Callable[..., Any], *args: Any, otherwise: Any = None) -> 
     try:
         return function(*args)
     except Exception as error:
+        if signals.is_from_handler(error):
+            raise
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
         place = f"{frame.f_code.co_filename}:{line}"
         del frame, _

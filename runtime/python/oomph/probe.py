@@ -11,7 +11,18 @@ from typing import Any
 
 import torch
 
-from oomph import activity, clock, holders, host, hub_kernels, kernels, ledger, record, sites, values
+from oomph import (
+    activity,
+    clock,
+    holders,
+    host,
+    hub_kernels,
+    kernels,
+    ledger,
+    record,
+    sites,
+    values,
+)
 from oomph.launch.events import our_own_work
 from oomph.record import Ending
 from oomph.steps import libraries

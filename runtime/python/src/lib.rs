@@ -2,6 +2,7 @@
 //!
 //! Start reading at [`Simulation`]. It makes the command that runs the program, and afterwards
 //! reads what the run has left in its [`Scratch`] folder. The caller owns the processes.
+//! A [`WatchedRun`] does the same for a program that runs for real, and [`read_real`] reads that.
 
 pub mod driver;
 mod ending;
@@ -9,11 +10,14 @@ pub mod environment;
 mod events;
 pub mod guard;
 mod interpreter;
+mod real;
 mod record;
 mod scratch;
 mod simulation;
 
 pub use events::{EventLog, Progress};
 pub use interpreter::Interpreter;
+pub use real::{Saved, WatchedRun};
+pub use record::{ProcessEnd, read_real, real_snapshot, saved_at};
 pub use scratch::Scratch;
 pub use simulation::{Prepared, Program, ProgramKind, Simulation, Steps};

@@ -2,14 +2,16 @@
 //!
 //! The doc comments on the options are the texts of `--help`.
 
+mod real;
 mod simulated;
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint;
-use oomph_python::{Program, ProgramKind, Simulation, Steps};
+use oomph_python::{Program, ProgramKind, Simulation, Steps, WatchedRun};
 
 use super::explain;
 use super::outcome::{Answer, Misuse};
@@ -17,11 +19,14 @@ use crate::engine::Cell;
 use crate::notebook::save;
 use crate::program::{CellConsole, Console, ShellConsole};
 
-pub const USAGE: &str =
-    "oomph python --card <CARD> [OPTIONS] (SCRIPT.py | NOTEBOOK.ipynb | -m MODULE) [ARGUMENTS]...";
+pub const USAGE: &str = "oomph python [--card <CARD>] [OPTIONS] (SCRIPT.py | NOTEBOOK.ipynb | -m MODULE) [ARGUMENTS]...";
+
+const MISPLACED_CARD: &str = "name the card to simulate, such as `--card t4`, before the program. \
+    All that follows its name is the program's own";
 
 /// PyTorch is built for no more cards than this in one process.
 const MOST_GPUS: i64 = 16;
+const MOST_RANKS: i64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,6 +38,21 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=MOST_GPUS))]
     gpus: u8,
+    /// Start the program through torchrun, with so many ranks
+    #[arg(long, value_name = "N", conflicts_with = "gpus")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
+    ranks: Option<u32>,
+    /// Run it again under each remedy, and find the largest batch
+    #[arg(long)]
+    advise: bool,
+    /// With --advise, the batch that {batch} in the program's arguments stands for
+    /// [default: the largest that fits]
+    #[arg(long, value_name = "N", requires = "advise")]
+    batch: Option<NonZeroUsize>,
+    /// Keep the evidence of a real run in this folder, for `oomph explain`
+    /// [default: oomph-evidence for a job with ranks]
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::AnyPath)]
+    evidence: Option<PathBuf>,
     /// Exit with 1 if the program does not fit, or leaks
     #[arg(long)]
     deny: bool,
@@ -62,6 +82,11 @@ pub struct Arguments {
 
 /// Runs the program in the way that the options ask for.
 pub fn run(arguments: &Arguments, card: Option<&str>, cell: Option<Cell<'_>>) -> Result<Answer> {
+    let Some(card) = card else {
+        let run = arguments.real_run()?;
+        arguments.check_files(&run.program)?;
+        return real::run(arguments, &run, cell);
+    };
     let simulation = arguments.simulation(card)?;
     arguments.check_files(&simulation.program)?;
     let mut console: Box<dyn Console> = match cell {
@@ -75,9 +100,39 @@ pub fn run(arguments: &Arguments, card: Option<&str>, cell: Option<Cell<'_>>) ->
 }
 
 impl Arguments {
-    fn simulation(&self, card: Option<&str>) -> Result<Simulation> {
+    fn real_run(&self) -> Result<WatchedRun> {
         let program = self.program();
-        let Some(card) = explain::card(card)? else { bail!(no_card(&program)) };
+        // A real run writes over files, which a misplaced option must not bring about.
+        let is_card = |word: &OsString| word.to_string_lossy().split('=').next() == Some("--card");
+        ensure!(!program.arguments.iter().any(is_card), Misuse(MISPLACED_CARD.into()));
+        let only_simulated = [
+            ("--steps", self.steps.is_some()),
+            ("--gpus", self.gpus > 1),
+            ("--advise", self.advise),
+            ("--no-guard", self.no_guard),
+        ];
+        if let Some((option, _)) = only_simulated.iter().find(|(_, is_given)| *is_given) {
+            bail!(Misuse(format!(
+                "`{option}` is for a simulation, so name the card to simulate, such as `--card t4`. \
+                 Without one, the program runs for real"
+            )));
+        }
+        ensure!(
+            self.ranks.is_none() || self.snapshot.is_none(),
+            Misuse(
+                "each real rank has a snapshot of its own, in the folder of `--evidence`".into()
+            )
+        );
+        Ok(WatchedRun { program, python: self.python.clone(), ranks: self.ranks })
+    }
+
+    fn simulation(&self, card: &str) -> Result<Simulation> {
+        let program = self.program();
+        let card = explain::card(Some(card))?.expect("a card is named");
+        ensure!(
+            self.evidence.is_none(),
+            Misuse("`--evidence` is for a real run, which takes no `--card`".into())
+        );
         Ok(Simulation {
             program,
             python: self.python.clone(),
@@ -86,7 +141,7 @@ impl Arguments {
             gpus: self.gpus.into(),
             steps: self.steps,
             requires_guard: !self.no_guard,
-            ranks: None,
+            ranks: self.ranks.map(|ranks| ranks as usize),
             variables: Vec::new(),
         })
     }
@@ -128,13 +183,4 @@ impl Arguments {
         }
         Ok(())
     }
-}
-
-fn no_card(program: &Program) -> Misuse {
-    let is_card = |word: &OsString| word.to_string_lossy().split('=').next() == Some("--card");
-    let mut message = "name the card to simulate, such as `--card t4`".to_owned();
-    if program.arguments.iter().any(is_card) {
-        message += ", before the program. All that follows its name is the program's own";
-    }
-    Misuse(message)
 }

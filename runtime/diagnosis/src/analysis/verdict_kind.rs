@@ -17,7 +17,7 @@ pub enum Verdict {
     OtherProcesses,
     /// Live tensors fill the card.
     LiveTensors,
-    /// The host's memory ran out, and not the GPU's. Only a pasted message has this.
+    /// The host's memory ran out, and not the GPU's. Only a pasted message and a real run have this.
     HostMemory,
     /// The figures are too few, or do not explain the failure.
     NotEnoughInformation,

@@ -23,7 +23,10 @@ def _hand_over():  # type: () -> None
 
 
 if sys.version_info >= (3, 9):  # noqa: UP036
-    from oomph.launch import process
+    if "OOMPH_LAUNCH_EVENTS" in os.environ:
+        from oomph.launch import process
+    else:
+        from oomph.real import process  # type: ignore[no-redef]
 
     process.prepare()
 _hand_over()

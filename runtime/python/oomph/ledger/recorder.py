@@ -44,8 +44,13 @@ def install(request_fails: Callable[[int], None], most_events: int = MAX_EVENTS)
         if hasattr(torch._C, switch):
             _switches.setdefault(switch, getattr(torch._C, switch))
             setattr(torch._C, switch, _ignore)
-    # An allocator other than PyTorch's own refuses to record, which must not keep CUDA from starting.
+    # Any allocator but PyTorch's own refuses to record, which must not keep CUDA from starting.
     torch.cuda._lazy_call(lambda: kernels.guarded(start))
+
+
+def is_installed() -> bool:
+    """Whether a probe of ours has the recorder."""
+    return bool(_switches)
 
 
 def uninstall() -> None:

@@ -18,9 +18,9 @@ from oomph.holders import collector
 from oomph.ledger import recorder
 from oomph.record import Ending
 from oomph.sites import Site
-from oomph.steps import plan
 from oomph.steps.endless import EndlessWatch
 from oomph.steps.passes import Over, Pass
+from oomph.steps.plan import Plan
 from oomph.steps.walks import Walks
 
 # The events that each card remembers. More would make each snapshot a notable pause.
@@ -44,12 +44,12 @@ class RealProbe:
         self._snapshots = itertools.count()
         self._snapshot: str | None = None
         self._saving = threading.Lock()
-        self._check_steps = 0
+        self._check_steps: int | None = None
 
-    def record_cards(self) -> None:
+    def record_cards(self, most_events: int = MOST_EVENTS) -> None:
         """Starts to record, now or when CUDA starts. Earlier blocks have no line."""
         if torch.backends.cuda.is_built():
-            recorder.install(self._note_failure, MOST_EVENTS)
+            recorder.install(self._note_failure, most_events)
 
     def stop(self) -> None:
         """Gives PyTorch's recorder back to the program."""
@@ -60,8 +60,8 @@ class RealProbe:
         """Whether this process is the one to write into the folder."""
         return not self._is_stopped and os.getpid() == self._process
 
-    def begin_check(self, steps: int, site: Site | None) -> Pass:
-        """Starts a leak check over so many steps, in the place of any earlier one."""
+    def begin_check(self, steps: int | None, site: Site | None) -> Pass:
+        """Starts a leak check over so many steps or any number, in the place of an earlier one."""
         self.watch.forget_all()
         self._check_steps = steps
         return self.watch.begin_pass(None, Over.UPDATES, site)
@@ -72,7 +72,7 @@ class RealProbe:
         check.steps += 1
         check.is_complete = check.steps == self._check_steps
         self.watch.loops[None].steps = check.steps
-        if check.steps in plan.USUAL_WALKS | plan.steps_to_walk(self._check_steps):
+        if Plan(self._check_steps).wants_walk(check):
             check.readings[-1].walk = self.walks.make()
         check.host = host.memory()
 
@@ -114,7 +114,6 @@ class RealProbe:
             "card": torch.cuda.get_device_name(used[0] if used else None) if has_card else None,
             "host_name": os.uname().nodename,
             "host_peak": host.peak(),
-            "host_resident": host.resident(),
             "host_room": host.room(),
             "failures": self.failures,
             "failed_at": self._failed_at,

@@ -19,7 +19,7 @@ from oomph.imports import when_imported
 if TYPE_CHECKING:
     from oomph.real.program import ProgramProbe
 
-# `src/real/mod.rs` describes these variables. They are read at once, since a program may clear them.
+# `src/real/mod.rs` describes these variables. They are read before the program can clear them.
 _EVIDENCE = os.environ.get("OOMPH_EVIDENCE")
 _NOTICES = os.environ.get("OOMPH_NOTICES", "")
 _MODULE = os.environ.get("OOMPH_MODULE")
@@ -38,6 +38,13 @@ def prepare() -> None:
         return
     if _IS_MAIN:
         os.environ["OOMPH_REAL_MAIN"] = str(os.getpid())
+        with _harmless():
+            from oomph.real import place
+
+            # The ranks of a job start at different times, so each clears its own folder.
+            if place.rank_from_launcher() is None:
+                place.clear(_EVIDENCE)
+                place.clear_ranks(_EVIDENCE, first=0)
     when_imported("torch", _start)
 
 

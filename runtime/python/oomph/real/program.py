@@ -80,9 +80,7 @@ class ProgramProbe(RealProbe):
             return
         self._has_ended = ending is not Ending.RUNNING
         super().save(ending, error)
-        self._saves += 1
-        notice = {"folder": self.walks.folder, "saves": self._saves}
-        record.write(os.path.join(self._notices, str(os.getpid())), notice)
+        record.write(os.path.join(self._notices, str(os.getpid())), {"folder": self.walks.folder})
 
     def circumstances(self) -> dict[str, object]:
         return {**super().circumstances(), **(self._rank._asdict() if self._rank else {})}
@@ -106,7 +104,6 @@ class ProgramProbe(RealProbe):
     def _begin(self) -> None:
         self._rank: Rank | None = None
         self._lock: int | None = None
-        self._saves = 0
         self._has_ended = False
         self._failure_budget = Budget()
         self._resident_at_look = host.resident()

@@ -132,7 +132,9 @@ class EndlessWatch(Watch):
             if look.steps == MOST_RECENT_STEPS:
                 del self._recent[loop.number]
         elif self._has_grown(current):
-            look = Pass(loop.number, current.over, current.site, clock.levels(), host.memory(), True)
+            look = Pass(
+                loop.number, current.over, current.site, clock.levels(), host.memory(), True
+            )
             look.steps_before = loop.steps
             self._recent[loop.number] = look
 

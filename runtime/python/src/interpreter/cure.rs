@@ -13,8 +13,16 @@ const OTHER_PYTHON: &str = "`--python` chooses another Python.";
 pub const NO_PYTHON: &str = "there is no Python on the PATH, and no environment is active. \
     Activate the environment of your program, or name it with `--python`";
 
-/// Returns a Python's PyTorch if a card can be simulated under it.
-pub fn usable_torch(facts: &Facts) -> Result<&Torch> {
+/// The builds of PyTorch that will do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Build {
+    /// A card is to be simulated.
+    Cuda,
+    Any,
+}
+
+/// Returns a Python's PyTorch if oomph can work with it.
+pub fn usable_torch(facts: &Facts, build: Build) -> Result<&Torch> {
     let python = facts.executable.display();
     if facts.version < OLDEST_PYTHON {
         bail!(
@@ -31,7 +39,7 @@ pub fn usable_torch(facts: &Facts) -> Result<&Torch> {
     let is_too_old = torch.release().is_some_and(|release| release < OLDEST_TORCH);
     let mut problem = format!("{python} has PyTorch {}", torch.version);
     let mut arguments = Vec::new();
-    if torch.cuda.is_none() {
+    if torch.cuda.is_none() && build == Build::Cuda {
         let processor = if torch.hip.is_some() { "ROCm" } else { "the CPU" };
         problem += &format!(
             ", which is built for {processor}. \

@@ -1,5 +1,7 @@
-//! The layout of `record.json`. `oomph/probe.py` writes it, and its classes say what the fields mean.
+//! The layout of `record.json`. `oomph/record.py` writes it, and its classes say what the fields mean.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -25,13 +27,49 @@ pub(super) struct Record {
     pub has_evaluated: bool,
     pub tunes_cudnn: bool,
     pub has_workers: bool,
+    #[serde(default)]
     pub lacks_hub_kernels: bool,
     pub loops: Vec<Loop>,
-    pub walks: Vec<WalkTime>,
+    pub walks: BTreeMap<usize, WalkTime>,
+    #[serde(default)]
     pub guesses: Vec<Guess>,
     pub stores: Vec<Store>,
     pub upkeep: Vec<Upkeep>,
     pub faults: Vec<String>,
+    pub real: Option<Real>,
+}
+
+impl Record {
+    /// A card's level at the end and at each walk.
+    pub fn levels_on(&self, device: usize) -> impl Iterator<Item = Level> {
+        let at_walks = self.walks.values().map(|walk| &walk.cards);
+        at_walks.chain([&self.cards]).map(move |cards| cards.on(device))
+    }
+}
+
+/// What only the record of a real run has.
+#[derive(Clone, Deserialize)]
+pub(super) struct Real {
+    pub snapshot: Option<String>,
+    pub card: Option<String>,
+    pub host_name: String,
+    pub host_peak: u64,
+    pub host_room: Option<u64>,
+    pub failures: u64,
+    pub failed_at: Option<f64>,
+    pub rank: Option<u64>,
+    pub local_rank: Option<u64>,
+    pub world_size: Option<u64>,
+    pub worker: Option<Worker>,
+}
+
+/// What only that of a loader's worker has.
+#[derive(Clone, Deserialize)]
+pub(super) struct Worker {
+    pub workers: u64,
+    pub dataset: String,
+    pub longest: Option<(String, u64)>,
+    pub copied: Vec<(u64, u64)>,
 }
 
 /// The level of each card, or of none before CUDA has started.
@@ -60,6 +98,8 @@ pub(super) struct Level {
     pub requested: u64,
     pub reserved: u64,
     pub blocks: u64,
+    pub peak_allocated: u64,
+    pub peak_reserved: u64,
 }
 
 impl From<Level> for oomph_diagnosis::Level {
@@ -73,6 +113,8 @@ pub(super) struct Loop {
     pub passes: Vec<Pass>,
     pub pass_count: u64,
     pub epochs: Option<Pass>,
+    pub steps: u64,
+    pub recent: Option<Pass>,
 }
 
 #[derive(Deserialize)]
@@ -84,7 +126,10 @@ pub(super) struct Pass {
     pub length: Option<u64>,
     pub taken: u64,
     pub most_passes: Option<u64>,
+    pub steps: u64,
     pub readings: Vec<Reading>,
+    pub stride: NonZeroU64,
+    pub steps_before: u64,
     pub trains: bool,
     pub was_cut: bool,
     pub is_complete: bool,
@@ -125,6 +170,7 @@ impl From<Host> for HostMemory {
 #[derive(Deserialize)]
 pub(super) struct WalkTime {
     pub cards: Cards,
+    pub host: Host,
     pub is_at_failure: bool,
 }
 

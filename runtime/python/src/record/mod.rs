@@ -1,13 +1,17 @@
 //! Reads what the probe has written, and makes the evidence of it.
 //!
 //! `facts` and `walk` have the layouts of the files. `card` places the walks in one card's history,
-//! and `passes` picks the pass of each loop that a leak check can judge.
+//! and `passes` picks the pass of each loop that a leak check can judge. `real` and `end` add
+//! what a real run has.
 
 mod card;
+mod end;
 mod facts;
 mod passes;
+mod real;
 mod walk;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +20,9 @@ use oomph_pytorch::{KnownSteps, input, recorded_runs_with};
 
 use crate::record::card::CardRecord;
 use crate::record::facts::{Record, WalkTime};
+
+pub use end::ProcessEnd;
+pub use real::{read_real, real_snapshot, saved_at};
 
 /// The file of facts. The probe writes it last, so all others are whole once it exists.
 pub(crate) const RECORD: &str = "record.json";
@@ -27,19 +34,29 @@ pub(crate) fn read(folder: &Path, setting: Setting) -> Result<ProgramEvidence> {
     let record: Record = facts::read(&folder.join(RECORD))?;
     let snapshot =
         input::snapshot(&folder.join(SNAPSHOT)).context("cannot read the snapshot of the run")?;
-    let mut runs = recorded_runs_with(&snapshot, Some(&setting.card), &known_steps(&record));
+    let runs = recorded_runs_with(&snapshot, Some(&setting.card), &known_steps(&record));
     ensure!(!runs.is_empty(), "the snapshot of the run is empty");
 
     let room = setting.card.capacity.saturating_sub(setting.card.context);
     let cards: Vec<CardRecord> =
         runs.iter().map(|run| CardRecord::new(run, &record, folder, room)).collect();
-    let passes = passes::watched(&record, &cards)?;
-    for (run, card) in runs.iter_mut().zip(&cards) {
+    evidence_of(record, setting, runs, &cards)
+}
+
+fn evidence_of(
+    record: Record,
+    setting: Setting,
+    mut runs: Vec<RecordedRun>,
+    cards: &[CardRecord],
+) -> Result<ProgramEvidence> {
+    let passes = passes::watched(&record, cards)?;
+    for (run, card) in runs.iter_mut().zip(cards) {
         add_variables(run, card, &record.walks)?;
     }
 
     Ok(ProgramEvidence {
         setting,
+        real: None,
         ending: record.ending,
         steps: steps_of(&record),
         has_trained: record.backward_passes > 0,
@@ -48,7 +65,7 @@ pub(crate) fn read(folder: &Path, setting: Setting) -> Result<ProgramEvidence> {
         tunes_cudnn: record.tunes_cudnn,
         has_workers: record.has_workers,
         lacks_hub_kernels: record.lacks_hub_kernels,
-        error: record.error,
+        error: record.error.as_deref().map(facts::printable),
         torch_version: record.torch,
         faults: record.faults,
         runs,
@@ -92,24 +109,34 @@ fn steps_of(record: &Record) -> u64 {
         let last_call = |pass: &facts::Pass| {
             pass.over == LoopOver::Calls && (pass.is_complete || record.ending == Ending::Finished)
         };
-        passes.map(|pass| pass.readings.len() as u64 + u64::from(last_call(pass))).sum()
+        let last_calls = passes.clone().filter(|pass| last_call(pass)).count() as u64;
+        passes.map(|_| known.steps + last_calls).next().unwrap_or(0)
     };
     record.loops.iter().map(steps_of_loop).max().unwrap_or(0)
 }
 
 /// Gives the failure the walk that was made at it, and the peak the walk that saw the most.
-fn add_variables(run: &mut RecordedRun, card: &CardRecord, walks: &[WalkTime]) -> Result<()> {
+fn add_variables(
+    run: &mut RecordedRun,
+    card: &CardRecord,
+    walks: &BTreeMap<usize, WalkTime>,
+) -> Result<()> {
     let variables_in = |number: Option<usize>| -> Result<Option<Variables>> {
         let Some(number) = number else { return Ok(None) };
         Ok(Some(Variables { holdings: card.look(number)?.holdings, time: u64::MAX }))
     };
-    let usable = (0..walks.len()).filter(|&number| card.has_history_at(number));
-    let allocated = |&number: &usize| walks[number].cards.on(card.device).allocated;
-    let fullest =
-        usable.clone().filter(|&number| !walks[number].is_at_failure).max_by_key(allocated);
+    let usable = walks.keys().copied().filter(|&number| card.can_look_at(number));
+    let size = |number: &usize| {
+        let WalkTime { cards, host, .. } = &walks[number];
+        match run.history.now {
+            0 => host.heap.unwrap_or(host.resident),
+            _ => cards.on(card.device).allocated,
+        }
+    };
+    let fullest = usable.clone().filter(|number| !walks[number].is_at_failure).max_by_key(size);
     run.at_peak.variables = variables_in(fullest)?;
     if let Some(at_failure) = &mut run.at_failure {
-        let last_failure = usable.filter(|&number| walks[number].is_at_failure).max();
+        let last_failure = usable.filter(|number| walks[number].is_at_failure).max();
         at_failure.variables = variables_in(last_failure)?;
     }
     Ok(())

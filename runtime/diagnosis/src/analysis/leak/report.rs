@@ -220,7 +220,7 @@ impl LeakCause {
     }
 
     /// Heap that grows, and that no holder explains.
-    pub(super) fn of_heap(host_bytes_per_step: u64) -> Self {
+    pub(crate) fn of_heap(host_bytes_per_step: u64) -> Self {
         Self {
             kind: LeakKind::HostHeap,
             holder: None,

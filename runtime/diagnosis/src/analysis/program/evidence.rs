@@ -1,10 +1,11 @@
-//! All that a simulated run of a Python program has shown.
+//! All that a run of a Python program has shown.
 
 use oomph_memory::{Card, Site};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::holdings::Holdings;
 use crate::analysis::leak::{Level, Look, Reading};
+use crate::analysis::program::real::RealRun;
 use crate::analysis::recorded::RecordedRun;
 
 /// The input of a [`ProgramReport`](crate::ProgramReport).
@@ -12,6 +13,8 @@ use crate::analysis::recorded::RecordedRun;
 pub struct ProgramEvidence {
     /// What the program ran on.
     pub setting: Setting,
+    /// What a real run adds. `None` if it was simulated.
+    pub real: Option<RealRun>,
     /// How the run ended.
     pub ending: Ending,
     /// The last line of the traceback, if it ended with one.
@@ -49,7 +52,7 @@ pub struct ProgramEvidence {
 /// What a program ran on, and what that did not let it do.
 #[derive(Debug, Clone)]
 pub struct Setting {
-    /// The simulated card.
+    /// The card.
     pub card: Card,
     /// How many of them there were.
     pub gpus: usize,
@@ -73,6 +76,12 @@ pub enum Ending {
     OutOfMemory,
     /// The program raised another error.
     Failed,
+    /// In a real run, the host refused a request, or killed the program for lack of RAM.
+    OutOfHostMemory,
+    /// A signal ended a real run.
+    Signalled,
+    /// A real run has no recorded end.
+    Running,
 }
 
 /// What a loop goes over.
@@ -102,6 +111,12 @@ pub struct WatchedPass {
     pub trains: bool,
     /// The steps that ran.
     pub steps: u64,
+    /// The steps from one reading to the next. A long, real run is not read after each.
+    pub stride: u64,
+    /// The steps that the loop had had when the readings began.
+    pub steps_before: u64,
+    /// If the steps are a loader's batches as seen in one of its workers, how many of those it has.
+    pub workers: Option<u64>,
     /// The steps of a whole pass, where that is known.
     pub whole_steps: Option<u64>,
     /// Whether oomph ended the pass, and let the program go on.
@@ -220,6 +235,11 @@ pub enum UpkeepKind {
 }
 
 impl ProgramEvidence {
+    /// Whether the whole run has been seen, so that there is nothing to carry forward.
+    pub(crate) fn has_finished_for_real(&self) -> bool {
+        self.real.is_some() && self.ending == Ending::Finished
+    }
+
     /// Whether the program may have failed only because an evaluation was cut short, as when it
     /// compares its predictions with all labels.
     pub fn has_failed_after_short_evaluation(&self) -> bool {

@@ -5,7 +5,7 @@ use oomph_memory::Site;
 use crate::analysis::holdings::{Holdings, Tally};
 use crate::analysis::leak::{LeakCause, LeakReport};
 use crate::analysis::leak_kind::LeakKind;
-use crate::analysis::program::evidence::{LoopOver, Upkeep, UpkeepKind, WatchedPass};
+use crate::analysis::program::evidence::{LoopOver, ProgramEvidence, UpkeepKind, WatchedPass};
 use crate::analysis::program::fix::upkeep_of;
 
 /// A run of unknown length is taken to have this many steps. Few trainings have more.
@@ -18,6 +18,8 @@ const STEPS_OF_A_BUFFER: u64 = 1_000;
 pub(crate) struct Extent {
     /// The step in which the card would be full, if the growth went on for ever.
     pub full_in_step: Option<u64>,
+    /// Whether that step is the one in which a real run's host would be full, and not its card.
+    pub is_on_host: bool,
     /// The number of steps after which the growth ends, where it is known to.
     pub ends_after: Option<u64>,
     /// Whether the whole run would fill the card.
@@ -37,13 +39,17 @@ impl Extent {
         pass: &WatchedPass,
         cause: &LeakCause,
         report: &LeakReport,
-        upkeep: &[Upkeep],
+        evidence: &ProgramEvidence,
     ) -> Self {
+        let upkeep = &evidence.upkeep;
         let bound = bound_of(pass, cause);
         let is_let_go = pass.over == LoopOver::Tokens || is_let_go(pass, cause);
         let passes = if is_let_go { Some(1) } else { pass.passes };
         let whole_run =
             pass.whole_steps.zip(passes).map(|(steps, passes)| steps.saturating_mul(passes));
+        let has_finished = evidence.has_finished_for_real();
+        let is_over = has_finished && !is_let_go;
+        let whole_run = if is_over { Some(pass.steps_so_far) } else { whole_run };
         let ends_after = [bound, whole_run].into_iter().flatten().min();
 
         let bounded_at = upkeep_of(cause, UpkeepKind::Bounds, upkeep).cloned();
@@ -52,8 +58,9 @@ impl Extent {
         if bounded_at.is_some() {
             last_step = last_step.min(STEPS_OF_A_BUFFER);
         }
-        let full_in_step = full_in_step(pass, report);
-        let fills_card = full_in_step.is_some_and(|step| step <= last_step);
+        let on_host = host_full_in_step(pass, cause, evidence);
+        let full_in_step = on_host.or(full_in_step(pass, report));
+        let fills_card = !has_finished && full_in_step.is_some_and(|step| step <= last_step);
 
         // A pass that was cut short has joined a smaller pile than a whole one will.
         let fills_half =
@@ -64,6 +71,7 @@ impl Extent {
             .cloned();
         Self {
             full_in_step,
+            is_on_host: on_host.is_some(),
             ends_after,
             overflows: fills_card || overflows_at_join.is_some(),
             overflows_at_join,
@@ -77,7 +85,18 @@ impl Extent {
 fn full_in_step(pass: &WatchedPass, report: &LeakReport) -> Option<u64> {
     let more_steps = report.steps_until_full?;
     // A card that was not full in the steps that ran cannot have been full in one of them.
-    Some((report.steps as u64 + more_steps).max(pass.steps) + 1)
+    Some((pass.steps_before + report.steps as u64).saturating_add(more_steps).max(pass.steps) + 1)
+}
+
+/// The step in which the host would be full, for a real run that leaks only there.
+fn host_full_in_step(
+    pass: &WatchedPass,
+    cause: &LeakCause,
+    evidence: &ProgramEvidence,
+) -> Option<u64> {
+    let room = evidence.real.as_ref()?.host_room?;
+    let more_steps = room.checked_div(cause.host_bytes_per_step)?;
+    (cause.bytes_per_step == 0 && !cause.is_a_log()).then(|| pass.steps_so_far + more_steps + 1)
 }
 
 /// The step in which the holder is full, if it is a container with a fixed bound.
@@ -89,7 +108,7 @@ fn bound_of(pass: &WatchedPass, cause: &LeakCause) -> Option<u64> {
     if first.limit != last.limit {
         return None;
     }
-    Some((pass.readings.len() as u64 * last.limit).div_ceil(last.length.max(1)))
+    Some((pass.readings.len() as u64 * pass.stride * last.limit).div_ceil(last.length.max(1)))
 }
 
 /// Whether the holder had lost most of its pile some time after the pass.

@@ -6,6 +6,19 @@ use crate::analysis::leak::LeakCause;
 use crate::analysis::leak_kind::LeakKind;
 use crate::analysis::program::evidence::{Store, StoreForm, StoredTensor, Upkeep, UpkeepKind};
 
+/// The change to the code that stops a leak, as far as it is known.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Repair {
+    /// The variable that leaks.
+    pub holder: Option<String>,
+    /// The line that fills it.
+    pub site: Option<Site>,
+    /// The statement to write.
+    pub statement: Option<String>,
+    /// The statement that it replaces. `None` if it is a new one.
+    pub replaces: Option<String>,
+}
+
 /// What to keep of a tensor, so that it holds no memory on the card beyond its step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Keep {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use oomph_memory::Site;
-use oomph_memory::units::{GIB, MIB};
+use oomph_memory::units::{GIB, KIB, MIB};
 
 use crate::analysis::leak::{LeakCause, LeakReport, LeakWatch};
 use crate::analysis::leak_kind::LeakKind;
@@ -17,6 +17,10 @@ const HARMLESS_RESULTS_ON_HOST: u64 = 4 * GIB;
 const PARTS_FOR_RESULTS_ON_CARD: u64 = 100;
 /// Any loop may keep this much on the host over the whole run.
 const HARMLESS_ON_HOST: u64 = 32 * MIB;
+/// A real run shows even a list of numbers grow. Less heap than this in a step is such a log.
+const HEAP_OF_A_LOG: u64 = 16 * KIB;
+/// A leak explains a failure once it has taken one part in so many of the card.
+const PARTS_TO_EXPLAIN_A_FAILURE: u64 = 10;
 /// A further holder in the same loop is named from one part in so many of the first one's bytes.
 const PARTS_FOR_A_FURTHER_CAUSE: u64 = 100;
 
@@ -35,6 +39,12 @@ pub(crate) struct Rise {
     pub steps_of_an_epoch: Option<u64>,
     /// The steps that ran and added to the pile.
     pub steps: u64,
+    /// Those of them that came before the growth was noticed.
+    pub steps_before: u64,
+    /// The steps that the leak check covered.
+    pub steps_checked: u64,
+    /// If it is in a loader's workers, how many of those there are.
+    pub workers: Option<u64>,
     /// Whether the run ended in this loop.
     pub is_running: bool,
     pub extent: Extent,
@@ -46,6 +56,23 @@ impl Rise {
     /// The step of the program in which the card would be full, also for a loop over epochs.
     pub fn steps_until_full(&self) -> Option<u64> {
         Some(self.extent.full_in_step?.saturating_mul(self.steps_of_an_epoch.unwrap_or(1)))
+    }
+
+    /// What the card has gained so far, or else the host.
+    pub fn bytes_so_far(&self) -> u64 {
+        let pace = if self.bytes_per_step > 0 {
+            self.bytes_per_step
+        } else {
+            self.causes[0].host_bytes_per_step
+        };
+        pace.saturating_mul(self.steps.saturating_sub(self.steps_before))
+    }
+
+    /// Whether a request would have fitted without the pile. The trace of a real run may be too
+    /// short to show that.
+    pub fn explains_failure(&self, requested: u64, capacity: u64) -> bool {
+        let least = requested.max(capacity / PARTS_TO_EXPLAIN_A_FAILURE);
+        self.is_leak && self.bytes_per_step > 0 && self.bytes_so_far() >= least
     }
 
     /// What the card would still gain before the growth ends.
@@ -65,9 +92,16 @@ pub(crate) fn rises(evidence: &ProgramEvidence) -> Vec<Rise> {
     let mut rises: Vec<Rise> = Vec::new();
     let mut found: Vec<LeakCause> = Vec::new();
     for pass in passes {
-        let Some(report) = leak_check(pass) else { continue };
+        let Some(report) = pass.leak_check() else { continue };
         let mut causes = report.causes.clone();
         causes.retain(|cause| keeps_something(cause, pass, evidence));
+        if evidence.real.is_some() {
+            causes.retain(|cause| !is_trifle_on_host(cause, &report));
+        }
+        let is_another_view = pass.steps_before > 0 || pass.workers.is_some();
+        if is_another_view {
+            causes.retain(|cause| !found.iter().any(|other| other.holder == cause.holder));
+        }
         if is_secondary(pass) {
             causes.retain(|cause| !is_among(cause, &found));
         }
@@ -106,16 +140,44 @@ fn keeps_something(cause: &LeakCause, pass: &WatchedPass, evidence: &ProgramEvid
     is_added_to || pass.over == LoopOver::Tokens || (is_a_librarys && !pass.trains)
 }
 
-fn leak_check(pass: &WatchedPass) -> Option<LeakReport> {
-    if pass.readings.len() < LeakWatch::MIN_STEPS {
-        return None;
+/// Whether heap grows too little to matter. Libraries fill caches that no variable shows.
+fn is_trifle_on_host(cause: &LeakCause, report: &LeakReport) -> bool {
+    let gained = cause.host_bytes_per_step.saturating_mul(report.steps as u64);
+    let is_vague = cause.holder.is_none() || cause.host_bytes_per_step < HEAP_OF_A_LOG;
+    cause.kind == LeakKind::HostHeap && is_vague && gained < HARMLESS_ON_HOST
+}
+
+impl WatchedPass {
+    /// The leak check over its steps, unless too few have run.
+    pub fn leak_check(&self) -> Option<LeakReport> {
+        if self.readings.len() < LeakWatch::MIN_STEPS {
+            return None;
+        }
+        let sees_all_variables = true;
+        let mut watch =
+            LeakWatch::new(self.readings.len(), self.start_time, self.before, sees_all_variables);
+        let mut looks = self.looks.iter().cloned();
+        let mut look = || looks.next().expect("the evidence has each look that the check asks for");
+        let mut readings = self.readings.iter();
+        let report = readings.find_map(|reading| watch.after_step(reading.clone(), &mut look))?;
+        Some(in_single_steps(report, self.stride))
     }
-    let sees_all_variables = true;
-    let mut watch =
-        LeakWatch::new(pass.readings.len(), pass.start_time, pass.before, sees_all_variables);
-    let mut looks = pass.looks.iter().cloned();
-    let mut look = || looks.next().expect("the evidence has each look that the check asks for");
-    pass.readings.iter().find_map(|reading| watch.after_step(reading.clone(), &mut look))
+}
+
+/// Gives the paces for one step, where the check has taken `stride` of them for one.
+fn in_single_steps(mut report: LeakReport, stride: u64) -> LeakReport {
+    report.steps *= stride as usize;
+    report.steps_until_full = report.steps_until_full.map(|steps| steps.saturating_mul(stride));
+    report.device_bytes_per_step = report.device_bytes_per_step.div_ceil(stride);
+    report.peak_bytes_per_step = report.peak_bytes_per_step.div_ceil(stride);
+    report.host_bytes_per_step = report.host_bytes_per_step.div_ceil(stride);
+    for cause in &mut report.causes {
+        cause.tensors_per_step = cause.tensors_per_step.div_ceil(stride);
+        cause.bytes_per_step = cause.bytes_per_step.div_ceil(stride);
+        cause.host_bytes_per_step = cause.host_bytes_per_step.div_ceil(stride);
+        cause.operations_per_step = cause.operations_per_step.div_ceil(stride);
+    }
+    report
 }
 
 /// Many variables lead to one pile. It is named once, by the holder that has it most directly.
@@ -157,7 +219,7 @@ fn rise(
         *cause == main || cause.kind == LeakKind::Graph || is_large
     });
 
-    let extent = Extent::of(pass, &main, report, &evidence.upkeep);
+    let extent = Extent::of(pass, &main, report, evidence);
     // The calls of an unrolled model pile up only until the backward pass that follows them.
     if pass.may_be_one_step && (extent.is_let_go || pass.afterwards.is_none()) {
         return None;
@@ -177,6 +239,9 @@ fn rise(
         bytes_per_step: report.device_bytes_per_step,
         steps_of_an_epoch: pass.steps_of_an_epoch,
         steps: if extent.is_let_go { pass.steps } else { pass.steps_so_far },
+        steps_before: pass.steps_before,
+        steps_checked: report.steps as u64,
+        workers: pass.workers,
         is_running: pass.is_running,
         extent,
         is_leak,
@@ -200,6 +265,8 @@ fn is_bearable(
         return is_final_test && stays_below(pass.whole_steps, cause.bytes_per_step, most);
     }
     let on_host = cause.host_bytes_per_step;
+    // A real run that never trains has no evaluation, and is there to show where its RAM goes.
+    let is_evaluation = !pass.trains && (evidence.real.is_none() || evidence.has_trained);
     stays_below(extent.ends_after, on_host, HARMLESS_ON_HOST)
-        || (!pass.trains && stays_below(pass.whole_steps, on_host, HARMLESS_RESULTS_ON_HOST))
+        || (is_evaluation && stays_below(pass.whole_steps, on_host, HARMLESS_RESULTS_ON_HOST))
 }

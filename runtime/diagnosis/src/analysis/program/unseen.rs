@@ -30,6 +30,19 @@ pub(crate) enum Unseen {
 const CUDNN_OPERATIONS: [&str; 5] = ["conv", "cudnn", "lstm", "gru", "rnn"];
 
 pub(crate) fn gaps(evidence: &ProgramEvidence) -> Vec<Unseen> {
+    let mut gaps = match evidence.real {
+        Some(_) => Vec::from_iter((!has_a_check(evidence)).then_some(Unseen::Growth)),
+        None => gaps_of_simulation(evidence),
+    };
+    gaps.extend(evidence.faults.iter().map(|text| Unseen::Fault { traceback: text.clone() }));
+    gaps
+}
+
+fn has_a_check(evidence: &ProgramEvidence) -> bool {
+    evidence.passes.iter().any(|pass| !pass.readings.is_empty() && !pass.may_be_one_step)
+}
+
+fn gaps_of_simulation(evidence: &ProgramEvidence) -> Vec<Unseen> {
     let mut gaps = Vec::new();
     let has_ended_early = matches!(evidence.ending, Ending::OutOfMemory | Ending::Failed);
     for pass in &evidence.passes {
@@ -52,9 +65,7 @@ pub(crate) fn gaps(evidence: &ProgramEvidence) -> Vec<Unseen> {
             gaps.push(Unseen::Evaluation);
         }
     }
-    let has_a_check =
-        evidence.passes.iter().any(|pass| !pass.readings.is_empty() && !pass.may_be_one_step);
-    if !has_a_check && !has_ended_early {
+    if !has_a_check(evidence) && !has_ended_early {
         gaps.push(Unseen::Growth);
     }
     if uses_cudnn(evidence) {
@@ -66,7 +77,6 @@ pub(crate) fn gaps(evidence: &ProgramEvidence) -> Vec<Unseen> {
     if evidence.lacks_hub_kernels {
         gaps.push(Unseen::HubKernels);
     }
-    gaps.extend(evidence.faults.iter().map(|text| Unseen::Fault { traceback: text.clone() }));
     gaps
 }
 

@@ -1,14 +1,14 @@
 //! Who keeps a Python program's memory, and the line that stops it.
 
 use oomph_memory::Site;
-use oomph_memory::units::format_size;
+use oomph_memory::units::{counted, format_size, grouped};
 
 use crate::analysis::growth::Growth;
 use crate::analysis::leak::LeakCause;
 use crate::analysis::leak_kind::LeakKind;
 use crate::analysis::program::fix::{self, Keep};
 use crate::analysis::program::outlook::Rise;
-use crate::analysis::program::{LoopOver, ProgramEvidence, Store};
+use crate::analysis::program::{LoopOver, ProgramEvidence, Repair, Store, WorkerCopies};
 use crate::render::document::Document;
 use crate::words::holder::Holder;
 use crate::words::lines::place;
@@ -29,6 +29,8 @@ const SPECIAL_HOLDERS: [(&str, &str); 3] = [
     ),
 ];
 
+const AGAINST_COPYING: &str = "Python writes to each object that it reads, to count its references, so a forked worker ends up with its own copy. Keep the elements in one NumPy array or tensor instead, such as `np.array(paths)`.";
+
 /// Something that leaks.
 #[derive(Debug, Clone, serde::Serialize)]
 pub(super) struct ProgramCause {
@@ -36,6 +38,15 @@ pub(super) struct ProgramCause {
     cause: LeakCause,
     /// The statement as it should be, where oomph can write it.
     fix: Option<String>,
+    /// If it leaks in a loader's workers, how many of those there are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workers: Option<u64>,
+    /// What those have copied, if that is all that they do.
+    #[serde(skip)]
+    copies: Option<WorkerCopies>,
+    /// The statement as it is, if the fix takes its place.
+    #[serde(skip)]
+    replaced: Option<String>,
     #[serde(skip)]
     keep: Option<Keep>,
     #[serde(skip)]
@@ -61,8 +72,10 @@ pub(super) fn one_step(over: LoopOver) -> String {
 
 impl ProgramCause {
     pub fn all_of(rise: &Rise, evidence: &ProgramEvidence) -> Vec<Self> {
-        let explain =
-            |cause: &LeakCause| Self::new(cause.clone(), rise.over, rise.trains, evidence);
+        let explain = |cause: &LeakCause| Self {
+            workers: rise.workers,
+            ..Self::new(cause.clone(), rise.over, rise.trains, evidence)
+        };
         let mut all: Vec<Self> = rise.causes.iter().map(explain).collect();
         // The parts of one such holder have one remedy.
         all.dedup_by(|later, first| {
@@ -70,6 +83,37 @@ impl ProgramCause {
                 && later.advice_for_holder() == first.advice_for_holder()
         });
         all
+    }
+
+    /// The containers that loaders' workers copy from the main process.
+    pub fn all_of_copying(evidence: &ProgramEvidence) -> Vec<Self> {
+        let explain = |copies: &WorkerCopies| {
+            let plain = Self::new(copies.cause()?, LoopOver::Batches, true, evidence);
+            Some(Self { workers: Some(copies.workers), copies: Some(copies.clone()), ..plain })
+        };
+        evidence.real.iter().flat_map(|real| &real.copies).filter_map(explain).collect()
+    }
+
+    pub fn is_copying(&self) -> bool {
+        self.copies.is_some()
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        self.cause.bytes_per_step == 0
+    }
+
+    /// Whether this is the main cause of a rise.
+    pub fn is_of(&self, rise: &Rise) -> bool {
+        rise.causes.first().is_some_and(|main| main.holder == self.cause.holder)
+    }
+
+    pub fn repair(&self) -> Repair {
+        Repair {
+            holder: self.cause.holder.clone(),
+            site: self.cause.kept_at.clone(),
+            statement: self.fix.clone(),
+            replaces: self.replaced.clone(),
+        }
     }
 
     /// The cause of growth that filled the card in a loop that no leak check has seen.
@@ -88,13 +132,23 @@ impl ProgramCause {
     fn new(mut cause: LeakCause, over: LoopOver, trains: bool, evidence: &ProgramEvidence) -> Self {
         let store = fix::store_of(&cause, &evidence.stores);
         cause.kept_at = store.map(|store| store.site.clone());
+        if evidence.real.is_some() {
+            // Nothing records where the host's tensors are made.
+            cause.site = cause.site.or_else(|| cause.kept_at.clone());
+        }
         let keep = Keep::against(&cause, store, &evidence.upkeep);
         let fix = keep.zip(store).and_then(|(keep, store)| rewritten(&cause, store, keep));
-        Self { cause, fix, keep, over, trains }
+        let is_replaced = fix.is_some() && !matches!(keep, Some(Keep::State { .. }));
+        let tensor = store.and_then(|store| store.tensor.as_ref()).filter(|_| is_replaced);
+        let replaced = tensor.map(|at| format!("{}{}{}", at.before, at.value, at.after));
+        Self { cause, fix, replaced, workers: None, copies: None, keep, over, trains }
     }
 
     /// The advice for a holder that is Python's own or a library's.
     fn advice_for_holder(&self) -> Option<&'static str> {
+        if self.is_copying() {
+            return Some(AGAINST_COPYING);
+        }
         let holder = self.cause.holder.as_deref()?;
         let known = SPECIAL_HOLDERS.iter().find(|(sign, _)| holder.contains(sign));
         known.map(|&(_, advice)| advice)
@@ -107,6 +161,15 @@ impl ProgramCause {
     /// Such as "`losses` keeps each step's graph, 16.80 MiB a step (train.py:41)."
     pub fn sentence(&self) -> String {
         let cause = &self.cause;
+        if let Some(copies) = &self.copies {
+            return format!(
+                "The loader's workers copy `{}` as they read its {} Python objects. That came to {} in each of {}.",
+                copies.holder,
+                grouped(copies.elements),
+                format_size(copies.bytes()),
+                counted(copies.workers, "worker")
+            );
+        }
         let step = step_noun(self.over);
         let holder = match &cause.holder {
             Some(holder) => format!("`{holder}`"),
@@ -129,7 +192,8 @@ impl ProgramCause {
             bytes => format_size(bytes),
         };
         let line = self.line().map(|site| format!(" ({})", place(Some(site)))).unwrap_or_default();
-        format!("{holder} {what}, {amount} {}{line}.", one_step(self.over))
+        let in_workers = if self.workers.is_some() { " in the loader's workers" } else { "" };
+        format!("{holder} {what}{in_workers}, {amount} {}{line}.", one_step(self.over))
     }
 
     /// Adds what to do, with the statement as it should be where that is known.

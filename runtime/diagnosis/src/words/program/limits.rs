@@ -12,12 +12,15 @@ use crate::words::program::ProgramReport;
 const NAMED: usize = 4;
 
 impl ProgramReport {
-    pub(super) fn add_limits(&self, mut document: Document) -> Document {
-        let mut sentences = vec![format!(
-            "This was a simulation{} with PyTorch {}. Any losses that it printed mean nothing.",
-            self.length(),
-            self.torch
-        )];
+    pub(crate) fn add_limits(&self, mut document: Document) -> Document {
+        let mut sentences = vec![match &self.real {
+            Some(real) => self.real_length(real),
+            None => format!(
+                "This was a simulation{} with PyTorch {}. Any losses that it printed mean nothing.",
+                self.length(),
+                self.torch
+            ),
+        }];
         let is_short = |gap: &Unseen| {
             matches!(gap, Unseen::RestOfPass { .. } | Unseen::RestOfProgram | Unseen::Evaluation)
         };

@@ -1,6 +1,6 @@
 //! The answer of `oomph python` in words: the conclusion, the fix, the evidence and the limits.
 
-use oomph_memory::units::{GIB, counted, format_size};
+use oomph_memory::units::{GIB, MIB, counted, format_size};
 
 use crate::analysis::evidence::Language;
 use crate::analysis::leak_kind::LeakKind;
@@ -28,6 +28,8 @@ const NOTABLE_SHARE: f64 = 1.0 / 6.0;
 const SHARE_WORTH_SAVING: f64 = 0.02;
 /// A variable is named for its memory on the host from this size on.
 const NOTABLE_HOST_BYTES: u64 = GIB;
+/// Whoever watches a real run has seen its memory rise, and is told why from this much on.
+const NOTABLE_REAL_GROWTH: u64 = 4 * MIB;
 
 impl Report for ProgramReport {
     fn document(&self) -> Document {
@@ -35,6 +37,9 @@ impl Report for ProgramReport {
         document = self.add_fixes(document);
         if let Some(failure) = self.fatal_failure() {
             document = failure.add_picture(document);
+        }
+        if let Some(real) = &self.real {
+            document = self.add_host(document, real);
         }
         if self.peak_allocated > 0 {
             document = self.timeline.draw(document);
@@ -54,11 +59,14 @@ impl Report for ProgramReport {
 }
 
 impl ProgramReport {
-    fn fatal_failure(&self) -> Option<&RecordedFailure> {
+    pub(super) fn fatal_failure(&self) -> Option<&RecordedFailure> {
         self.failure.as_ref().filter(|failure| !failure.recovered)
     }
 
-    fn conclusion(&self) -> String {
+    pub(crate) fn conclusion(&self) -> String {
+        if let Some(real) = self.real.as_ref().filter(|_| self.fatal_failure().is_none()) {
+            return self.real_conclusion(real);
+        }
         let card = &self.card;
         let overflow = self.rises.first().filter(|rise| rise.extent.overflows);
         let mut sentences = Vec::new();
@@ -96,7 +104,7 @@ impl ProgramReport {
         sentences.join(" ")
     }
 
-    fn peaks_sentence(&self) -> String {
+    pub(super) fn peaks_sentence(&self) -> String {
         let on_card = match self.devices.len() {
             1 => String::new(),
             _ => format!(" on GPU {}", self.main_device),
@@ -121,7 +129,8 @@ impl ProgramReport {
             1 => String::new(),
             _ => format!(" (GPU {})", self.main_device),
         };
-        let opening = format!("It runs out of memory on {}{which}{when}", self.card);
+        let runs = if self.simulated { "runs" } else { "ran" };
+        let opening = format!("It {runs} out of memory on {}{which}{when}", self.card);
         if failure.verdict == Verdict::Growth && !self.causes.is_empty() {
             return vec![match growing {
                 Some(_) => format!("{opening}."),
@@ -167,7 +176,7 @@ impl ProgramReport {
         self.findings.first().filter(|_| is_about_tensors)
     }
 
-    fn add_fixes(&self, mut document: Document) -> Document {
+    pub(crate) fn add_fixes(&self, mut document: Document) -> Document {
         let leading = self.leading_finding();
         if let Some(finding) = leading {
             document = document.paragraph(&finding.fix);
@@ -180,11 +189,16 @@ impl ProgramReport {
         }
         let first_leak =
             self.rises.first().filter(|rise| rise.is_leak && self.fatal_failure().is_none());
+        let first_leak = first_leak.filter(|_| self.simulated || self.ending != Ending::Finished);
         if let Some(proviso) = first_leak.and_then(|rise| rise.proviso()) {
             document = document.paragraph(proviso);
         }
         for rise in self.rises.iter().filter(|rise| !rise.is_leak && !rise.extent.overflows) {
-            if rise.extent.bounded_at.is_some() || self.is_notable(rise.bytes_to_come()) {
+            if !self.simulated {
+                if rise.bytes_so_far() >= NOTABLE_REAL_GROWTH {
+                    document = document.paragraph(rise.reassurance_of_real_run());
+                }
+            } else if rise.extent.bounded_at.is_some() || self.is_notable(rise.bytes_to_come()) {
                 document = document.paragraph(rise.reassurance());
             }
         }
@@ -206,19 +220,39 @@ impl ProgramReport {
             }
         }
         if let Some(failure) = self.failure.as_ref().filter(|failure| failure.recovered) {
-            let count: u64 = self.devices.iter().map(|device| device.ooms).sum();
             document = document.paragraph(format!(
                 "The program caught {} and went on. In the last, {}. {}",
-                counted(count, "out-of-memory error"),
+                counted(self.failure_count(), "out-of-memory error"),
                 failure.request_clause(),
                 failure.cause(failure.verdict)
             ));
+            if let Some(holder) = &self.holder_at_failure {
+                document = document.paragraph(holder.sentence("the most at that moment"));
+            }
+        } else if self.failure.is_none() && self.failure_count() > 0 && self.fits != Some(false) {
+            let errors = counted(self.failure_count(), "out-of-memory error");
+            document =
+                document.paragraph(format!("Earlier, the program caught {errors} and went on."));
         }
         document
     }
 
+    fn failure_count(&self) -> u64 {
+        match &self.real {
+            Some(real) => real.failures,
+            None => self.devices.iter().map(|device| device.ooms).sum(),
+        }
+    }
+
     fn add_alive(&self, document: Document) -> Document {
-        let moment = if self.fatal_failure().is_some() { "failure" } else { "peak" };
+        let moment = match self.fatal_failure() {
+            Some(_) => "failure",
+            // The trace has only the last moments of a long, real run.
+            None if !self.simulated && self.timeline.allocations_cut > 0 => {
+                "peak of the last steps"
+            }
+            None => "peak",
+        };
         let total = format_size(self.alive.total_bytes());
         let document = document.paragraph(format!("At the {moment}, {total} was alive:"));
         let document = self.alive.add_to(document, ROWS);

@@ -81,6 +81,17 @@ impl Rise {
         text
     }
 
+    /// The same for a real run, in which the growth has taken place.
+    pub(super) fn reassurance_of_real_run(&self) -> String {
+        let reason = match &self.extent.bounded_at {
+            Some(site) => format!("the code seems to bound it at {}", place(Some(site))),
+            None if self.extent.has_fixed_bound => "it has a bound".into(),
+            None if self.extent.is_let_go => "it is let go after each pass".into(),
+            None => format!("it came to only {}", format_size(self.bytes_so_far())),
+        };
+        format!("{} That is no leak, since {reason}.", self.sentence())
+    }
+
     /// What a leak comes to in the whole run, or what its estimate assumes.
     pub(super) fn proviso(&self) -> Option<String> {
         let Some(end) = self.extent.ends_after else {
