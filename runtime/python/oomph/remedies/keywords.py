@@ -27,11 +27,18 @@ def install(keywords: list[Keyword]) -> None:
 
 def _set(keyword: Keyword, module: ModuleType) -> None:
     made = getattr(module, keyword["class_name"])
-    construct = made.__init__
-    ours = {keyword["name"]: ast.literal_eval(keyword["value"])}
+    name = keyword["name"]
+    value = ast.literal_eval(keyword["value"])
+    # Each subclass of a data class has an `__init__` of its own, which calls only this.
+    method = "__post_init__" if hasattr(made, "__post_init__") else "__init__"
+    construct = getattr(made, method)
 
     @functools.wraps(construct)
-    def construct_with_keyword(*args: Any, **kwargs: Any) -> None:
-        construct(*args, **{**kwargs, **ours})
+    def construct_with_keyword(instance: Any, *args: Any, **kwargs: Any) -> None:
+        if method == "__init__":
+            kwargs[name] = value
+        else:
+            setattr(instance, name, value)
+        construct(instance, *args, **kwargs)
 
-    made.__init__ = construct_with_keyword
+    setattr(made, method, construct_with_keyword)

@@ -7,14 +7,21 @@ import functools
 import linecache
 import warnings
 
+from oomph.launch.notebook import syntax
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
 
 @functools.lru_cache(maxsize=16)
 def parsed(filename: str) -> ast.Module:
-    """A file's tree. It is empty if the file cannot be read as Python."""
+    """A file's or a cell's tree. It is empty if that cannot be read as Python."""
+    source = "".join(linecache.getlines(filename))
+    if not filename.endswith(".py"):
+        source = syntax.to_python(source, bare_magics=())
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse("".join(linecache.getlines(filename)))
+            return ast.parse(source)
     except (SyntaxError, ValueError):
         return ast.parse("")
 
