@@ -44,8 +44,7 @@ class Passes(activity.Listener):
         self._differentiated.add(path)
 
     def backward_ends(self) -> None:
-        used = [path for path in self._pending if path in self._differentiated]
-        self.backward_passes.setdefault(text.path_to(sys._getframe()), used)
+        self.backward_passes.setdefault(text.path_to(sys._getframe()), list(self._pending))
         self._pending.clear()
 
     def step_ends(self, optimizer: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from oomph.remedies import text
 from oomph.remedies.text import Line, Nesting, Path, Span
@@ -51,18 +52,28 @@ class Accumulation:
     early_clearing: Span | None
 
 
+class _Pair(NamedTuple):
+    """Two statements of one block. `depth` counts the calls and then the blocks around it."""
+
+    filename: str
+    earlier: Nesting
+    later: Nesting
+    depth: tuple[int, int]
+
+
 def describe_backward(path: Path, calls: list[Path]) -> Backward | None:
     """`None` where a library runs backward."""
-    for call in calls:
-        if (pair := _in_one_block(call, path)) is None:
-            continue
-        filename, forward, backward = pair
-        loss = _loss_of(filename, backward.statement)
-        before = forward.block[forward.position : backward.position]
-        if before or loss:
-            statements = text.span(filename, before[0], before[-1]) if before else None
-            return Backward(text.span(filename, backward.statement), loss, statements)
-    return None
+    pairs = [pair for call in calls if (pair := _in_one_block(call, path))]
+    if not pairs:
+        return None
+    # A call from further out, such as a first evaluation, is no part of the step.
+    filename, forward, backward, _ = max(pairs, key=lambda pair: pair.depth)
+    loss = _loss_of(filename, backward.statement)
+    before = forward.block[forward.position : backward.position]
+    if not before and (loss is None or loss.is_name):
+        return None
+    statements = text.span(filename, before[0], before[-1]) if before else None
+    return Backward(text.span(filename, backward.statement), loss, statements)
 
 
 def describe_update(path: Path) -> Update | None:
@@ -85,7 +96,7 @@ def describe_accumulation(backward_path: Path, update_path: Path) -> Accumulatio
     """`None` unless one block runs backward and then always updates."""
     if (pair := _in_one_block(backward_path, update_path)) is None:
         return None
-    filename, backward, update = pair
+    filename, backward, update, _ = pair
     block = backward.block
     if backward.position >= update.position or not _method_call(update.statement, {"step"}):
         return None
@@ -101,7 +112,7 @@ def describe_accumulation(backward_path: Path, update_path: Path) -> Accumulatio
     return Accumulation(text.span(filename, block[first], block[last]), clearing)
 
 
-def _in_one_block(earlier: Path, later: Path) -> tuple[str, Nesting, Nesting] | None:
+def _in_one_block(earlier: Path, later: Path) -> _Pair | None:
     """The statements that lead to each of two places, in the innermost block that has both."""
     shared: tuple[Line, Line] | None = None
     for one, other in zip(earlier, later):
@@ -114,7 +125,10 @@ def _in_one_block(earlier: Path, later: Path) -> tuple[str, Nesting, Nesting] | 
         return None
     pairs = zip(text.statements_around(shared[0]), text.statements_around(shared[1]))
     together = [(one, other) for one, other in pairs if one.block is other.block]
-    return (shared[0].filename, *together[-1]) if together else None
+    if not together:
+        return None
+    depth = (later.index(shared[1]), len(together))
+    return _Pair(shared[0].filename, *together[-1], depth)
 
 
 def _method_call(statement: ast.stmt, names: set[str]) -> ast.Call | None:

@@ -1,7 +1,7 @@
 //! Each remedy, tried on a job and measured.
 
 use oomph_diagnosis::{
-    Advice, AllocatorOption, Change, Fix, HalfPrecision, Language, OptimizerKind, Report,
+    Advice, AllocatorOption, Change, Fix, HalfPrecision, Language, OptimizerKind, Report, subsets_by_cost,
 };
 use oomph_memory::Card;
 
@@ -256,7 +256,7 @@ impl Adviser<'_> {
     fn cheapest_combination(&self, usable: &[Change], fixes: &[Fix]) -> Option<Fix> {
         let from = self.baseline.trial.argument;
         let to_beat = fixes.iter().filter(|fix| fix.trial.fits).map(Fix::cost).min();
-        let mut candidates = combine::subsets_by_cost(usable, to_beat);
+        let mut candidates = subsets_by_cost(usable, to_beat);
         candidates.retain(|parts| parts.len() > 1);
         if let Some((parts, run)) = combine::first_that_fits(&self.job, from, usable, candidates) {
             return Some(self.with_largest(self.combination(parts, &run), &run, fixes));
@@ -268,7 +268,7 @@ impl Adviser<'_> {
         // Neither remedies nor a smaller argument are enough. Together they may be.
         let sizes = self.sizes.as_ref()?;
         let smallest = sizes.too_large.filter(|&smallest| smallest < from)?;
-        let candidates = combine::subsets_by_cost(usable, None);
+        let candidates = subsets_by_cost(usable, None);
         let (mut parts, run) = combine::first_that_fits(&self.job, smallest, usable, candidates)?;
         let found = self.largest_with(&parts, &run, sizes)?;
         let run = found.best.as_ref().filter(|run| run.trial.argument < from)?;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use oomph_diagnosis::{Change, Cost};
+use oomph_diagnosis::Change;
 
 use super::job::{Job, Run, Setup};
 use crate::device::Limit;
@@ -40,22 +40,6 @@ pub(super) fn leanest(
     Some((parts, with_all))
 }
 
-/// Each choice of one or more of the changes that costs less than `to_beat`, the cheapest first. So
-/// a choice comes after every part of it.
-pub(super) fn subsets_by_cost(changes: &[Change], to_beat: Option<Cost>) -> Vec<Vec<Change>> {
-    let mut subsets = vec![Vec::new()];
-    for change in changes {
-        for index in 0..subsets.len() {
-            subsets.push([&subsets[index][..], std::slice::from_ref(change)].concat());
-        }
-    }
-    subsets.retain(|subset| {
-        !subset.is_empty() && to_beat.is_none_or(|to_beat| Cost::expected(subset) < to_beat)
-    });
-    subsets.sort_by_key(|subset| Cost::expected(subset));
-    subsets
-}
-
 /// The first of the candidates under which the job fits. They are choices among the `usable`.
 pub(super) fn first_that_fits(
     job: &Job<'_>,
@@ -67,7 +51,7 @@ pub(super) fn first_that_fits(
     for parts in candidates {
         // One run with all the changes that cost nothing rules out every choice among those.
         let mut fullest = usable.to_vec();
-        fullest.retain(|change| shrinks_tensors_for_free(change) || parts.contains(change));
+        fullest.retain(|change| change.shrinks_tensors_for_free() || parts.contains(change));
         fullest.retain(|change| !matches!(change, Change::Allocator(_)));
         let known = checked.iter().find(|(changes, _)| *changes == fullest);
         let has_room = known.map(|&(_, has_room)| has_room).unwrap_or_else(|| {
@@ -84,11 +68,6 @@ pub(super) fn first_that_fits(
         }
     }
     None
-}
-
-/// Whether a change only ever takes tensors away, and adds neither arithmetic nor error.
-fn shrinks_tensors_for_free(change: &Change) -> bool {
-    matches!(change, Change::NoGrad { .. } | Change::FreeGradients | Change::LeanOptimizer(_))
 }
 
 /// Whether the job's tensors would fit if no byte were lost between them. An error rules nothing out.

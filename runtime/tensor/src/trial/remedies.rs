@@ -51,7 +51,7 @@ pub(super) fn apply(change: &Change, stage: &Stage<'_>, guards: &mut Guards) {
             stage.card.memory().configure(option.setting().parse().expect("each option is valid"));
         }
         // The job is simply called with another argument.
-        Change::SmallerArgument { .. } => {}
+        Change::SmallerArgument { .. } | Change::OfProgram(_) => {}
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use oomph_memory::Site;
 
 use super::Trial;
+use crate::analysis::program::Repair;
 
 /// One change to a job, whose effect `:advise` measures.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,32 +39,69 @@ pub enum Change {
         /// The new one.
         to: usize,
     },
+    /// A change that only a Python program can be given.
+    OfProgram(ProgramChange),
+}
+
+/// The changes that `oomph python --advise` has beyond those of `:advise`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ProgramChange {
+    /// The holders of leaks keep less.
+    Release(Vec<Repair>),
+    /// Adam keeps its state in 8 bits.
+    EightBitOptimizer,
+    /// Each update takes the gradients of several smaller batches.
+    Accumulation {
+        /// The batch as it was.
+        from: usize,
+        /// The new one.
+        to: usize,
+        /// How many of those go into an update.
+        batches: usize,
+        /// Whether they add up to the old batch, and no norm takes statistics over one.
+        keeps_results: bool,
+    },
 }
 
 impl Change {
+    /// The argument or batch that it sets.
+    pub fn new_batch(&self) -> Option<usize> {
+        match *self {
+            Self::SmallerArgument { to, .. }
+            | Self::OfProgram(ProgramChange::Accumulation { to, .. }) => Some(to),
+            _ => None,
+        }
+    }
+
     /// What it does to the job's results.
     pub fn results(&self) -> Results {
         match self {
             Self::FreeGradients
             | Self::Checkpoints(_)
             | Self::Allocator(_)
-            | Self::NoGrad { .. } => Results::Same,
-            Self::LeanOptimizer(_) => Results::Rounding,
+            | Self::NoGrad { .. }
+            | Self::OfProgram(ProgramChange::Release(_)) => Results::Same,
+            Self::LeanOptimizer(_)
+            | Self::OfProgram(ProgramChange::Accumulation { keeps_results: true, .. }) => {
+                Results::Rounding
+            }
             Self::Autocast { .. } => Results::HalfPrecision,
-            Self::SmallerArgument { .. } => Results::Different,
+            Self::OfProgram(ProgramChange::EightBitOptimizer) => Results::EightBitState,
+ Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => Results::Different,
         }
     }
 
     /// Its place in the order from the least trouble to the most.
     pub fn trouble(&self) -> u8 {
         match self {
-            Self::NoGrad { .. } => 0,
+            Self::NoGrad { .. } | Self::OfProgram(ProgramChange::Release(_)) => 0,
             Self::FreeGradients => 1,
             Self::LeanOptimizer(_) => 2,
             Self::Allocator(_) => 3,
             Self::Checkpoints(_) => 4,
             Self::Autocast { .. } => 5,
-            Self::SmallerArgument { .. } => 6,
+            Self::OfProgram(ProgramChange::EightBitOptimizer) => 6,
+Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => 7,
         }
     }
 
@@ -72,8 +110,21 @@ impl Change {
     pub fn saves(&self, with: &Trial, without: &Trial) -> bool {
         match self {
             Self::Allocator(_) => with.improves_on(without),
+            // A short run shows little of what a leak would come to.
+            Self::OfProgram(ProgramChange::Release(_)) => true,
             _ => with.has_smaller_tensors_than(without),
         }
+    }
+
+    /// Whether it only ever takes tensors away, and adds neither arithmetic nor error.
+    pub fn shrinks_tensors_for_free(&self) -> bool {
+        matches!(
+            self,
+            Self::NoGrad { .. }
+                | Self::FreeGradients
+                | Self::LeanOptimizer(_)
+                | Self::OfProgram(ProgramChange::Release(_))
+        )
     }
 
     /// Whether it can help only a job that has a backward pass.
@@ -219,6 +270,8 @@ pub enum Results {
     Rounding,
     /// They are computed in half precision.
     HalfPrecision,
+    /// The optimizer's state is kept in 8 bits.
+    EightBitState,
     /// It is another computation.
     Different,
 }

@@ -1,13 +1,17 @@
 //! What running a job under remedies has shown, as data.
 
+mod candidates;
 mod caveat;
 mod change;
 mod recipe;
+pub(crate) mod survey;
 
+pub use candidates::{Candidate, Obstacle};
 pub use caveat::{JobCaveat, SkippedWork};
 pub use change::*;
-pub use recipe::Cost;
+pub use recipe::{Cost, subsets_by_cost};
 pub(crate) use recipe::Recipe;
+pub use survey::Survey;
 
 use crate::analysis::verdict::Verdict;
 

@@ -69,3 +69,19 @@ impl Cost {
         }
     }
 }
+
+/// Each choice of one or more of the changes that costs less than `to_beat`, the cheapest first. So
+/// a choice comes after every part of it.
+pub fn subsets_by_cost(changes: &[Change], to_beat: Option<Cost>) -> Vec<Vec<Change>> {
+    let mut subsets = vec![Vec::new()];
+    for change in changes {
+        for index in 0..subsets.len() {
+            subsets.push([&subsets[index][..], std::slice::from_ref(change)].concat());
+        }
+    }
+    subsets.retain(|subset| {
+        !subset.is_empty() && to_beat.is_none_or(|to_beat| Cost::expected(subset) < to_beat)
+    });
+    subsets.sort_by_key(|subset| Cost::expected(subset));
+    subsets
+}

@@ -40,6 +40,7 @@ impl Results {
             Self::Same => "same",
             Self::Rounding => "same but for rounding",
             Self::HalfPrecision => "half precision",
+            Self::EightBitState => "state in 8 bits",
             Self::Different => "different",
         }
     }
@@ -47,9 +48,9 @@ impl Results {
 
 /// The fixes of an advice, by what they are good for.
 #[derive(Default)]
-struct SortedFixes<'a> {
+pub(super) struct SortedFixes<'a> {
     /// Those that save memory or let a larger argument fit, in the order in which to try them.
-    helpful: Vec<&'a Fix>,
+    pub helpful: Vec<&'a Fix>,
     /// Those that do so only as parts of a combination.
     only_combined: Vec<&'a Fix>,
     useless: Vec<&'a Fix>,
@@ -64,7 +65,12 @@ impl Advice {
     /// The remedy that does the job at the least cost: one that fits, or if the job did anyway, one
     /// that saves a tenth.
     pub fn recommended(&self) -> Option<&Fix> {
-        let mut helpful = self.shown().filter(|fix| fix.trial.fits && fix.saves(&self.baseline));
+        self.recommended_among(|_| true)
+    }
+
+    pub(super) fn recommended_among(&self, is_wanted: fn(&Fix) -> bool) -> Option<&Fix> {
+        let wanted = self.shown().filter(|fix| is_wanted(fix));
+        let mut helpful = wanted.filter(|fix| fix.trial.fits && fix.saves(&self.baseline));
         let enough = helpful.clone().filter(|fix| fix.trial.is_enough_for(&self.baseline));
         // Where none saves enough, the one with the lowest peak is the best there is.
         enough.min_by_key(|fix| fix.cost()).or_else(|| helpful.next())
@@ -88,7 +94,7 @@ impl Advice {
         fix.max.zip(self.max).is_some_and(|(with, without)| is_notably_larger(with, without))
     }
 
-    fn sorted_fixes(&self) -> SortedFixes<'_> {
+    pub(super) fn sorted_fixes(&self) -> SortedFixes<'_> {
         let (mut helpful, rest): (Vec<&Fix>, Vec<&Fix>) =
             self.shown().partition(|fix| fix.saves(&self.baseline) || self.raises_max(fix));
         let recommended = self.recommended();
@@ -151,7 +157,7 @@ impl Advice {
     }
 
     /// A row for each fix, and a last one for the job as it is.
-    fn figures_table(&self, fixes: &[&Fix]) -> Table {
+    pub(super) fn figures_table(&self, fixes: &[&Fix]) -> Table {
         let has_sizes = fixes.iter().any(|fix| fix.max.is_some());
         let mut titles = vec!["remedy", ">peak", ">reserved", "fits"];
         titles.extend(has_sizes.then_some(">largest"));
@@ -189,8 +195,17 @@ impl Advice {
                 fix.title()
             ));
         }
+        sentences.push(sorted.footnote());
+        sentences.join(" ")
+    }
+}
+
+impl SortedFixes<'_> {
+    /// Names the fixes that have no row, and says how the figures came about.
+    pub fn footnote(&self) -> String {
+        let mut sentences = Vec::new();
         for (label, fixes) in
-            [("Useful only in a combination", &sorted.only_combined), ("No help", &sorted.useless)]
+            [("Useful only in a combination", &self.only_combined), ("No help", &self.useless)]
         {
             let names: Vec<&str> = fixes.iter().map(|fix| fix.name.as_str()).collect();
             if !names.is_empty() {
@@ -204,7 +219,7 @@ impl Advice {
     }
 }
 
-fn largest_size(fix: &Fix) -> String {
+pub(super) fn largest_size(fix: &Fix) -> String {
     let Some(max) = fix.max else { return String::new() };
     format!("{}{}", grouped(max as u64), if fix.is_limit { "" } else { " or more" })
 }
@@ -230,7 +245,7 @@ fn code_table(fixes: &[&Fix]) -> Table {
     table
 }
 
-fn add_code(document: Document, heading: &str, fix: &Fix) -> Document {
+pub(super) fn add_code(document: Document, heading: &str, fix: &Fix) -> Document {
     let code = fix.lines.join("\n").replace('\n', "\n    ");
     document.paragraph(heading).verbatim(format!("    {code}"))
 }

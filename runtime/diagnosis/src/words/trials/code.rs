@@ -2,7 +2,7 @@
 
 use super::{python, rust};
 use crate::analysis::evidence::Language;
-use crate::analysis::trials::Change;
+use crate::analysis::trials::{Change, ProgramChange};
 
 impl Change {
     /// The name of its row in a report.
@@ -18,6 +18,9 @@ impl Change {
                 Language::Rust => "smaller argument",
                 Language::Python => "smaller batch",
             },
+            Self::OfProgram(ProgramChange::Release(_)) => "letting go of the leak",
+            Self::OfProgram(ProgramChange::EightBitOptimizer) => "8-bit optimizer",
+            Self::OfProgram(ProgramChange::Accumulation { .. }) => "smaller batch with accumulation",
         }
     }
 

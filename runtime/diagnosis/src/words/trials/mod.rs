@@ -5,9 +5,11 @@ mod caveats;
 mod code;
 mod fit;
 mod fix;
+mod program;
 mod python;
 mod rust;
 
 pub use advice::Advice;
 pub use fit::Fit;
 pub use fix::Fix;
+pub use program::*;

@@ -12,6 +12,21 @@ const KEYWORDS: &str = "False None True and as assert async await break class co
 const IMPORTS: &str =
     "from functools import partial\nfrom torch.utils.checkpoint import checkpoint";
 
+impl HalfPrecision {
+    /// The name of its `dtype`.
+    pub(super) fn in_torch(self) -> &'static str {
+        match self {
+            Self::BF16 => "bfloat16",
+            Self::F16 => "float16",
+        }
+    }
+}
+
+/// A comment of one line, whatever a file's name in it holds.
+pub(super) fn comment(text: &str) -> String {
+    format!("# {}", text.replace(char::is_control, " "))
+}
+
 pub(super) fn code(change: &Change) -> String {
     match change {
         Change::LeanOptimizer(optimizer) => {
@@ -22,10 +37,7 @@ pub(super) fn code(change: &Change) -> String {
         }
         Change::FreeGradients => "optimizer.step(); optimizer.zero_grad()".into(),
         Change::Autocast { half, is_training } => {
-            let dtype = match half {
-                HalfPrecision::BF16 => "bfloat16",
-                HalfPrecision::F16 => "float16",
-            };
+            let dtype = half.in_torch();
             let body = match (is_training, half) {
                 (false, _) => "forward pass",
                 (true, HalfPrecision::BF16) => "forward pass and loss",
@@ -40,6 +52,8 @@ pub(super) fn code(change: &Change) -> String {
         ),
         Change::NoGrad { .. } => "with torch.no_grad(): ...  # each pass with no backward".into(),
         Change::SmallerArgument { from, to } => format!("batch_size={to}  # in place of {from}"),
+        // Only a `Prescription` knows the lines of a program.
+        Change::OfProgram(_) => String::new(),
     }
 }
 
@@ -61,13 +75,18 @@ fn checkpoints(plan: &CheckpointPlan) -> String {
 
 fn around_runs(sets: &[ModuleSet], every: usize) -> String {
     let parents: Vec<&str> = sets.iter().map(ModuleSet::sequential).collect();
+    let definition = in_runs("in_runs", "checkpoint", every);
+    let calls = for_each("layers", &parents, "layers.forward = partial(in_runs, layers)");
+    format!("{IMPORTS}\n{definition}\n{calls}")
+}
+
+/// Defines a function that runs a `Sequential` with a checkpoint around so many layers at a time.
+pub(super) fn in_runs(function: &str, checkpoint: &str, every: usize) -> String {
     [
-        IMPORTS,
-        "def in_runs(layers, x):",
+        &format!("def {function}(layers, x):"),
         &format!("    for start in range(0, len(layers), {every}):"),
-        &format!("        x = checkpoint(layers[start : start + {every}], x, use_reentrant=False)"),
+        &format!("        x = {checkpoint}(layers[start : start + {every}], x, use_reentrant=False)"),
         "    return x",
-        &for_each("layers", &parents, "layers.forward = partial(in_runs, layers)"),
     ]
     .join("\n")
 }
@@ -81,7 +100,12 @@ fn by_hand(every: usize, things: &str) -> String {
 
 /// A loop over the modules of these names, in which a `*` stands for any number.
 fn for_each(variable: &str, names: &[&str], body: &str) -> String {
-    if let Some(items) = names.iter().map(|name| list_item(name)).collect::<Option<Vec<_>>>() {
+    loop_over("model", variable, names, body)
+}
+
+/// The same for a model that this expression gives.
+pub(super) fn loop_over(model: &str, variable: &str, names: &[&str], body: &str) -> String {
+    if let Some(items) = names.iter().map(|name| list_item(model, name)).collect::<Option<Vec<_>>>() {
         let modules = match &items[..] {
             [only] if only.starts_with('*') => only[1..].to_owned(),
             _ => format!("[{}]", items.join(", ")),
@@ -91,7 +115,7 @@ fn for_each(variable: &str, names: &[&str], body: &str) -> String {
     let expressions: Vec<String> = names.iter().map(|name| regular_expression(name)).collect();
     [
         "import re",
-        &format!("for name, {variable} in model.named_modules():"),
+        &format!("for name, {variable} in {model}.named_modules():"),
         &format!(r#"    if re.fullmatch(r"{}", name):"#, expressions.join("|")),
         &format!("        {body}"),
     ]
@@ -105,7 +129,7 @@ fn attributes(name: &str) -> Vec<&str> {
 
 /// The modules of a name as an item of a list, such as `model.head` or `*model.layers.children()`.
 /// It is `None` where plain attributes do not reach them.
-fn list_item(name: &str) -> Option<String> {
+fn list_item(model: &str, name: &str) -> Option<String> {
     let attributes = attributes(name);
     let (path, are_children) = match attributes.split_last() {
         Some((&"*", parent)) => (parent, true),
@@ -114,7 +138,7 @@ fn list_item(name: &str) -> Option<String> {
     if !path.iter().all(|attribute| is_identifier(attribute)) {
         return None;
     }
-    let module = [&["model"], path].concat().join(".");
+    let module = [&[model], path].concat().join(".");
     Some(if are_children { format!("*{module}.children()") } else { module })
 }
 
