@@ -1,0 +1,197 @@
+//! One run of a program under some changes.
+
+use std::ffi::OsString;
+use std::num::NonZeroU64;
+use std::process::ExitStatus;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use oomph_diagnosis::{Change, Prescription, ProgramEvidence, ProgramReport, Survey, Trial};
+
+use crate::{Scratch, Simulation, Steps};
+
+/// What stands for the batch in a program's arguments.
+const BATCH_PLACEHOLDER: &str = "{batch}";
+/// `oomph.remedies` reads its edits and keywords from this, and makes a survey if it is set.
+const ORDER_VARIABLE: &str = "OOMPH_TRIAL";
+const SURVEY_FILE: &str = "survey.json";
+/// PyTorch reads whichever of these its version knows.
+const ALLOCATOR_VARIABLES: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
+/// A card on which any program has room.
+const ROOMY_CAPACITY: u64 = 2 << 40;
+/// The second update is the first with the optimizer's state, and the third finds its cache.
+const STEPS_OF_A_SHORT_RUN: NonZeroU64 = NonZeroU64::new(3).unwrap();
+
+/// Runs a simulation to its end, without showing its output. It is called from several threads.
+pub type Runner<'a> = &'a (dyn Fn(&Simulation) -> Result<Finished> + Sync);
+
+/// What a run has shown.
+pub struct Finished {
+    pub(super) report: ProgramReport,
+    /// Empty unless the simulation was [`surveyed`].
+    pub(super) survey: Survey,
+}
+
+impl Finished {
+    /// Reads what a run has left, as [`Simulation::evidence`] does.
+    pub fn read(simulation: &Simulation, scratch: &Scratch, status: ExitStatus) -> Result<Self> {
+        Self::with_evidence(&simulation.evidence(scratch, status)?, scratch)
+    }
+
+    /// The same for a run whose evidence has been read.
+    pub fn with_evidence(evidence: &ProgramEvidence, scratch: &Scratch) -> Result<Self> {
+        let survey = match std::fs::read(scratch.root().join(SURVEY_FILE)) {
+            Ok(json) => serde_json::from_slice(&json).context("cannot read the run's survey")?,
+            Err(_) => Survey::default(),
+        };
+        Ok(Self { report: ProgramReport::new(evidence), survey })
+    }
+}
+
+/// Whether `{batch}` stands in a program's arguments.
+pub fn has_batch_argument(simulation: &Simulation) -> bool {
+    let arguments = &simulation.program.arguments;
+    arguments.iter().any(|word| word.to_string_lossy().contains(BATCH_PLACEHOLDER))
+}
+
+/// The program as it is, with this value of `{batch}`, in a run that also makes a survey.
+pub fn surveyed(simulation: &Simulation, batch_argument: Option<usize>) -> Simulation {
+    under(simulation, &Prescription::default(), batch_argument)
+}
+
+fn under(base: &Simulation, prescription: &Prescription, batch: Option<usize>) -> Simulation {
+    let mut simulation = base.clone();
+    let order = serde_json::to_string(prescription).expect("a prescription is plain data");
+    simulation.variables.push((ORDER_VARIABLE.into(), order.into()));
+    if let Some(option) = prescription.allocator {
+        let variables = ALLOCATOR_VARIABLES.map(|name| (name.into(), option.setting().into()));
+        simulation.variables.extend(variables);
+    }
+    if let Some(batch) = prescription.batch_argument.or(batch) {
+        for word in &mut simulation.program.arguments {
+            if let Some(text) = word.to_str() {
+                *word = OsString::from(text.replace(BATCH_PLACEHOLDER, &batch.to_string()));
+            }
+        }
+    }
+    simulation
+}
+
+/// The same run on a card that has room for it.
+pub(super) fn with_room(simulation: &Simulation) -> Simulation {
+    Simulation { capacity: Some(ROOMY_CAPACITY), ..simulation.clone() }
+}
+
+/// How a trial is run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    /// As `oomph python` would run the changed program.
+    Whole,
+    /// For the first steps of training only. What does not fit then never does.
+    Short,
+    /// Whole, on a card that has room.
+    Roomy,
+}
+
+/// The figures of a trial.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Outcome {
+    pub trial: Trial,
+    /// Whether the run ended at a full card, so that its peaks say nothing.
+    pub has_run_out: bool,
+    pub leaks: bool,
+    /// The arithmetic of a step.
+    pub operations: f64,
+}
+
+/// The error is the program's own, or says why it left no record.
+pub(super) type Measured = Result<Outcome, String>;
+
+impl Outcome {
+    pub fn of(finished: &Finished, batch: usize) -> Measured {
+        let report = &finished.report;
+        let Some(fits) = report.fits() else {
+            return Err(report.error().unwrap_or("an error").into());
+        };
+        let mut trial = Trial::default();
+        trial.argument = batch;
+        trial.fits = fits;
+        trial.peak_allocated = report.peak_allocated();
+        trial.peak_reserved = report.peak_reserved();
+        let operations = finished.survey.operations();
+        Ok(Self { trial, has_run_out: report.has_run_out(), leaks: report.is_leaking(), operations })
+    }
+
+    /// The outcome of a program that runs out of memory, given its run on a roomy card.
+    pub fn without_room(mut self) -> Self {
+        self.trial.fits = false;
+        self
+    }
+}
+
+/// Runs the trials of one program, and none of them twice.
+pub(super) struct Trials<'a> {
+    pub simulation: &'a Simulation,
+    pub survey: &'a Survey,
+    /// What the allocator can have of the card.
+    pub available: u64,
+    runner: Runner<'a>,
+    done: Mutex<Vec<(Prescription, Manner, Measured)>>,
+}
+
+impl<'a> Trials<'a> {
+    pub fn new(
+        simulation: &'a Simulation,
+        survey: &'a Survey,
+        available: u64,
+        runner: Runner<'a>,
+    ) -> Self {
+        Self { simulation, survey, available, runner, done: Mutex::default() }
+    }
+
+    pub fn run(&self, changes: &[Change], manner: Manner) -> Measured {
+        let prescription = Prescription::new(self.survey, changes);
+        let done = || self.done.lock().expect("nothing panics with this lock");
+        if let Some((.., known)) =
+            done().iter().find(|(other, its_manner, _)| *other == prescription && *its_manner == manner)
+        {
+            return known.clone();
+        }
+
+        let mut simulation = under(self.simulation, &prescription, self.survey.batch_argument);
+        match manner {
+            Manner::Whole => {}
+            Manner::Short => simulation.steps = Some(Steps::Count(STEPS_OF_A_SHORT_RUN)),
+            Manner::Roomy => simulation = with_room(&simulation),
+        }
+        let batch = changes.iter().find_map(Change::new_batch).or(self.survey.batch_size());
+        let measured = match (self.runner)(&simulation) {
+            Ok(finished) => Outcome::of(&finished, batch.unwrap_or(0)),
+            Err(error) => Err(format!("{error:#}")),
+        };
+        done().push((prescription, manner, measured.clone()));
+        measured
+    }
+
+    pub fn fits(&self, changes: &[Change]) -> bool {
+        self.run(changes, Manner::Whole).is_ok_and(|outcome| outcome.trial.fits)
+    }
+
+    /// Whether the program fits under some changes, and its true peak even if it does not.
+    pub fn measure(&self, changes: &[Change]) -> Measured {
+        let outcome = self.run(changes, Manner::Whole)?;
+        if outcome.has_run_out {
+            return self.run(changes, Manner::Roomy).map(Outcome::without_room);
+        }
+        Ok(outcome)
+    }
+
+    /// The same in one run fewer, if the tensors alone turn out too large for the card.
+    pub fn measure_unlikely(&self, changes: &[Change]) -> Measured {
+        let roomy = self.run(changes, Manner::Roomy)?;
+        if roomy.trial.peak_allocated > self.available {
+            return Ok(roomy.without_room());
+        }
+        self.measure(changes)
+    }
+}
