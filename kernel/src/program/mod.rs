@@ -15,9 +15,11 @@ mod progress;
 mod protocol;
 mod shell;
 mod streams;
+mod trials;
 
 pub use cell::CellConsole;
 pub use client::{Interrupted, Run};
 pub use console::Console;
 pub use keeper::serve_if_asked;
 pub use shell::ShellConsole;
+pub use trials::with_trials;

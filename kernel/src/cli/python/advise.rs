@@ -1,11 +1,12 @@
 //! `oomph python --advise`.
 
 use anyhow::{Result, ensure};
-use oomph_diagnosis::{ProgramReport, Report};
+use oomph_diagnosis::Report;
 use oomph_python::Simulation;
 use oomph_python::advice::{self, Finished};
 
-use super::{Arguments, simulated};
+use super::Arguments;
+use super::simulated::Simulated;
 use crate::cli::outcome::{Answer, Misuse};
 use crate::program::{Console, with_trials};
 
@@ -27,17 +28,16 @@ pub fn run(
     }
 
     let mut as_it_is = advice::surveyed(&simulation, batch);
-    let (run, evidence) = simulated::simulate(&mut as_it_is, console)?;
+    let simulated = Simulated::new(&mut as_it_is, console)?;
     simulation.steps = as_it_is.steps;
-    let report = ProgramReport::new(&evidence);
-    if report.has_failed() {
-        return simulated::answer(arguments, &run, &evidence, &report, &report);
+    if simulated.report.has_failed() {
+        return simulated.answer(arguments, &simulated.report);
     }
-    let first = Finished::with_evidence(&evidence, &run.scratch)?;
+    let first = Finished::with_report(simulated.report.clone(), &simulated.run.scratch)?;
     let mut advice =
         with_trials(console, |runner| advice::advise(&simulation, first, batch, runner))?;
     advice.is_batch_chosen = is_batch_chosen;
-    simulated::answer(arguments, &run, &evidence, &report, &advice)
+    simulated.answer(arguments, &advice)
 }
 
 /// Runs the program on enough cards to say which would do.

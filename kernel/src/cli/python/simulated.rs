@@ -15,37 +15,52 @@ use crate::program::{Console, Interrupted, Run};
 const RUNNING_AGAIN: &str = "oomph: that error may come from an evaluation that was cut short, so \
     the program runs again with whole ones.\n";
 
+/// A run that has been diagnosed.
+pub struct Simulated {
+    pub run: Run,
+    pub evidence: ProgramEvidence,
+    pub report: ProgramReport,
+}
+
 /// Runs the program and diagnoses it. That it does not fit is an answer too, and so a success.
 pub fn run(
     arguments: &Arguments,
     mut simulation: Simulation,
     console: &mut dyn Console,
 ) -> Result<Answer> {
-    let (mut run, mut evidence) = simulate(&simulation, console)?;
-    if simulation.steps.is_none() && evidence.has_failed_after_short_evaluation() {
-        console.show(Stream::Stderr, RUNNING_AGAIN.as_bytes());
-        simulation.steps = Some(Steps::WholeEvaluations);
-        drop(run);
-        (run, evidence) = simulate(&simulation, console)?;
-    }
-    let report = ProgramReport::new(&evidence);
-
-    if let Some(path) = &arguments.html {
-        let title = format!("GPU memory of {}", simulation.program.name.display());
-        let side = Side { main_device: report.main_device(), ..Side::of(&evidence.runs) };
-        page::write(path, &Page::new(title, &report.document()).with(side))?;
-    }
-    if let Some(path) = &arguments.snapshot {
-        save::replace(path, &std::fs::read(run.scratch.snapshot())?)?;
-    }
-    let has_passed = !(report.has_failed() || (arguments.deny && report.is_denied()));
-    Ok(Answer { report: report.render(), wants_json: arguments.json, is_success: has_passed })
+    let simulated = Simulated::new(&mut simulation, console)?;
+    simulated.answer(arguments, &simulated.report)
 }
 
-fn simulate(simulation: &Simulation, console: &mut dyn Console) -> Result<(Run, ProgramEvidence)> {
-    let run = Run::to_end(simulation, console)?;
-    let evidence = simulation.evidence(&run.scratch, run.status);
-    // Ctrl-C reaches the program too, and may have ended it before we heard of it.
-    ensure!(!console.is_interrupted(), Interrupted);
-    Ok((run, evidence?))
+impl Simulated {
+    /// Changes the simulation's steps if the program cannot do with short evaluations.
+    pub fn new(simulation: &mut Simulation, console: &mut dyn Console) -> Result<Self> {
+        let run = Run::to_end(simulation, console)?;
+        let evidence = simulation.evidence(&run.scratch, run.status);
+        // Ctrl-C reaches the program too, and may have ended it before we heard of it.
+        ensure!(!console.is_interrupted(), Interrupted);
+        let evidence = evidence?;
+        if simulation.steps.is_none() && evidence.has_failed_after_short_evaluation() {
+            console.show(Stream::Stderr, RUNNING_AGAIN.as_bytes());
+            simulation.steps = Some(Steps::WholeEvaluations);
+            drop(run);
+            return Self::new(simulation, console);
+        }
+        Ok(Self { run, report: ProgramReport::new(&evidence), evidence })
+    }
+
+    /// Writes the files that are asked for, and answers with `shown`.
+    pub fn answer(&self, arguments: &Arguments, shown: &impl Report) -> Result<Answer> {
+        let Self { run, evidence, report } = self;
+        if let Some(path) = &arguments.html {
+            let title = format!("GPU memory of {}", arguments.program().name.display());
+            let side = Side { main_device: report.main_device(), ..Side::of(&evidence.runs) };
+            page::write(path, &Page::new(title, &shown.document()).with(side))?;
+        }
+        if let Some(path) = &arguments.snapshot {
+            save::replace(path, &std::fs::read(run.scratch.snapshot())?)?;
+        }
+        let has_passed = !(report.has_failed() || (arguments.deny && report.is_denied()));
+        Ok(Answer { report: shown.render(), wants_json: arguments.json, is_success: has_passed })
+    }
 }

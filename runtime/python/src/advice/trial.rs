@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
-use oomph_diagnosis::{Change, Prescription, ProgramEvidence, ProgramReport, Survey, Trial};
+use oomph_diagnosis::{Change, Prescription, ProgramReport, Survey, Trial};
 
 use crate::{Scratch, Simulation, Steps};
 
@@ -35,16 +35,16 @@ pub struct Finished {
 impl Finished {
     /// Reads what a run has left, as [`Simulation::evidence`] does.
     pub fn read(simulation: &Simulation, scratch: &Scratch, status: ExitStatus) -> Result<Self> {
-        Self::with_evidence(&simulation.evidence(scratch, status)?, scratch)
+        Self::with_report(ProgramReport::new(&simulation.evidence(scratch, status)?), scratch)
     }
 
-    /// The same for a run whose evidence has been read.
-    pub fn with_evidence(evidence: &ProgramEvidence, scratch: &Scratch) -> Result<Self> {
+    /// The same for a run that has been diagnosed.
+    pub fn with_report(report: ProgramReport, scratch: &Scratch) -> Result<Self> {
         let survey = match std::fs::read(scratch.root().join(SURVEY_FILE)) {
             Ok(json) => serde_json::from_slice(&json).context("cannot read the run's survey")?,
             Err(_) => Survey::default(),
         };
-        Ok(Self { report: ProgramReport::new(evidence), survey })
+        Ok(Self { report, survey })
     }
 }
 

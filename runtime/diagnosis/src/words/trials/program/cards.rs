@@ -44,6 +44,11 @@ impl CardsReport {
         Self { simulated: true, fits, leaking: largest.is_leaking(), cards, largest }
     }
 
+    /// Whether the program fails on every card, for another reason than memory.
+    pub fn has_failed(&self) -> bool {
+        self.cards.iter().all(|card| card.fits.is_none())
+    }
+
     /// Whether no card would do or the program leaks, which `--deny` makes a failure.
     pub fn is_denied(&self) -> bool {
         !self.fits || self.leaking
@@ -53,6 +58,9 @@ impl CardsReport {
         let fitting: Vec<&CardOutcome> =
             self.cards.iter().filter(|card| card.fits == Some(true)).collect();
         let Some(smallest) = fitting.first() else {
+            if self.has_failed() {
+                return "The program fails with an error of its own.".into();
+            }
             return format!("It fits on no card. {}", self.largest.conclusion());
         };
         let peaks = || fitting.iter().filter_map(|card| card.peak_allocated);
