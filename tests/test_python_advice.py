@@ -78,7 +78,10 @@ BY_HAND = {
     "no_grad": [("def evaluate", "import torch\n@torch.no_grad()\ndef evaluate")],
     "fused optimizer": [("foreach=True", "fused=True")],
     "8-bit optimizer": [
-        ("optimizer = torch.optim.AdamW", "import bitsandbytes as b\noptimizer = b.optim.AdamW8bit"),
+        (
+            "optimizer = torch.optim.AdamW",
+            "import bitsandbytes as b\noptimizer = b.optim.AdamW8bit",
+        ),
         ("foreach=True,", ""),
     ],
     "allocator options": [
@@ -284,7 +287,9 @@ def test_trainer_gets_fields_of_its_arguments_also_where_no_line_names_them(tmp_
     fixes = fixes_of(report)
     jobs = {}
     for name, field in fields.items():
-        assert fixes[name]["lines"] == [f"# For the TrainingArguments that train.py:9 makes:\n{field}"]
+        assert fixes[name]["lines"] == [
+            f"# For the TrainingArguments that train.py:9 makes:\n{field}"
+        ]
         jobs[name] = write(tmp_path / name, files, [("**settings", f"**settings, {field}")])
     name = "smaller batch with accumulation"
     assert "per_device_train_batch_size=4" in code_of(fixes[name])
@@ -347,7 +352,8 @@ def test_the_largest_batches_are_limits_and_the_cheapest_fix_fits(tmp_path):
 
 def test_remedies_combine_where_none_is_enough_and_a_failing_one_says_so():
     program = BY_ARGUMENT.replace("batch, 256", "24, 256").replace(
-        "    loss.backward()", "    assert loss.dtype == torch.float32, 'too coarse'\n    loss.backward()"
+        "    loss.backward()",
+        "    assert loss.dtype == torch.float32, 'too coarse'\n    loss.backward()",
     )
     text = simulate(program, "--card", "2GiB", "--advise", args=[0], as_json=False).stdout
     words = " ".join(text.split())

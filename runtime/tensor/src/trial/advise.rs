@@ -1,7 +1,8 @@
 //! Each remedy, tried on a job and measured.
 
 use oomph_diagnosis::{
-    Advice, AllocatorOption, Change, Fix, HalfPrecision, Language, OptimizerKind, Report, subsets_by_cost,
+    Advice, AllocatorOption, Change, Fix, HalfPrecision, Language, OptimizerKind, Report,
+    subsets_by_cost,
 };
 use oomph_memory::Card;
 

@@ -87,7 +87,9 @@ impl Change {
             }
             Self::Autocast { .. } => Results::HalfPrecision,
             Self::OfProgram(ProgramChange::EightBitOptimizer) => Results::EightBitState,
- Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => Results::Different,
+            Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => {
+                Results::Different
+            }
         }
     }
 
@@ -101,7 +103,7 @@ impl Change {
             Self::Checkpoints(_) => 4,
             Self::Autocast { .. } => 5,
             Self::OfProgram(ProgramChange::EightBitOptimizer) => 6,
-Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => 7,
+            Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => 7,
         }
     }
 

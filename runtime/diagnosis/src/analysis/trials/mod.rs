@@ -9,8 +9,8 @@ pub(crate) mod survey;
 pub use candidates::{Candidate, Obstacle};
 pub use caveat::{JobCaveat, SkippedWork};
 pub use change::*;
-pub use recipe::{Cost, subsets_by_cost};
 pub(crate) use recipe::Recipe;
+pub use recipe::{Cost, subsets_by_cost};
 pub use survey::Survey;
 
 use crate::analysis::verdict::Verdict;

@@ -20,7 +20,9 @@ impl Change {
             },
             Self::OfProgram(ProgramChange::Release(_)) => "letting go of the leak",
             Self::OfProgram(ProgramChange::EightBitOptimizer) => "8-bit optimizer",
-            Self::OfProgram(ProgramChange::Accumulation { .. }) => "smaller batch with accumulation",
+            Self::OfProgram(ProgramChange::Accumulation { .. }) => {
+                "smaller batch with accumulation"
+            }
         }
     }
 

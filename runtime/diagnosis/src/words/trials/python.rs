@@ -85,7 +85,9 @@ pub(super) fn in_runs(function: &str, checkpoint: &str, every: usize) -> String 
     [
         &format!("def {function}(layers, x):"),
         &format!("    for start in range(0, len(layers), {every}):"),
-        &format!("        x = {checkpoint}(layers[start : start + {every}], x, use_reentrant=False)"),
+        &format!(
+            "        x = {checkpoint}(layers[start : start + {every}], x, use_reentrant=False)"
+        ),
         "    return x",
     ]
     .join("\n")
@@ -105,7 +107,8 @@ fn for_each(variable: &str, names: &[&str], body: &str) -> String {
 
 /// The same for a model that this expression gives.
 pub(super) fn loop_over(model: &str, variable: &str, names: &[&str], body: &str) -> String {
-    if let Some(items) = names.iter().map(|name| list_item(model, name)).collect::<Option<Vec<_>>>() {
+    if let Some(items) = names.iter().map(|name| list_item(model, name)).collect::<Option<Vec<_>>>()
+    {
         let modules = match &items[..] {
             [only] if only.starts_with('*') => only[1..].to_owned(),
             _ => format!("[{}]", items.join(", ")),

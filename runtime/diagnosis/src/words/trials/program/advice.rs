@@ -126,7 +126,9 @@ impl ProgramAdvice {
             }
         };
         Some(match first.filter(|fix| fix.max.is_some() && fix.max != max) {
-            Some(fix) => format!("{as_it_is}. With that change, the largest is {}.", largest_size(fix)),
+            Some(fix) => {
+                format!("{as_it_is}. With that change, the largest is {}.", largest_size(fix))
+            }
             None => format!("{as_it_is}."),
         })
     }

@@ -64,7 +64,8 @@ impl CardsReport {
             return format!("It fits on no card. {}", self.largest.conclusion());
         };
         let peaks = || fitting.iter().filter_map(|card| card.peak_allocated);
-        let [least, most] = [peaks().min(), peaks().max()].map(|peak| format_size(peak.unwrap_or(0)));
+        let [least, most] =
+            [peaks().min(), peaks().max()].map(|peak| format_size(peak.unwrap_or(0)));
         let peak = if least == most { least } else { format!("{least} to {most}, by generation") };
         format!(
             "It fits on {} of {} cards, of which {} is the smallest. Tensors peak at {peak}.",

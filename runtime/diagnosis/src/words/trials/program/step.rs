@@ -150,7 +150,9 @@ impl Step {
             false => format!("({text}) / {batches}"),
         });
         match (&self.scaler, share) {
-            (Some(scaler), share) => format!("{scaler}.scale({})", share.as_deref().unwrap_or(text)),
+            (Some(scaler), share) => {
+                format!("{scaler}.scale({})", share.as_deref().unwrap_or(text))
+            }
             (None, Some(share)) if loss.is_receiver => format!("({share})"),
             (None, share) => share.unwrap_or_else(|| text.into()),
         }
