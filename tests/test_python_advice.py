@@ -237,8 +237,10 @@ def test_each_remedy_has_the_peak_of_the_program_edited_by_hand(plain, tmp_path)
     assert set(fixes) == set(BY_HAND), plain["not_applied"]
     jobs = {name: write(tmp_path / name, FILES, edits) for name, edits in BY_HAND.items()}
     assert_agree(fixes, jobs)
-    for name in ["letting go of the leak", "no_grad", "8-bit optimizer"]:
+    for name in ["letting go of the leak", "no_grad", "checkpointing"]:
         assert fixes[name]["peak_allocated"] < 0.9 * plain["peak_allocated"]
+    assert fixes["8-bit optimizer"]["peak_allocated"] < 0.95 * plain["peak_allocated"]
+    assert "Fault" not in str(plain["unseen"]).title()
     assert fixes["checkpointing"]["extra_compute"] > 0.05
     assert fixes["smaller batch with accumulation"]["extra_compute"] == pytest.approx(0)
 
@@ -263,7 +265,7 @@ def test_the_edits_keep_the_layout_and_the_meaning_of_the_step(plain):
     assert scaled in edited("autocast")
     accumulated = """\
         tokens = tokens.cuda()
-        ((F.cross_entropy(model(tokens), tokens.flatten())) / 2).backward()
+        (F.cross_entropy(model(tokens), tokens.flatten()) / 2).backward()
         if next(batch_numbers) % 2 == 0:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()

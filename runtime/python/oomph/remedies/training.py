@@ -9,6 +9,7 @@ from typing import NamedTuple
 from oomph.remedies import text
 from oomph.remedies.text import Line, Nesting, Path, Span
 from oomph.source import trees
+from oomph.source.stores import ATOMS
 
 CLIPPING = {"clip_grad_norm_", "clip_grad_value_"}
 # These follow an optimizer's step as parts of the update: a scaler's, a scheduler's and its own.
@@ -23,6 +24,7 @@ class Loss:
     # It is `loss` in `loss.backward()`, and not in `scaler.scale(loss)` or `fabric.backward(loss)`.
     is_receiver: bool
     is_name: bool
+    needs_parentheses: bool
 
 
 @dataclass
@@ -156,4 +158,9 @@ def _loss_of(filename: str, statement: ast.stmt) -> Loss | None:
         loss = receiver.args[0]
     else:
         loss = receiver
-    return Loss(text.span(filename, loss), loss is receiver, isinstance(loss, ast.Name))
+    return Loss(
+        expression=text.span(filename, loss),
+        is_receiver=loss is receiver,
+        is_name=isinstance(loss, ast.Name),
+        needs_parentheses=not isinstance(loss, ATOMS),
+    )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import flop_registry
 
 from oomph import activity
 from oomph.kernels import Call
@@ -28,6 +28,11 @@ class Counter(activity.Listener):
     """Counts up to the end of the first backward pass."""
 
     def __init__(self) -> None:
+        # It warns of a missing Triton, whose kernels are not counted here anyway.
+        logging.getLogger("torch.utils.flop_counter").setLevel(logging.ERROR)
+        from torch.utils.flop_counter import flop_registry
+
+        self._formulas = flop_registry
         self._with_graph = Work()
         self._without_graph = Work()
         self._has_trained = False
@@ -52,12 +57,11 @@ class Counter(activity.Listener):
 
     def after(self, call: Call, result: object) -> None:
         """Adds a kernel's operations."""
-        formula = None if self._has_trained else flop_registry.get(call.operator.overloadpacket)
+        formula = None if self._has_trained else self._formulas.get(call.operator.overloadpacket)
         if formula is None:
             return
         work = self._with_graph if self._records_graph else self._without_graph
-        arguments = [call.argument(declared.name) for declared in call.operator._schema.arguments]
-        operations = formula(*arguments, out_val=result)
+        operations = formula(*call.args, **call.kwargs, out_val=result)
         work.operations += operations
         if call.inputs[0].dtype in HALF_PRECISION:
             work.in_half_precision += operations

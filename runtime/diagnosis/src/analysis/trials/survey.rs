@@ -159,6 +159,7 @@ pub(crate) struct Loss {
     /// As in `loss.backward()`, and unlike `scaler.scale(loss)` or `fabric.backward(loss)`.
     pub is_receiver: bool,
     pub is_name: bool,
+    pub needs_parentheses: bool,
 }
 
 /// A statement such as `optimizer.step()`.

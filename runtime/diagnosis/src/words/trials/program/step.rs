@@ -95,7 +95,7 @@ impl Writer<'_> {
             let value = survey.text_of(expression);
             let value = if value.contains('\n') { format!("({value})") } else { value.into() };
             draft.replace_verbatim(statement.start..statement.end, format!("{name} = {value}"));
-            let scaled = step.scaled(&name, &Loss { is_name: true, ..loss.clone() });
+            let scaled = step.scaled(&name, &Loss { needs_parentheses: false, ..loss.clone() });
             let call = [survey.text_of(&before), &scaled, survey.text_of(&after)].concat();
             draft.add_after(statement, &call);
             let start = forward.as_ref().unwrap_or(statement).start;
@@ -145,9 +145,9 @@ impl Writer<'_> {
 impl Step {
     /// What backward starts from, given the text of the loss.
     fn scaled(&self, text: &str, loss: &Loss) -> String {
-        let share = self.accumulated_batches.map(|batches| match loss.is_name {
-            true => format!("{text} / {batches}"),
-            false => format!("({text}) / {batches}"),
+        let share = self.accumulated_batches.map(|batches| match loss.needs_parentheses {
+            true => format!("({text}) / {batches}"),
+            false => format!("{text} / {batches}"),
         });
         match (&self.scaler, share) {
             (Some(scaler), share) => {
