@@ -4,6 +4,7 @@
 //! reads what the run has left in its [`Scratch`] folder. The caller owns the processes.
 //! A [`WatchedRun`] does the same for a program that runs for real, and [`read_real`] reads that.
 
+pub mod advice;
 pub mod driver;
 mod ending;
 pub mod environment;

@@ -20,7 +20,9 @@ pub fn run(
     let mut batch = arguments.batch.map(usize::from);
     ensure!(
         has_argument || batch.is_none(),
-        Misuse("`--batch` gives the value of `{batch}`, which no argument of the program has".into())
+        Misuse(
+            "`--batch` gives the value of `{batch}`, which no argument of the program has".into()
+        )
     );
     let is_batch_chosen = has_argument && batch.is_none();
     if is_batch_chosen {

@@ -2,6 +2,7 @@
 //!
 //! The doc comments on the options are the texts of `--help`.
 
+mod advise;
 mod real;
 mod simulated;
 
@@ -24,6 +25,8 @@ pub const USAGE: &str = "oomph python [--card <CARD>] [OPTIONS] (SCRIPT.py | NOT
 const MISPLACED_CARD: &str = "name the card to simulate, such as `--card t4`, before the program. \
     All that follows its name is the program's own";
 
+/// A simulation for `--card all` starts out with this card, and each trial sets its own.
+const FIRST_OF_ALL_CARDS: &str = "t4";
 /// PyTorch is built for no more cards than this in one process.
 const MOST_GPUS: i64 = 16;
 const MOST_RANKS: i64 = 4096;
@@ -87,7 +90,9 @@ pub fn run(arguments: &Arguments, card: Option<&str>, cell: Option<Cell<'_>>) ->
         arguments.check_files(&run.program)?;
         return real::run(arguments, &run, cell);
     };
-    let simulation = arguments.simulation(card)?;
+    let wants_all_cards = card.eq_ignore_ascii_case("all");
+    let simulation =
+        arguments.simulation(if wants_all_cards { FIRST_OF_ALL_CARDS } else { card })?;
     arguments.check_files(&simulation.program)?;
     let mut console: Box<dyn Console> = match cell {
         Some(cell) => Box::new(CellConsole::new(cell)),
@@ -96,6 +101,12 @@ pub fn run(arguments: &Arguments, card: Option<&str>, cell: Option<Cell<'_>>) ->
         }
     };
 
+    if wants_all_cards {
+        return advise::compare_cards(arguments, simulation, console.as_mut());
+    }
+    if arguments.advise {
+        return advise::run(arguments, simulation, console.as_mut());
+    }
     simulated::run(arguments, simulation, console.as_mut())
 }
 

@@ -2,14 +2,13 @@
 
 `survey` notes where the program's own code makes its optimizer, calls its model and so on. From
 that, oomph writes each remedy as changed lines. `edits` and `keywords` put those into effect for a
-trial, and leave the user's files as they are.
+trial, and leave the user's files as they are. `repeats` makes a trial quicker.
 """
 
 from __future__ import annotations
 
 import json
 import os
-from types import ModuleType
 
 from oomph.imports import when_imported
 from oomph.remedies import edits, keywords
@@ -25,13 +24,15 @@ def prepare() -> None:
     order = json.loads(os.environ[_ORDER])
     edits.install(order["edits"])
     keywords.install(order["keywords"])
-    when_imported("torch", _start_survey)
+    when_imported("torch", lambda _torch: _start(order["repeats_batches"]))
 
 
-def _start_survey(_torch: ModuleType) -> None:
+def _start(repeats_batches: bool) -> None:
     from oomph.launch import events
 
     with events.our_own_work():
-        from oomph.remedies import survey
+        from oomph.remedies import repeats, survey
 
+        if repeats_batches:
+            repeats.install()
         survey.install()

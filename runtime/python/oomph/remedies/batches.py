@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -34,6 +35,8 @@ class Batch:
     # What a loader has to give.
     samples: int | None
     bytes_of_a_sample: int
+    # Whether each loader gave only tensors, and several batches whose samples had one shape.
+    is_uniform: bool = False
 
 
 class _Feed(NamedTuple):
@@ -51,6 +54,8 @@ class Batches(activity.Listener):
         self._fullest: _Feed | None = None
         self._training: _Feed | None = None
         self._peak = 0
+        # The shapes of a sample in each batch, for each sampler.
+        self._shapes: dict[int, Counter[object]] = defaultdict(Counter)
         self._output_lengths: set[int] = set()
 
     def install(self) -> None:
@@ -86,17 +91,25 @@ class Batches(activity.Listener):
             feed = self._training
         lines = [line for line, sizes in self._loaders.items() if feed.size in sizes]
         places = sorted({place for line in lines for place in _place_of(line, feed.size)})
-        return Batch(feed.size, is_for_training, places, feed.samples, feed.bytes_of_a_sample)
+        batch = Batch(feed.size, is_for_training, places, feed.samples, feed.bytes_of_a_sample)
+        batch.is_uniform = all(
+            len(shapes) == 1 and None not in shapes and sum(shapes.values()) > 1
+            for shapes in self._shapes.values()
+        )
+        return batch
 
     def _note_loader(self, loader: Any) -> None:
         if line := makers.users_line():
             self._loaders.setdefault(line, set()).add(loader.batch_size)
 
     def _note_batch(self, sampler: Any, batch: object) -> None:
+        leaves = tree_leaves(batch)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        shapes = tuple(tensor.shape[1:] for tensor in tensors)
+        self._shapes[id(sampler)][shapes if len(tensors) == len(leaves) else None] += 1
         size = getattr(sampler, "batch_size", None)
         if not isinstance(size, int):
             return
-        tensors = (leaf for leaf in tree_leaves(batch) if isinstance(leaf, torch.Tensor))
         batch_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
         indices = getattr(sampler, "sampler", None)
         samples = len(indices) if hasattr(indices, "__len__") else None  # type: ignore[arg-type]

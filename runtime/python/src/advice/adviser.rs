@@ -2,8 +2,8 @@
 
 use anyhow::{Result, anyhow};
 use oomph_diagnosis::{
-    Advice, Candidate, Change, Fix, Language, Obstacle, ProgramAdvice, ProgramChange, ProgramReport,
-    Survey,
+    Advice, Candidate, Change, Fix, Language, Obstacle, ProgramAdvice, ProgramChange,
+    ProgramReport, Survey,
 };
 use oomph_memory::Card;
 
@@ -163,7 +163,9 @@ impl Adviser<'_> {
     /// The largest batch as the program is, and the trial of a smaller one than it has.
     fn try_batches(&self) -> (Option<Largest>, Tried) {
         let survey = self.trials.survey;
-        let Some(from) = survey.batch_size() else { return (None, (survey.smaller_batch(0), None)) };
+        let Some(from) = survey.batch_size() else {
+            return (None, (survey.smaller_batch(0), None));
+        };
         let largest = sizes::largest(&self.trials, &[], self.baseline);
         let limit = if self.baseline.trial.fits { from / 2 } else { largest.batch };
         let candidate = self.smaller_batch(&[], limit);

@@ -12,7 +12,7 @@ use crate::{Scratch, Simulation, Steps};
 
 /// What stands for the batch in a program's arguments.
 const BATCH_PLACEHOLDER: &str = "{batch}";
-/// `oomph.remedies` reads its edits and keywords from this, and makes a survey if it is set.
+/// `oomph.remedies` reads its [`Order`] from this, and makes a survey if it is set.
 const ORDER_VARIABLE: &str = "OOMPH_TRIAL";
 const SURVEY_FILE: &str = "survey.json";
 /// PyTorch reads whichever of these its version knows.
@@ -56,12 +56,22 @@ pub fn has_batch_argument(simulation: &Simulation) -> bool {
 
 /// The program as it is, with this value of `{batch}`, in a run that also makes a survey.
 pub fn surveyed(simulation: &Simulation, batch_argument: Option<usize>) -> Simulation {
-    under(simulation, &Prescription::default(), batch_argument)
+    let order = Order { prescription: &Prescription::default(), repeats_batches: false };
+    under(simulation, &order, batch_argument)
 }
 
-fn under(base: &Simulation, prescription: &Prescription, batch: Option<usize>) -> Simulation {
+/// What `oomph.remedies` is told.
+#[derive(serde::Serialize)]
+struct Order<'a> {
+    #[serde(flatten)]
+    prescription: &'a Prescription,
+    repeats_batches: bool,
+}
+
+fn under(base: &Simulation, order: &Order<'_>, batch: Option<usize>) -> Simulation {
     let mut simulation = base.clone();
-    let order = serde_json::to_string(prescription).expect("a prescription is plain data");
+    let prescription = order.prescription;
+    let order = serde_json::to_string(order).expect("an order is plain data");
     simulation.variables.push((ORDER_VARIABLE.into(), order.into()));
     if let Some(option) = prescription.allocator {
         let variables = ALLOCATOR_VARIABLES.map(|name| (name.into(), option.setting().into()));
@@ -119,7 +129,12 @@ impl Outcome {
         trial.peak_allocated = report.peak_allocated();
         trial.peak_reserved = report.peak_reserved();
         let operations = finished.survey.operations();
-        Ok(Self { trial, has_run_out: report.has_run_out(), leaks: report.is_leaking(), operations })
+        Ok(Self {
+            trial,
+            has_run_out: report.has_run_out(),
+            leaks: report.is_leaking(),
+            operations,
+        })
     }
 
     /// The outcome of a program that runs out of memory, given its run on a roomy card.
@@ -152,13 +167,16 @@ impl<'a> Trials<'a> {
     pub fn run(&self, changes: &[Change], manner: Manner) -> Measured {
         let prescription = Prescription::new(self.survey, changes);
         let done = || self.done.lock().expect("nothing panics with this lock");
-        if let Some((.., known)) =
-            done().iter().find(|(other, its_manner, _)| *other == prescription && *its_manner == manner)
+        if let Some((.., known)) = done()
+            .iter()
+            .find(|(other, its_manner, _)| *other == prescription && *its_manner == manner)
         {
             return known.clone();
         }
 
-        let mut simulation = under(self.simulation, &prescription, self.survey.batch_argument);
+        let repeats_batches = self.survey.can_repeat_batches();
+        let order = Order { prescription: &prescription, repeats_batches };
+        let mut simulation = under(self.simulation, &order, self.survey.batch_argument);
         match manner {
             Manner::Whole => {}
             Manner::Short => simulation.steps = Some(Steps::Count(STEPS_OF_A_SHORT_RUN)),

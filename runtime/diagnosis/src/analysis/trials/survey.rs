@@ -143,6 +143,8 @@ pub(crate) struct Batch {
     /// What its loader has to give.
     pub samples: Option<usize>,
     pub bytes_of_a_sample: usize,
+    /// Whether every sample of a loader had the same shape.
+    pub is_uniform: bool,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -183,6 +185,8 @@ pub(crate) struct Accumulation {
 const MOST_BYTES_OF_A_BATCH: usize = 1 << 30;
 /// No trial has a larger batch, whatever its samples are.
 const LARGEST_BATCH: usize = 1 << 24;
+/// Samples of this size are pictures or sound. Smaller ones may be tokens, whose masks decide shapes.
+const LEAST_BYTES_OF_A_COSTLY_SAMPLE: usize = 64 << 10;
 
 impl Survey {
     /// The program's batch size, if a trial can change it.
@@ -204,6 +208,12 @@ impl Survey {
         let Some(batch) = &self.batch else { return LARGEST_BATCH };
         let affordable = MOST_BYTES_OF_A_BATCH / batch.bytes_of_a_sample.max(1);
         affordable.min(batch.samples.unwrap_or(usize::MAX)).min(LARGEST_BATCH)
+    }
+
+    /// Whether a trial can save time by loading only one batch.
+    pub fn can_repeat_batches(&self) -> bool {
+        let is_costly = |batch: &&Batch| batch.bytes_of_a_sample >= LEAST_BYTES_OF_A_COSTLY_SAMPLE;
+        self.batch.as_ref().filter(is_costly).is_some_and(|batch| batch.is_uniform)
     }
 
     /// The arithmetic of a step, in floating-point operations.
