@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use oomph_diagnosis::{Difference, Explanation, Recorded, RecordedRun, Report};
+use oomph_diagnosis::{
+    Difference, Explanation, ProgramReport, RanksReport, Recorded, RecordedRun, Rendered, Report,
+};
 use oomph_memory::Card;
 use oomph_page::{Page, Side};
 use oomph_pytorch::input::{self, Input, Text};
@@ -14,10 +16,12 @@ use super::page;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A log, a pasted traceback, a notebook or a snapshot; - is standard input
+    /// A log, a pasted traceback, a notebook, a snapshot, or a folder of ranks; - is standard input
     file: PathBuf,
     /// A second snapshot, to see what changed from the first
     second: Option<PathBuf>,
+    /// More snapshots, one for each rank of a job
+    more: Vec<PathBuf>,
     /// Also write the report as one page to explore
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -29,11 +33,24 @@ pub struct Arguments {
     json: bool,
 }
 
-/// Explains the messages in a text, or a snapshot, or the difference between two snapshots.
+/// Explains the messages in a text, a snapshot, the difference between two, or a job's ranks.
 pub fn run(arguments: &Arguments, card_name: Option<&str>) -> Result<Answer> {
     let card = card(card_name)?;
     if let Some(path) = &arguments.html {
         page::check(path, arguments.files())?;
+    }
+    if !arguments.more.is_empty() || arguments.files().any(|path| path.is_dir()) {
+        ensure!(
+            arguments.gpu.is_none(),
+            Misuse("`--gpu` is for one snapshot. Name the file of one rank".into())
+        );
+        let paths: Vec<PathBuf> = arguments.files().cloned().collect();
+        let html = arguments.html.as_deref();
+        let report = match &paths[..] {
+            [folder] if oomph_python::is_of_one_process(folder) => of_process(folder, html)?,
+            _ => of_ranks(&paths, card.as_ref(), html)?,
+        };
+        return Ok(Answer { report, wants_json: arguments.json, is_success: true });
     }
     if let Some(second) = &arguments.second {
         return arguments.compare(&arguments.file, second, card.as_ref());
@@ -56,6 +73,31 @@ pub fn run(arguments: &Arguments, card_name: Option<&str>) -> Result<Answer> {
             arguments.answer(&report, Vec::new())
         }
     }
+}
+
+/// The report on the ranks in some files and folders.
+fn of_ranks(paths: &[PathBuf], card: Option<&Card>, html: Option<&Path>) -> Result<Rendered> {
+    let more = if paths.len() > 1 { " and the others" } else { "" };
+    let ranks = oomph_python::read_ranks(paths, card)
+        .with_context(|| format!("cannot explain {}{more}", paths[0].display()))?;
+    let report = RanksReport::new(ranks.world, &ranks.main)?;
+    if let Some(path) = html {
+        page::write_ranks(path, "a job", &report, &ranks.main)?;
+    }
+    Ok(report.render())
+}
+
+/// The report on the evidence that one real process has left.
+fn of_process(folder: &Path, html: Option<&Path>) -> Result<Rendered> {
+    let evidence = oomph_python::read_real(folder)
+        .with_context(|| format!("cannot explain {}", folder.display()))?;
+    let report = ProgramReport::new(&evidence);
+    if let Some(path) = html {
+        let title = format!("GPU memory in {}", page::name_of(folder));
+        let side = Side { main_device: report.main_device(), ..Side::of(&evidence.runs) };
+        page::write(path, &Page::new(title, &report.document()).with(side))?;
+    }
+    Ok(report.render())
 }
 
 /// The answer for a text in which something failed. For any other, the error says what is in it.
@@ -102,7 +144,7 @@ impl Diagnosed {
 
 impl Arguments {
     fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        std::iter::once(&self.file).chain(&self.second)
+        std::iter::once(&self.file).chain(&self.second).chain(&self.more)
     }
 
     fn diagnose(&self, mut snapshot: Snapshot, card: Option<&Card>) -> Result<Diagnosed> {

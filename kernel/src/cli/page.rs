@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use oomph_page::Page;
+use oomph_diagnosis::{RankEvidence, RanksReport, Report};
+use oomph_page::{Page, Side};
 use oomph_pytorch::input;
 
 use super::outcome::Misuse;
@@ -23,6 +24,18 @@ pub fn check<'a>(page: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> 
 /// What a page calls a file. People pass pages on, so it has none of the file's folders.
 pub fn name_of(file: &Path) -> String {
     input::name(file.file_name().map_or(file, Path::new))
+}
+
+/// Writes the page for a job of several ranks, on which a reader can explore the main one.
+pub fn write_ranks(
+    path: &Path,
+    job: &str,
+    report: &RanksReport,
+    main: &RankEvidence,
+) -> Result<()> {
+    let title = format!("GPU memory of {job}, rank {}", report.main_rank());
+    let side = Side { main_device: report.main_device(), ..Side::of(main.runs()) };
+    write(path, &Page::new(title, &report.document()).with(side))
 }
 
 /// Writes a page in one step.

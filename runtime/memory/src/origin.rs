@@ -20,6 +20,10 @@ pub enum Role {
     OptimizerState,
     /// A result of the forward pass.
     Activation,
+    /// What DDP copies gradients into, to sum them over the ranks.
+    GradientBucket,
+    /// Weights that are put together from all ranks' shards for a while, as by FSDP.
+    GatheredParameter,
     /// cuBLAS's scratch space.
     Workspace,
     /// Inputs, temporaries and anything else.
@@ -34,13 +38,25 @@ impl Role {
         Role::Gradient,
         Role::OptimizerState,
         Role::Activation,
+        Role::GradientBucket,
+        Role::GatheredParameter,
         Role::Workspace,
         Role::Other,
     ];
 
     /// The roles that training cannot do without, whoever holds their blocks.
     #[doc(hidden)]
-    pub const NEEDED: [Role; 3] = [Role::Parameter, Role::Gradient, Role::OptimizerState];
+    pub const NEEDED: [Role; 5] = [
+        Role::Parameter,
+        Role::Gradient,
+        Role::OptimizerState,
+        Role::GradientBucket,
+        Role::GatheredParameter,
+    ];
+
+    /// The roles that only a job of several ranks has.
+    #[doc(hidden)]
+    pub const OF_RANKS: [Role; 2] = [Role::GradientBucket, Role::GatheredParameter];
 }
 
 impl fmt::Display for Role {
@@ -50,6 +66,8 @@ impl fmt::Display for Role {
             Role::Gradient => "gradients",
             Role::OptimizerState => "optimizer state",
             Role::Activation => "activations",
+            Role::GradientBucket => "DDP buckets",
+            Role::GatheredParameter => "gathered parameters",
             Role::Workspace => "cuBLAS workspace",
             Role::Other => "other",
         })

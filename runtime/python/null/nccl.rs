@@ -1,16 +1,12 @@
 //! NCCL. Every rank is taken to hold what this one holds, so a collective is a local copy.
 //!
-//! Only small broadcasts really travel, through files, since they carry Python objects.
+//! No call waits for another rank. `oomph.ranks` hands over the values that steer a program.
 
 use std::ffi::c_int;
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
-use std::{fs, io};
 
-use crate::abi::{Address, Out, OutArray, SUCCESS, Status, Unused, new_handle};
+use crate::abi::{Address, Out, OutArray, SUCCESS, Status, Unused};
+use crate::calls;
 use crate::transfers::copy;
-use crate::{calls, os};
 
 export! {
     unique_id => ncclGetUniqueId;
@@ -28,30 +24,19 @@ export! {
     broadcast_in_place => ncclBcast;
 }
 
-/// Larger tensors have no values.
-const LARGEST_MESSAGE: usize = 1 << 20;
-const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(1);
-
 /// `ncclUniqueId`.
 #[repr(C)]
-struct UniqueId {
-    process: usize,
-    serial: usize,
-    unused: [usize; 14],
-}
+struct UniqueId([usize; 16]);
 
 /// One rank's end of a group. It is never freed, since PyTorch's watchdog may outlive it.
 struct Communicator {
     ranks: c_int,
     rank: c_int,
-    /// What the group's files are named by. Ranks in one process have none.
-    channel: Option<String>,
-    broadcasts: AtomicUsize,
 }
 
 impl Communicator {
-    fn new(ranks: c_int, rank: c_int, channel: Option<String>) -> Box<Self> {
-        Box::new(Self { ranks, rank, channel, broadcasts: 0.into() })
+    fn new(ranks: c_int, rank: c_int) -> Box<Self> {
+        Box::new(Self { ranks, rank })
     }
 }
 
@@ -74,47 +59,43 @@ fn bytes_of(count: usize, data_type: c_int) -> usize {
 }
 
 extern "C" fn unique_id(id: Out<UniqueId>) -> Status {
-    let process = std::process::id() as usize;
-    id.give(UniqueId { process, serial: new_handle(), unused: [0; 14] })
+    id.give(UniqueId([0; 16]))
 }
 
-extern "C" fn join(out: Out<Box<Communicator>>, ranks: c_int, id: UniqueId, rank: c_int) -> Status {
-    join_by_several_ids(out, ranks, rank, 1, &id)
+extern "C" fn join(out: Out<Box<Communicator>>, ranks: c_int, _: UniqueId, rank: c_int) -> Status {
+    join_by_several_ids(out, ranks, rank)
 }
 
 extern "C" fn join_by_several_ids(
     out: Out<Box<Communicator>>,
     ranks: c_int,
     rank: c_int,
-    _ids: Unused,
-    first: &UniqueId,
 ) -> Status {
-    if ranks == 1 {
-        return out.give(Communicator::new(ranks, rank, None));
+    if ranks > 1 {
+        // NCCL's buffers for the other ranks are not counted.
+        calls::record(c"ncclCommInitRank");
     }
-    // NCCL's buffers for the other ranks are not counted.
-    calls::record(c"ncclCommInitRank");
-    let channel = format!("nccl-{}-{}", first.process, first.serial);
-    out.give(Communicator::new(ranks, rank, Some(channel)))
+    out.give(Communicator::new(ranks, rank))
 }
 
 extern "C" fn join_all(out: OutArray<Box<Communicator>>, ranks: c_int) -> Status {
     calls::record(c"ncclCommInitAll");
-    out.fill(ranks, (0..ranks).map(|rank| Communicator::new(ranks, rank, None)));
+    out.fill(ranks, (0..ranks).map(|rank| Communicator::new(ranks, rank)));
     SUCCESS
 }
 
-/// Who else chose the colour is not known, so a rank is alone in its subgroup.
+/// Who else chose the colour is not known, so a rank is alone in its subgroup. PyTorch gives its
+/// number there as the key.
 extern "C" fn split(
     parent: &Communicator,
     colour: c_int,
-    _key: Unused,
+    key: c_int,
     out: Out<Option<Box<Communicator>>>,
 ) -> Status {
     if parent.ranks > 1 {
         calls::record(c"ncclCommSplit");
     }
-    out.give((colour >= 0).then(|| Communicator::new(1, 0, None)))
+    out.give((colour >= 0).then(|| Communicator::new(1, key)))
 }
 
 extern "C" fn count(communicator: &Communicator, ranks: Out<c_int>) -> Status {
@@ -167,22 +148,7 @@ extern "C" fn broadcast(
     root: c_int,
     communicator: &Communicator,
 ) -> Status {
-    let bytes = bytes_of(count, data_type);
-    let is_root = communicator.rank == root;
-    if is_root {
-        copy(to, from, bytes);
-    }
-    if let Some(channel) = &communicator.channel
-        && bytes <= LARGEST_MESSAGE
-    {
-        let serial = communicator.broadcasts.fetch_add(1, Ordering::Relaxed);
-        let path = os::beside_library(&format!("{channel}-{serial}"));
-        let outcome = if is_root { send(&path, from, bytes) } else { receive(&path, to, bytes) };
-        if let Err(error) = outcome {
-            os::give_up(&format!("A broadcast cannot pass through {}: {error}", path.display()));
-        }
-    }
-    SUCCESS
+    if communicator.rank == root { mirror(from, to, count, data_type) } else { SUCCESS }
 }
 
 extern "C" fn broadcast_in_place(
@@ -193,21 +159,4 @@ extern "C" fn broadcast_in_place(
     communicator: &Communicator,
 ) -> Status {
     broadcast(buffer, buffer, count, data_type, root, communicator)
-}
-
-fn send(path: &Path, from: Address, bytes: usize) -> io::Result<()> {
-    let mut message = vec![0; bytes];
-    copy(message.as_mut_ptr() as Address, from, bytes);
-    let unfinished = path.with_extension("part");
-    fs::write(&unfinished, message)?;
-    fs::rename(unfinished, path)
-}
-
-fn receive(path: &Path, to: Address, bytes: usize) -> io::Result<()> {
-    while !path.try_exists()? {
-        std::thread::sleep(PAUSE_BETWEEN_LOOKS);
-    }
-    let message = fs::read(path)?;
-    copy(to, message.as_ptr() as Address, bytes.min(message.len()));
-    Ok(())
 }

@@ -17,7 +17,13 @@ import torch
 from oomph import uncompiled
 
 # These packages wrap a whole model, and add nothing to the names of its layers.
-WRAPPER_PACKAGES = ("torch.nn.parallel.", "torch.distributed.", "torch._dynamo.", "peft.")
+WRAPPER_PACKAGES = (
+    "torch.nn.parallel.",
+    "torch.distributed.",
+    "torch._dynamo.",
+    "peft.",
+    "deepspeed.runtime.engine",
+)
 # A wrapper has its model under one of these names.
 WRAPPED = {
     "module",
@@ -92,8 +98,14 @@ def names_of_stranger(module: Any) -> Names:
     return names_around(module)
 
 
+def _own_type(module: Any) -> type:
+    """`fully_shard` gives a module a new class, which derives from the one that it had."""
+    first, *others = type(module).__bases__
+    return others[0] if first.__name__ == "FSDPModule" and others else type(module)
+
+
 def _class_of(module: Any) -> str:
-    name = type(module).__name__
+    name = _own_type(module).__name__
     # TorchScript has one class for all modules.
     return str(module.original_name) if name == "RecursiveScriptModule" else name
 
@@ -140,7 +152,7 @@ def _parts_of(module: Any) -> list[tuple[str, Any]]:
 
 def _wrapped_by(module: Any) -> Any | None:
     """The model inside, if this module is only a wrapper."""
-    if not type(module).__module__.startswith(WRAPPER_PACKAGES):
+    if not _own_type(module).__module__.startswith(WRAPPER_PACKAGES):
         return None
     return next((part for name, part in _parts_of(module) if name in WRAPPED), None)
 

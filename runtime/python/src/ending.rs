@@ -8,15 +8,18 @@ use crate::events::LaunchEvent;
 
 const ONLY_ONE_PROCESS: &str = "oomph watches only the process that it starts. Give it the \
     training script itself, without torchrun, accelerate launch, a notebook's `!python` or \
-    torch.multiprocessing.spawn";
+    torch.multiprocessing.spawn. `--ranks N` simulates a job of several processes";
+const NEEDS_RANKS: &str = "the program expects to be started by torchrun. Add `--ranks N` before \
+    its name, with the number of processes";
 
-/// The message for a fault of our own Python, if there was one.
+/// The message for a fault of our own Python or of the command line, if there was one.
 pub fn fault(events: &[LaunchEvent]) -> Option<String> {
     events.iter().find_map(|event| match event {
         LaunchEvent::Fault { traceback } => Some(format!(
             "oomph itself has failed, and not the program. Please report this:\n\n{}",
             traceback.trim_end()
         )),
+        LaunchEvent::NeedsRanks => Some(NEEDS_RANKS.into()),
         _ => None,
     })
 }
@@ -51,7 +54,7 @@ fn told_by_launcher(event: &LaunchEvent) -> Option<String> {
 }
 
 /// The process has ended without coming back to the launcher.
-fn sudden_end(status: ExitStatus) -> String {
+pub fn sudden_end(status: ExitStatus) -> String {
     let likely_cause = match status.signal() {
         None => " `os._exit` and `os.exec` skip the end of Python, where oomph looks at memory",
         Some(libc::SIGKILL) => " The system does that when the host runs out of memory",

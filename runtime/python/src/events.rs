@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 /// An event from `oomph.launch`, in any process.
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, Clone, PartialEq)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(crate) enum LaunchEvent {
     /// The launcher runs in the main process.
@@ -24,6 +24,28 @@ pub(crate) enum LaunchEvent {
     CardUsedElsewhere,
     /// Such a process has come to an optimizer's step, and has stopped the run.
     TrainsElsewhere,
+    /// The program has failed for lack of what torchrun provides.
+    NeedsRanks,
+    /// torchrun is about to start these ranks. The `ordinary` one stands for all others.
+    World { running: Vec<u64>, ordinary: u64 },
+    /// A rank sees so many cards, and has this one as its default.
+    HasCards { count: u64, default: u64 },
+    /// A rank's process has ended without coming back to the launcher.
+    Died { exit_code: i32 },
+}
+
+impl LaunchEvent {
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Ended { failure: Some(_), .. })
+    }
+}
+
+/// An event with the rank that it is about, if any.
+#[derive(Deserialize)]
+pub(crate) struct RankEvent {
+    pub rank: Option<u64>,
+    #[serde(flatten)]
+    pub event: LaunchEvent,
 }
 
 /// How far the probe has come.

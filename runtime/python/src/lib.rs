@@ -11,6 +11,7 @@ pub mod environment;
 mod events;
 pub mod guard;
 mod interpreter;
+mod ranks;
 mod real;
 mod record;
 mod scratch;
@@ -18,6 +19,7 @@ mod simulation;
 
 pub use events::{EventLog, Progress};
 pub use interpreter::Interpreter;
+pub use ranks::{Ranks, is_of_one_process, read_ranks};
 pub use real::{Saved, WatchedRun};
 pub use record::{ProcessEnd, read_real, real_snapshot, saved_at};
 pub use scratch::Scratch;

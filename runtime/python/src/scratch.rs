@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, include_dir};
 
-use crate::events::{EventLog, LaunchEvent, Progress};
+use crate::events::{EventLog, LaunchEvent, Progress, RankEvent};
 
 static PACKAGE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/oomph");
 
@@ -63,6 +63,10 @@ impl Scratch {
     }
 
     pub(crate) fn launch_events(&self) -> Vec<LaunchEvent> {
+        EventLog::new(&self.launch_log()).read_new()
+    }
+
+    pub(crate) fn rank_events(&self) -> Vec<RankEvent> {
         EventLog::new(&self.launch_log()).read_new()
     }
 

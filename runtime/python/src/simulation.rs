@@ -6,12 +6,13 @@ use std::process::{Command, ExitStatus};
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use oomph_diagnosis::{ProgramEvidence, Setting};
+use oomph_diagnosis::{ProgramEvidence, RankEvidence, Setting};
 use oomph_memory::Card;
 use serde::{Deserialize, Serialize};
 
 use crate::guard::{self, Guard};
 use crate::interpreter::Interpreter;
+use crate::ranks::{Ranks, simulated};
 use crate::scratch::Scratch;
 use crate::{driver, ending, environment, record};
 
@@ -103,7 +104,13 @@ impl Simulation {
         scratch.fill()?;
 
         let mut command = Command::new(&python.executable);
-        command.arg(scratch.launcher()).arg(scratch.probe_folder());
+        match self.ranks {
+            None => command.arg(scratch.launcher()),
+            Some(ranks) => command
+                .arg(scratch.launcher().with_file_name("torchrun.py"))
+                .args([ranks, self.cards()].map(|count| count.to_string())),
+        };
+        command.arg(scratch.probe_folder());
         command.args([self.steps_argument(), self.program.kind.argument().to_owned()]);
         command.arg(&self.program.name).args(&self.program.arguments);
         environment::prepend(&mut command, "PYTHONPATH", scratch.python_folder());
@@ -114,15 +121,21 @@ impl Simulation {
         // A plot's window would wait for someone to close it.
         command.env("MPLBACKEND", "agg");
         command.envs(self.variables.iter().map(|(name, value)| (name, value)));
-        driver::install(scratch.root(), &python, &card, self.gpus, &mut command)?;
+        driver::install(scratch.root(), &python, &card, self.cards(), &mut command)?;
         let mode = if self.requires_guard { Guard::Required } else { Guard::BestEffort };
         let guard = guard::install(scratch.root(), mode, &mut command)?;
         Ok(Prepared { command, guard })
     }
 
     /// Reads what the run has left, once all its processes have ended with the main one's `status`.
-    /// If it has left no record, the error says why.
+    /// If it has left no record, the error says why. Of several ranks, it is the one that matters.
     pub fn evidence(&self, scratch: &Scratch, status: ExitStatus) -> Result<ProgramEvidence> {
+        if self.ranks.is_some() {
+            return match self.all_ranks(scratch, status)?.main {
+                RankEvidence::Program(evidence) => Ok(*evidence),
+                RankEvidence::Snapshot(_) => unreachable!("a simulated rank has a record"),
+            };
+        }
         let events = scratch.launch_events();
         if let Some(fault) = ending::fault(&events) {
             bail!(fault);
@@ -130,21 +143,40 @@ impl Simulation {
         if !scratch.has_record() {
             bail!(ending::without_record(&events, status));
         }
+        record::read(&scratch.probe_folder(), self.setting(scratch)?)
+    }
+
+    /// The same for a run with [`ranks`](Self::ranks), with the figures of each.
+    pub fn all_ranks(&self, scratch: &Scratch, status: ExitStatus) -> Result<Ranks> {
+        if let Some(fault) = ending::fault(&scratch.launch_events()) {
+            bail!(fault);
+        }
+        let mut setting = self.setting(scratch)?;
+        // The report on ranks has a sentence of its own for NCCL's buffers.
+        setting.unmodelled_calls.retain(|name| !name.starts_with("ncclComm"));
+        simulated::read(scratch, status, self.ranks.unwrap_or(1) as u64, &setting)
+    }
+
+    fn setting(&self, scratch: &Scratch) -> Result<Setting> {
         let held_back = guard::held_back(scratch.root());
-        let setting = Setting {
+        Ok(Setting {
             card: self.simulated_card()?,
-            gpus: self.gpus,
+            gpus: self.cards(),
             unmodelled_calls: driver::unmodelled_calls(scratch.root()),
             held_back_files: held_back.files,
             held_back_requests: held_back.requests,
-        };
-        record::read(&scratch.probe_folder(), setting)
+        })
+    }
+
+    /// How many cards a process sees.
+    fn cards(&self) -> usize {
+        self.ranks.map_or(self.gpus, simulated::per_node)
     }
 
     fn simulated_card(&self) -> Result<Card> {
         let mut card: Card = self.card.parse()?;
         if let Some(capacity) = self.capacity {
-            card.capacity = capacity.min(MOST_BYTES_OF_ALL_CARDS / self.gpus as u64);
+            card.capacity = capacity.min(MOST_BYTES_OF_ALL_CARDS / self.cards() as u64);
         }
         Ok(card)
     }

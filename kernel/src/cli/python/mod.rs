@@ -3,6 +3,7 @@
 //! The doc comments on the options are the texts of `--help`.
 
 mod advise;
+mod ranks;
 mod real;
 mod simulated;
 
@@ -106,6 +107,9 @@ pub fn run(arguments: &Arguments, card: Option<&str>, cell: Option<Cell<'_>>) ->
     }
     if arguments.advise {
         return advise::run(arguments, simulation, console.as_mut());
+    }
+    if simulation.ranks.is_some() {
+        return ranks::run(arguments, simulation, console.as_mut());
     }
     simulated::run(arguments, simulation, console.as_mut())
 }

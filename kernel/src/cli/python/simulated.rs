@@ -12,7 +12,7 @@ use crate::engine::Stream;
 use crate::notebook::save;
 use crate::program::{Console, Interrupted, Run};
 
-const RUNNING_AGAIN: &str = "oomph: that error may come from an evaluation that was cut short, so \
+pub(super) const RUNNING_AGAIN: &str = "oomph: that error may come from an evaluation that was cut short, so \
     the program runs again with whole ones.\n";
 
 /// A run that has been diagnosed.

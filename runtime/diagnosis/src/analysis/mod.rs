@@ -23,6 +23,7 @@ pub(crate) mod modules;
 pub(crate) mod patterns;
 pub(crate) mod pinned;
 pub(crate) mod program;
+pub(crate) mod ranks;
 pub(crate) mod recorded;
 pub(crate) mod remedy;
 pub(crate) mod replay;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use oomph_memory::{Block, Role};
 
-/// Sums up blocks. Every role has an entry, even if no block serves it.
+/// Sums up blocks. Every role of a single process has an entry, even if no block serves it.
 pub(crate) fn by_role<'a>(blocks: impl Iterator<Item = &'a Block>) -> BTreeMap<Role, u64> {
-    let mut roles: BTreeMap<Role, u64> = Role::ALL.iter().map(|&role| (role, 0)).collect();
+    let usual = Role::ALL.iter().filter(|role| !Role::OF_RANKS.contains(role));
+    let mut roles: BTreeMap<Role, u64> = usual.map(|&role| (role, 0)).collect();
     for block in blocks {
         *roles.entry(block.origin.role).or_default() += block.size;
     }

@@ -9,6 +9,8 @@ pub(crate) const GREEN: Colour = "#2ca25f";
 pub(crate) const PINK: Colour = "#c2569e";
 pub(crate) const VIOLET: Colour = "#8c7ae6";
 pub(crate) const OLIVE: Colour = "#a08c3c";
+pub(crate) const BROWN: Colour = "#b5653d";
+pub(crate) const TEAL: Colour = "#1fa3a8";
 pub(crate) const RED: Colour = "#e5484d";
 pub(crate) const GREY: Colour = "#808080";
 /// The colour of the page's text.

@@ -20,6 +20,7 @@ pub(crate) mod message;
 pub(crate) mod oom;
 pub(crate) mod peak;
 pub(crate) mod program;
+pub(crate) mod ranks;
 pub(crate) mod recorded;
 pub(crate) mod remedies;
 pub(crate) mod replay;

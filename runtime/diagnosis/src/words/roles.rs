@@ -3,7 +3,7 @@
 use oomph_memory::Role;
 
 use crate::render::legend::Key;
-use crate::render::style::{BLUE, Colour, Fill, GREEN, OLIVE, ORANGE, PINK, VIOLET};
+use crate::render::style::{BLUE, BROWN, Colour, Fill, GREEN, OLIVE, ORANGE, PINK, TEAL, VIOLET};
 
 /// Stands for cached memory in a terminal.
 pub(crate) const CACHED_LETTER: char = '·';
@@ -15,6 +15,8 @@ pub fn colour_of(role: Role) -> Colour {
         Role::Gradient => ORANGE,
         Role::OptimizerState => GREEN,
         Role::Activation => BLUE,
+        Role::GradientBucket => BROWN,
+        Role::GatheredParameter => TEAL,
         Role::Workspace => OLIVE,
         _ => PINK,
     }
@@ -27,6 +29,8 @@ pub(crate) fn letter_of(role: Role) -> char {
         Role::Gradient => '▓',
         Role::OptimizerState => '▒',
         Role::Activation => '░',
+        Role::GradientBucket => '%',
+        Role::GatheredParameter => '+',
         Role::Workspace => '=',
         _ => '#',
     }

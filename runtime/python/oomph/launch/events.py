@@ -9,13 +9,19 @@ from contextlib import contextmanager
 
 # This is read at once, since the program may change its environment.
 _FILE = os.environ.get("OOMPH_LAUNCH_EVENTS", os.devnull)
+_place: dict[str, int] = {}
+
+
+def speak_for(rank: int) -> None:
+    """Adds a rank to this process's events from now on."""
+    _place["rank"] = rank
 
 
 def note(event: str, **facts: object) -> None:
     """Appends an event. It takes one write, since all processes share the file."""
     import json
 
-    line = json.dumps({"event": event, **facts}) + "\n"
+    line = json.dumps({"event": event, **_place, **facts}) + "\n"
     with open(_FILE, "ab", buffering=0) as file:
         file.write(line.encode())
 

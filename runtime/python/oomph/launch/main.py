@@ -13,6 +13,11 @@ from typing import Literal, NoReturn
 from oomph import remedies
 from oomph.imports import before_import, when_imported
 from oomph.launch import backend, events, other_processes, programs, tracebacks
+from oomph.ranks import world
+
+# What a program lacks that expects torchrun, and how PyTorch says so.
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR")
+SIGNS_OF_NO_RANKS = ("using env:// rendezvous", "Default process group has not been initialized")
 
 
 class Watch:
@@ -47,11 +52,18 @@ class Watch:
 def main(folder: str, steps: str, kind: str, program: str, *arguments: str) -> NoReturn:
     """Runs the program, and ends the process."""
     other_processes.become_main()
+    job = world.announced()
+    if job is not None:
+        rank = job.enter()
+        events.speak_for(rank)
+        folder = job.folder_of(rank)
     events.note("started")
     tracebacks.hide_ours_in_threads()
     watch = Watch(folder, steps)
     before_import("torch", backend.use_native)
     when_imported("torch", watch.start)
+    if job is not None:
+        when_imported("torch", lambda _torch: _become_rank(job, rank))
     remedies.prepare()
 
     failure: BaseException | None = None
@@ -70,6 +82,8 @@ def main(folder: str, steps: str, kind: str, program: str, *arguments: str) -> N
     # The program may have forked, and then each fork comes back here.
     if not other_processes.is_main():
         sys.exit(exit_code)
+    if job is None and _needs_ranks(failure):
+        events.note("needs_ranks")
     if failure is None:
         _wait_for_threads()
         watch.finish(None)
@@ -77,7 +91,23 @@ def main(folder: str, steps: str, kind: str, program: str, *arguments: str) -> N
     else:
         # Python would now wait for threads and processes, which may wait for the part that failed.
         watch.finish(failure)
-    _leave(exit_code)
+    # After a rank that fails, torchrun would end the others before they have written their records.
+    _leave(exit_code if job is None else 0)
+
+
+def _become_rank(job: world.World, rank: int) -> None:
+    if other_processes.is_main():
+        with events.our_own_work():
+            from oomph.ranks import hooks
+
+            hooks.install(job, rank)
+
+
+def _needs_ranks(failure: BaseException | None) -> bool:
+    if isinstance(failure, KeyError):
+        return str(failure).strip("'") in RANK_VARIABLES
+    is_pytorchs = isinstance(failure, (ValueError, RuntimeError))
+    return is_pytorchs and any(sign in str(failure) for sign in SIGNS_OF_NO_RANKS)
 
 
 def _run(kind: str, program: str, arguments: list[str]) -> None:

@@ -69,12 +69,18 @@ class Block:
 
     def final_role(self) -> Role:
         """What the block is used for."""
+        purpose = self.stack.purpose
+        # While weights are gathered, their module shows them as its parameters.
+        if purpose is not None and self.role in (None, Role.PARAMETER):
+            return purpose.role
         if self.role is not None:
             return self.role
         return Role.PARAMETER if self.stack.moves_weights else self.context.role
 
     def final_operation(self) -> str:
         """What made the block. That a layer fills its new weights with noise says nothing."""
+        if self.stack.purpose is not None:
+            return self.stack.purpose.operation
         is_new = self.is_unfilled or self.operation in operations.FILLED_BY.values()
         return "nn.Parameter" if is_new and self.role is Role.PARAMETER else self.operation
 

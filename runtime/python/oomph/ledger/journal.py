@@ -23,6 +23,8 @@ class Role(str, enum.Enum):
     GRADIENT = "gradient"
     OPTIMIZER_STATE = "optimizer_state"
     ACTIVATION = "activation"
+    GRADIENT_BUCKET = "gradient_bucket"
+    GATHERED_PARAMETER = "gathered_parameter"
     WORKSPACE = "workspace"
     OTHER = "other"
 

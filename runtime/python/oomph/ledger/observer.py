@@ -159,7 +159,7 @@ class Observer(activity.Listener):
     def _note_roles(self, find: Callable[..., tensors.ByRole], *owner: Any) -> None:
         with torch._C.DisableTorchFunction():
             owned = {
-                role: tensors.described(kernels.cuda_tensors(found))
+                role: tensors.described(map(tensors.local_part, kernels.cuda_tensors(found)))
                 for role, found in find(*owner).items()
             }
         for device in self._cards():

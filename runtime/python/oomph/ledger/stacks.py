@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from oomph import kernels, sites
-from oomph.ledger import empties
+from oomph.ledger import empties, parallel
 from oomph.ledger.journal import Frame
 
 # `Module.to` and its kin move all weights through this function.
@@ -28,6 +28,8 @@ class Stack:
         self.is_in_kernel = any(frame.is_kernel for frame in frames)
         self.is_in_empty = any(frame.is_empty for frame in frames)
         self.moves_weights = any(frame.moves_weights for frame in frames)
+        shown = [Frame(at["filename"], at["line"], at["name"]) for at in self.records]
+        self.purpose = parallel.purpose_of(shown)
 
 
 class Stacks:

@@ -55,6 +55,11 @@ def within(value: object, nesting: int = MAX_NESTING) -> Iterator[Any]:
             yield from within(item, nesting - 1)
 
 
+def local_part(tensor: Any) -> Any:
+    """This rank's shard of a `DTensor`, which has no block of its own, or else the tensor."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def of_model(model: Any) -> ByRole:
     """The parameters and buffers of a module and its parts."""
     return {Role.PARAMETER: [tensor for part in model.modules() for tensor in _weights_of(part)]}

@@ -27,6 +27,8 @@ const HARMLESS: &[&[&str]] = &[
     // These only describe a problem. The call that solves it is reported.
     &["cufftSet*", "cusolverDn*Set*", "cusparseCreate*", "cusparse*Set*", "*_createDescr"],
     &["ncclGroup*", "ncclCommAbort", "ncclCommFinalize", "ncclRedOpCreate*"],
+    // These move values, which `oomph.ranks` does in their place.
+    &["ncclSend", "ncclRecv", "ncclAlltoAll", "ncclAllToAll*", "ncclGather", "ncclScatter"],
 ];
 
 /// NVIDIA's endings for a function's later forms, and for those with a default stream per thread.

@@ -7,7 +7,7 @@ use std::path::Path;
 use oomph_diagnosis::Ending;
 use serde::{Deserialize, Serialize};
 
-const END: &str = "end.json";
+pub(crate) const END: &str = "end.json";
 /// What PyTorch raises in the main process once the system has killed a loader's worker.
 const WORKER_WAS_KILLED: &str = "is killed by signal: Killed";
 

@@ -21,6 +21,7 @@ use oomph_pytorch::{KnownSteps, input, recorded_runs_with};
 use crate::record::card::CardRecord;
 use crate::record::facts::{Record, WalkTime};
 
+pub(crate) use end::END;
 pub use end::ProcessEnd;
 pub use real::{read_real, real_snapshot, saved_at};
 

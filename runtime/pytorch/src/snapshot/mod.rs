@@ -31,6 +31,8 @@ pub struct Snapshot {
     pub devices: Vec<DeviceRecording>,
     /// The options that the run used, in the syntax of `PYTORCH_CUDA_ALLOC_CONF`.
     pub settings: String,
+    /// When its last request failed, in microseconds since 1970, where it records that.
+    pub last_failure_us: Option<u64>,
     /// The order among equal blocks that its version of PyTorch suggests.
     pub(crate) likeliest_tie_break: TieBreak,
     /// What each device's trace left out as it was recorded, by the device's index.
@@ -59,6 +61,7 @@ impl Snapshot {
         let root = tree.root();
         let mut snapshot = Self {
             settings: settings::read(root),
+            last_failure_us: read::last_failure_us(root),
             likeliest_tie_break: settings::likeliest_tie_break(root),
             ..Self::default()
         };

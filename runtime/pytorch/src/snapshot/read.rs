@@ -66,6 +66,13 @@ pub(super) fn devices(
     Ok(devices.into_values().collect())
 }
 
+/// The time of the last request that failed on any device.
+pub(super) fn last_failure_us(snapshot: Value<'_>) -> Option<u64> {
+    let traces = snapshot.items("device_traces").take(MAX_DEVICES).filter_map(Value::as_list);
+    let failures = traces.flatten().filter(|entry| entry.text("action") == b"oom");
+    failures.filter_map(|entry| entry.number("time_us")).max()
+}
+
 /// A device's card, which only oomph's own snapshots record. Several are listed under `devices`.
 fn driver_memory(snapshot: Value<'_>, device: u64) -> Option<DriverMemory> {
     let ours = snapshot.get("oomph")?;

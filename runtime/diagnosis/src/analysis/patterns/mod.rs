@@ -137,6 +137,7 @@ fn select<'a>(blocks: &[&'a Block], is_wanted: impl Fn(&Origin) -> bool) -> Vec<
 /// Whether a block belongs to one step, and not to the whole run.
 fn is_passing(origin: &Origin) -> bool {
     !matches!(origin.role, Role::Parameter | Role::OptimizerState | Role::Workspace)
+        && !Role::OF_RANKS.contains(&origin.role)
 }
 
 fn last_step_end(time: u64, history: &History) -> Option<u64> {

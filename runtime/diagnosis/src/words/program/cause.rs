@@ -144,6 +144,10 @@ impl ProgramCause {
         Self { cause, fix, replaced, workers: None, copies: None, keep, over, trains }
     }
 
+    pub fn facts(&self) -> &LeakCause {
+        &self.cause
+    }
+
     /// The advice for a holder that is Python's own or a library's.
     fn advice_for_holder(&self) -> Option<&'static str> {
         if self.is_copying() {

@@ -4,6 +4,7 @@
 mod cause;
 mod limits;
 mod prose;
+mod rank;
 mod real;
 mod rise;
 

@@ -56,7 +56,7 @@ impl Recorded {
         Ok(Self { verdict, memory: MemoryKind::Gpu, main_device: main.device, devices })
     }
 
-    fn main(&self) -> &RecordedDevice {
+    pub(crate) fn main(&self) -> &RecordedDevice {
         let main = self.devices.iter().find(|device| device.device == self.main_device);
         main.expect("it was chosen among them")
     }

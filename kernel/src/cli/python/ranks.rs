@@ -1,0 +1,50 @@
+//! A run of several ranks on simulated cards.
+
+use anyhow::{Result, ensure};
+use oomph_diagnosis::{RankEvidence, RanksReport, Report};
+use oomph_python::{Ranks, Simulation, Steps};
+
+use super::Arguments;
+use super::simulated::RUNNING_AGAIN;
+use crate::cli::outcome::Answer;
+use crate::cli::page;
+use crate::engine::Stream;
+use crate::notebook::save;
+use crate::program::{Console, Interrupted, Run};
+
+/// Runs the ranks and compares them. `--html` and `--snapshot` are about the main one.
+pub fn run(
+    arguments: &Arguments,
+    mut simulation: Simulation,
+    console: &mut dyn Console,
+) -> Result<Answer> {
+    let (mut run, mut ranks) = simulate(&simulation, console)?;
+    let may_be_our_fault = matches!(&ranks.main,
+        RankEvidence::Program(main) if main.has_failed_after_short_evaluation());
+    if simulation.steps.is_none() && may_be_our_fault {
+        console.show(Stream::Stderr, RUNNING_AGAIN.as_bytes());
+        simulation.steps = Some(Steps::WholeEvaluations);
+        drop(run);
+        (run, ranks) = simulate(&simulation, console)?;
+    }
+    let report = RanksReport::new(ranks.world, &ranks.main)?;
+
+    if let Some(path) = &arguments.html {
+        let name = simulation.program.name.display().to_string();
+        page::write_ranks(path, &name, &report, &ranks.main)?;
+    }
+    if let Some((path, snapshot)) = arguments.snapshot.as_ref().zip(ranks.snapshot) {
+        save::replace(path, &std::fs::read(snapshot)?)?;
+    }
+    drop(run);
+    let has_passed = !(report.has_failed() || (arguments.deny && report.is_denied()));
+    Ok(Answer { report: report.render(), wants_json: arguments.json, is_success: has_passed })
+}
+
+fn simulate(simulation: &Simulation, console: &mut dyn Console) -> Result<(Run, Ranks)> {
+    let run = Run::to_end(simulation, console)?;
+    let ranks = simulation.all_ranks(&run.scratch, run.status);
+    // Ctrl-C reaches the program too, and may have ended it before we heard of it.
+    ensure!(!console.is_interrupted(), Interrupted);
+    Ok((run, ranks?))
+}
