@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from oomph.holders.labels import ENTRY, HIDDEN, INDEX, KEY, WITHIN, Label, Reference
@@ -15,6 +17,10 @@ BASES = (dict, list, tuple, collections.deque, set, frozenset)
 # or spaces are data, and their number may grow with every step.
 _MOST_FIELDS = 32
 _FIELD_NAME = re.compile(r"[A-Za-z_/-]+")
+
+# Skipping an element counts a reference to it, and so copies its page if a loader's workers share
+# that. So the sample of a longer dict or set is its start.
+_MOST_SKIPPED = 50_000
 
 ANY_ELEMENT: Label = (KEY, ...)
 _AS_KEY: Label = (HIDDEN, "key")
@@ -43,14 +49,22 @@ class Elements(NamedTuple):
         """The first element, and then one in every `stride`."""
         if self.base is dict:
             return self._entries(stride)
-        # `list` takes them in one go, so another thread cannot change the container meanwhile.
-        values = list(itertools.islice(self.base.__iter__(self.container), 0, None, stride))
+        if self.base in (list, tuple):
+            values = self.base.__getitem__(self.container, slice(None, None, stride))
+        else:
+            values = self._sample(self.base.__iter__(self.container), stride)
         if self.label is not None:
             return [(self.label, value) for value in values]
         return [((INDEX, place * stride), value) for place, value in enumerate(values)]
 
+    def _sample(self, elements: Iterable[Any], stride: int) -> list[Any]:
+        # `list` takes them in one go, so another thread cannot change the container meanwhile.
+        if self.length() > _MOST_SKIPPED and self.base is not collections.deque:
+            return list(itertools.islice(elements, math.ceil(self.length() / stride)))
+        return list(itertools.islice(elements, 0, None, stride))
+
     def _entries(self, stride: int) -> list[Reference]:
-        entries = list(itertools.islice(dict.items(self.container), 0, None, stride))
+        entries = self._sample(dict.items(self.container), stride)
         is_record = self.length() <= _MOST_FIELDS
         references: list[Reference] = []
         for key, value in entries:

@@ -120,7 +120,7 @@ impl ProgramReport {
                 format!("{program} was killed, because the host ran out of RAM.")
             }
             Ending::OutOfHostMemory => {
-                format!("{program} failed, because the host ran out of RAM.")
+                format!("{program} failed, because the host had too little RAM for it.")
             }
             Ending::Signalled => match real.signal {
                 Some(SIGKILL) => format!(
