@@ -5,6 +5,7 @@ build of PyTorch as OOMPH_TORCH, on a machine with a GPU, the steps run there.
 """
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ TURNS = 150
 # For each model: its name for the program, and the steps of a turn.
 MODELS = {"ResNet-18": ("resnet18", 2), "a small MLP": ("mlp", 40)}
 
+# Whether glibc gives memory back after each step depends on chance, and changes a step by half.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
+
 
 class Training:
     """A program that takes steps on request."""
@@ -25,7 +29,7 @@ class Training:
     def __init__(self, *command: str | Path) -> None:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, env=os.environ | STEADY_HEAP
         )
         self.milliseconds = 0.0
 

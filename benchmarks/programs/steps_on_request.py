@@ -12,6 +12,7 @@ import torchvision
 from torch import nn
 from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 
+torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "cpu"
 if sys.argv[1] == "mlp":
     layers = [nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)]

@@ -1,7 +1,8 @@
-"""A job over gloo whose second rank leaks. With `fails`, the first one raises an error."""
+"""A job over gloo whose second rank leaks. With `stops`, the first one fails while that waits."""
 
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -24,7 +25,8 @@ def train(rank: int, meeting: str | None) -> None:
         optimizer.step()
         if rank == 1:
             seen.append(outputs.detach())
-        if "fails" in sys.argv and rank == 0 and step == 57:
+        if "stops" in sys.argv and step == 57:
+            time.sleep(60 * rank)
             raise ValueError("a bad batch")
     dist.destroy_process_group()
 

@@ -28,11 +28,23 @@ class Samples(Dataset):
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         if "cache" in WANTED:
             self.cache[index] = np.ones(MIB // 4, np.uint8)
-        label = sum(len(random.choice(self.names)) for _ in range(32)) % 2
+        label = sum(len(random.choice(self.names)) for _ in range(64)) % 2
         return torch.randn(8), label
 
 
+def sabotage() -> None:
+    """Makes oomph's walks and its readings of the loader fail."""
+
+    def fail(*args: object, **kwargs: object) -> None:
+        raise OSError("sabotaged")
+
+    sys.modules["oomph.holders"].walk = fail
+    sys.modules["oomph.source.loops"].around = fail
+
+
 def main() -> None:
+    if "sabotage" in WANTED:
+        sabotage()
     torch.manual_seed(0)
     random.seed(0)
     model = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.5), nn.Linear(16, 2))
@@ -50,8 +62,6 @@ def main() -> None:
             time.sleep(0.05)
         if "killed" in WANTED and step == 90:
             os.killpg(0, signal.SIGKILL) if "all" in WANTED else signal.raise_signal(signal.SIGKILL)
-    if "greedy" in WANTED:
-        torch.empty(1 << 50)
 
     torch.save(model.state_dict(), "model.pt")
     state = [*model.parameters(), torch.get_rng_state()]

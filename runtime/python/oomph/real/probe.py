@@ -98,7 +98,9 @@ class RealProbe:
             spare_files = self.walks.forget_all_but(self.watch.walks_in_use())
             if self._snapshot is not None:
                 spare_files.append(self._path(self._snapshot))
-            self._snapshot = kernels.guarded(self._save_snapshot)
+            # A trace takes a hundred times as long to save as the blocks that are alive.
+            with_trace = ending is not Ending.RUNNING or self.failures > 0
+            self._snapshot = kernels.guarded(self._save_snapshot, with_trace)
             facts = record.facts_of(self.watch, ending, error)
             record.write(self._path(record.NAME), {**facts, "real": self.circumstances()})
             for path in spare_files:
@@ -133,12 +135,12 @@ class RealProbe:
         if self.may_look():
             self.request_has_failed()
 
-    def _save_snapshot(self) -> str | None:
+    def _save_snapshot(self, with_trace: bool) -> str | None:
         """Each has a name of its own, since it belongs to one record. The latest has two."""
         if clock.total() == 0 and self.failures == 0:
             return None
         name = f"snapshot-{next(self._snapshots)}"
-        ledger.save_plain(self._path(name), with_trace=True)
+        ledger.save_plain(self._path(name), with_trace)
         with contextlib.suppress(FileNotFoundError):
             os.remove(self._path(record.SNAPSHOT))
         # Not every file system has links, and only a viewer needs this one.

@@ -75,6 +75,9 @@ pub struct ProgramReport {
     rises: Vec<Rise>,
     #[serde(skip)]
     remedies: Vec<Remedy>,
+    /// A real run that is killed leaves none.
+    #[serde(skip)]
+    has_trace: bool,
     #[serde(skip)]
     timeline: Timeline,
 }
@@ -183,6 +186,7 @@ impl ProgramReport {
             holder_at_failure,
             rises,
             remedies: diagnosis.remedies,
+            has_trace: evidence.real.is_none() || main.history.now > main.start,
             timeline,
         }
     }

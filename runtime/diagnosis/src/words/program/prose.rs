@@ -42,7 +42,9 @@ impl Report for ProgramReport {
             document = self.add_host(document, real);
         }
         if self.peak_allocated > 0 {
-            document = self.timeline.draw(document);
+            if self.has_trace {
+                document = self.timeline.draw(document);
+            }
             document = document.in_section(Section::Notes, |notes| {
                 self.add_alive(notes).table(self.devices_table())
             });
@@ -247,8 +249,9 @@ impl ProgramReport {
     fn add_alive(&self, document: Document) -> Document {
         let moment = match self.fatal_failure() {
             Some(_) => "failure",
+            None if !self.has_trace => "last record",
             // The trace has only the last moments of a long, real run.
-            None if !self.simulated && self.timeline.allocations_cut > 0 => {
+            None if !self.simulated && self.alive.total_bytes() < self.peak_allocated => {
                 "peak of the last steps"
             }
             None => "peak",
