@@ -29,7 +29,12 @@ class Training:
     def __init__(self, *command: str | Path) -> None:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, env=os.environ | STEADY_HEAP
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            env=os.environ | STEADY_HEAP,
         )
         self.milliseconds = 0.0
 
