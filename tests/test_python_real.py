@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import OOMPH, PATIENCE
+from harness import OOMPH, PATIENCE, ROOT
+from manual import CODE_BLOCK, INPUTS, is_excerpt, lines_of
 from null_card import null_card
 from python_harness import MOST_RUNS_AT_ONCE, PYTHON, Simulated
 
@@ -26,6 +27,7 @@ TORCHRUN = [PYTHON, "-m", "torch.distributed.run", "--standalone", "--nproc-per-
 JOBS = {
     "ranks": [*WATCH, "--json", "--ranks", "2", "ranks.py"],
     "torchrun": [*TORCHRUN, "--no-python", *WATCH, "--evidence", "job", "ranks.py", "stops"],
+    "manual": [*WATCH, "photos.py"],
     "plain": [PYTHON, "training.py"],
     "cache": [*WATCH, "--json", "--deny", "--evidence", "kept", "training.py", "cache", "slow"],
     "broken": [*WATCH, "--json", "--deny", "-m", "training", "sabotage"],
@@ -77,9 +79,18 @@ def runs(tmp_path_factory):
     started = {}
     for name, command in JOBS.items():
         folder = shutil.copytree(PROGRAMS, tmp_path_factory.mktemp(name), dirs_exist_ok=True)
+        shutil.copy(INPUTS / "photos.py", folder)
         started[name] = pool.submit(run_in, folder, command, env)
     yield lambda name: started[name].result()
     pool.shutdown(cancel_futures=True)
+
+
+def test_the_manual_shows_what_a_run_prints(runs):
+    # That block cannot be a `console` one, since the tests' PyTorch needs the stand-in.
+    block = CODE_BLOCK.search((ROOT / "docs/real-runs.md").read_text())
+    command, *shown = lines_of(block["body"])
+    assert command == "$ oomph python photos.py"
+    assert is_excerpt(shown, lines_of(runs("manual").stdout)), runs("manual").stdout
 
 
 def test_it_changes_no_weight_and_no_random_number_and_writes_its_files(runs):
@@ -179,6 +190,7 @@ def test_a_leak_in_one_rank_of_a_job_over_gloo_names_the_rank_and_its_holder(run
     assert run.returncode == 0, run.stderr
     for report in [run.report, run.explain("oomph-evidence").report]:
         assert [rank["leaking"] for rank in report["ranks"]] == [False, True]
+        assert (report["differs"]["rank"], report["differs"]["holder"]) == (1, "seen")
         assert [cause["holder"] for cause in report["causes"]] == ["seen"]
     text = run_in(run.folder, [OOMPH, "explain", "oomph-evidence"]).stdout
     conclusion = text.partition("\n\n")[0]
@@ -189,6 +201,7 @@ def test_a_rank_that_torchrun_ends_has_left_its_evidence(runs):
     run = runs("torchrun")
     assert run.returncode == 1
     failed, ended = (run.explain(f"job/rank-{rank}").report for rank in (0, 1))
+    assert run.explain("job").report["first_failed_rank"] == 0
     assert failed["error"] == "ValueError: a bad batch"
     assert (ended["real"]["signal"], ended["real"]["world_size"]) == (signal.SIGTERM, 2)
     assert [cause["holder"] for cause in ended["causes"]] == ["seen"]
@@ -259,7 +272,6 @@ def test_each_signal_reaches_the_program_once_and_ends_oomph_as_it_ends_that(tmp
         ("--advise train.py", 2, "`--advise` is for a simulation"),
         ("--no-guard train.py", 2, "`--no-guard` is for a simulation"),
         ("--card t4 --evidence kept train.py", 2, "`--evidence` is for a real run"),
-        ("--ranks 2 --snapshot run.pickle train.py", 2, "a snapshot of its own"),
         ("--evidence train.py train.py", 1, "cannot write the evidence to train.py"),
     ],
 )

@@ -12,7 +12,7 @@ model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256)).cuda(
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 batch = torch.empty(1024, 256, device="cuda")
 kept = []
-ballast = torch.empty(600 * MIB if flaw == "caught" else 0, dtype=torch.uint8, device="cuda")
+ballast = torch.empty(400 * MIB if flaw == "caught" else 0, dtype=torch.uint8, device="cuda")
 for step in range(100 if flaw == "caught" else 1_000_000):
     optimizer.zero_grad()
     outputs = model(batch)

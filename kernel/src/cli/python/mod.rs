@@ -132,12 +132,6 @@ impl Arguments {
                  Without one, the program runs for real"
             )));
         }
-        ensure!(
-            self.ranks.is_none() || self.snapshot.is_none(),
-            Misuse(
-                "each real rank has a snapshot of its own, in the folder of `--evidence`".into()
-            )
-        );
         Ok(WatchedRun { program, python: self.python.clone(), ranks: self.ranks })
     }
 

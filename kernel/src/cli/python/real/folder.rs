@@ -51,17 +51,17 @@ impl EvidenceFolder {
         &self.path
     }
 
-    /// Says where the evidence is, since nothing can be said after a kill. One rank speaks for all.
+    /// Says where the evidence is, since nothing can be said after a kill.
     pub fn greeting(&self) -> Option<String> {
         let greeting =
             format!("oomph watches this real run. If it is killed, try {}.\n", self.command());
-        rank().is_none_or(|rank| rank == 0).then_some(greeting)
+        speaks_for_all().then_some(greeting)
     }
 
     /// Lets the folder outlive the run, and says so.
-    pub fn keep(&mut self) -> String {
+    pub fn keep(&mut self) -> Option<String> {
         _ = self.temporary.take().map(TempDir::keep);
-        format!("oomph: the evidence is kept, for {}.\n", self.command())
+        speaks_for_all().then(|| format!("oomph: the evidence is kept, for {}.\n", self.command()))
     }
 
     fn command(&self) -> String {
@@ -70,6 +70,11 @@ impl EvidenceFolder {
         let path = inner.unwrap_or(&self.path).to_string_lossy();
         format!("`oomph explain {}`", shlex::try_quote(&path).unwrap_or_default())
     }
+}
+
+/// The ranks of a job share one folder, which the first of them names.
+fn speaks_for_all() -> bool {
+    rank().is_none_or(|rank| rank == 0)
 }
 
 fn rank() -> Option<u64> {

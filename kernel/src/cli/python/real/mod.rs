@@ -13,11 +13,11 @@ mod lookout;
 mod surroundings;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
 
 use anyhow::{Context, Result, anyhow, bail};
-use oomph_diagnosis::{ProgramReport, Report};
+use oomph_diagnosis::{ProgramReport, RanksReport, Rendered, Report};
 use oomph_page::{Page, Side};
 use oomph_python::{Saved, Scratch, WatchedRun};
 
@@ -72,8 +72,10 @@ pub fn run(arguments: &Arguments, run: &WatchedRun, cell: Option<Cell<'_>>) -> R
     let is_denied = outcome.as_ref().is_ok_and(|outcome| outcome.is_denied);
     let has_ranks = saved.iter().any(|saved| saved.folder != folder.path());
     let was_killed = ends::was_killed(status) && !saved.is_empty();
-    if was_killed || (has_ranks && is_denied) {
-        surroundings.tell(&folder.keep());
+    if (was_killed || (has_ranks && is_denied))
+        && let Some(notice) = folder.keep()
+    {
+        surroundings.tell(&notice);
     }
     drop((work, folder));
 
@@ -112,10 +114,19 @@ fn diagnose(
     evidence: &Path,
 ) -> Result<Outcome> {
     let answer = |report| Answer { report, wants_json: arguments.json, is_success: true };
+    let name = run.program.name.to_string_lossy();
     let own = match saved {
         [] => bail!("the program never imported torch, or ended before oomph had seen it work"),
         [own] if own.process == main_process || own.folder == evidence => own,
-        [first, ..] => first,
+        _ => {
+            let ranks = oomph_python::read_ranks(&[evidence.to_owned()], None)?;
+            let report = RanksReport::new(ranks.world, &ranks.main)?;
+            if let Some(path) = &arguments.html {
+                page::write_ranks(path, &name, &report, &ranks.main)?;
+            }
+            let answer = answer(with_snapshot(report.render(), arguments, ranks.snapshot)?);
+            return Ok(Outcome { answer, is_denied: report.is_denied(), is_routine: false });
+        }
     };
 
     let evidence = oomph_python::read_real(&own.folder)?;
@@ -126,8 +137,7 @@ fn diagnose(
     // All ranks are given the same paths.
     let writes_files = !is_later_rank || report.is_denied();
     if let Some(path) = arguments.html.as_ref().filter(|_| writes_files) {
-        let mut page =
-            Page::new(format!("Memory of {}", run.program.name.display()), &report.document());
+        let mut page = Page::new(format!("Memory of {name}"), &report.document());
         if real.has_card {
             page =
                 page.with(Side { main_device: report.main_device(), ..Side::of(&evidence.runs) });
@@ -135,13 +145,24 @@ fn diagnose(
         page::write(path, &page)?;
     }
     let mut rendered = report.render();
-    if let Some(path) = arguments.snapshot.as_ref().filter(|_| writes_files) {
-        match oomph_python::real_snapshot(&own.folder)? {
-            Some(snapshot) => save::replace(path, &std::fs::read(snapshot)?)?,
-            None => {
-                rendered.text += "\n\nThe program used no card, so there is no snapshot to write."
-            }
-        }
+    if writes_files {
+        rendered = with_snapshot(rendered, arguments, oomph_python::real_snapshot(&own.folder)?)?;
     }
     Ok(Outcome { answer: answer(rendered), is_denied: report.is_denied(), is_routine })
+}
+
+/// Writes the file of `--snapshot`, or has the report say why there is none.
+fn with_snapshot(
+    mut report: Rendered,
+    arguments: &Arguments,
+    snapshot: Option<PathBuf>,
+) -> Result<Rendered> {
+    match (&arguments.snapshot, snapshot) {
+        (Some(path), Some(snapshot)) => save::replace(path, &std::fs::read(snapshot)?)?,
+        (Some(_), None) => {
+            report.text += "\n\nThe program used no card, so there is no snapshot to write."
+        }
+        (None, _) => {}
+    }
+    Ok(report)
 }
