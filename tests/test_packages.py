@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from harness import PATIENCE, ROOT, oomph, running_kernel
+from harness import OOMPH, PATIENCE, ROOT, oomph, running_kernel
 from python_harness import PYTHON
 from test_explain import message
 
 TOOLS = Path(sys.executable).parent
+FOLDER_OF_PACKAGES = "import sysconfig; print(sysconfig.get_path('platlib'))"
 
 
 class Distribution(NamedTuple):
@@ -73,6 +74,29 @@ def test_the_wheel_answers_without_rust_serves_jupyter_and_uninstalls(dist, tmp_
 
     pip(environment, "uninstall", "--yes", "oomph")
     assert files() == before and not (environment / "share/jupyter/kernels/oomph").exists()
+
+
+def test_the_wheels_package_finds_its_program_and_is_never_in_the_way_of_another(dist, tmp_path):
+    environment = tmp_path / "an environment"
+    venv.create(environment)
+    pip(environment, "install", "--no-index", dist.wheel)
+    python = environment / "bin/python"
+    [packages] = environment.glob("lib/*/site-packages")
+    tracked = run("git", "ls-files", cwd=ROOT / "runtime/python/oomph").splitlines()
+    assert all((packages / "oomph" / name).is_file() for name in tracked)
+
+    find = "import oomph.questions.program as program; print(program.find())"
+    assert run(python, "-c", find, cwd=tmp_path, PATH="") == f"{environment}/bin/oomph\n"
+    folder = tmp_path / "target"
+    pip(environment, "install", "--no-index", "--target", folder, dist.wheel)
+    assert run(python, "-c", find, cwd=folder, PATH="") == f"{folder}/bin/oomph\n"
+
+    # `oomph python` has to use the package that it carries, whichever version is installed.
+    (packages / "torch.pth").write_text(run(PYTHON, "-c", FOLDER_OF_PACKAGES))
+    (packages / "oomph/__init__.py").write_text("raise ImportError('another version')")
+    (tmp_path / "train.py").write_text("import oomph, torch\ntorch.empty(1 << 20, device='cuda')")
+    answer = run(OOMPH, "python", "--card=t4", "--python", python, "--json", tmp_path / "train.py")
+    assert json.loads(answer)["peak_allocated"] == 4 << 20
 
 
 def test_the_wheel_registers_what_install_does(tmp_path):

@@ -26,11 +26,14 @@ mod toolchain;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    // The engine, evcxr and Cargo start this same program for other jobs.
+    // The engine, evcxr, Cargo and the Python package start this same program for other jobs.
     if let Some(exit) = engine::serve_if_asked() {
         return exit;
     }
     if let Some(exit) = program::serve_if_asked() {
+        return exit;
+    }
+    if let Some(exit) = cli::answer_if_asked() {
         return exit;
     }
     evcxr::runtime_hook();

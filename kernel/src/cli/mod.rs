@@ -9,6 +9,7 @@ mod files;
 mod fit;
 mod install;
 mod kernel;
+mod oracle;
 mod outcome;
 mod page;
 mod python;
@@ -18,6 +19,7 @@ mod run;
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use files::FileCommand;
+pub use oracle::answer_if_asked;
 use outcome::{Exit, Misuse};
 
 use crate::engine::Settings;

@@ -47,6 +47,8 @@ fn keep(ends: ChannelEnds, client: &UnixStream) -> Result<()> {
     let scratch = Scratch::at(keeper.folder());
 
     let Prepared { mut command, guard } = simulation.prepare(&scratch)?;
+    // The program may call `oomph.assert_no_leak`, which has to ask this version.
+    command.env("OOMPH_PROGRAM", std::env::current_exe()?);
     let _link = shorten_temporary_folder(&scratch, &mut command);
     command.stdout(ends.stdout).stderr(ends.stderr).process_group(group.unwrap_or(0));
     let python = keeper.start(command).context("cannot start Python")?;

@@ -20,6 +20,12 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// A refusal of which only the card and the allocator's totals are known so far.
+    #[doc(hidden)]
+    pub fn on(driver: DriverMemory, allocated: u64, reserved: u64) -> Self {
+        Self { tried: None, driver, allowed: None, allocated, reserved: reserved.max(allocated) }
+    }
+
     /// What the context, libraries and other processes hold.
     pub fn outside(&self) -> u64 {
         self.driver.outside(self.reserved)

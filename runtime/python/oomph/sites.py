@@ -7,7 +7,7 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ GENERATED_CODE = ("torchinductor", "_remote_module_non_scriptable")
 # The program may change its folder later, and a line has to keep its name.
 _starting_folder = os.getcwd() + os.sep
 _adopted_paths: list[str] = []
+# Gives the name of an IPython cell by its file, where there are such cells.
+_name_of_cell: Callable[[str], str | None] | None = None
+_files_of_cells: dict[str, str] = {}
 
 
 class Site(NamedTuple):
@@ -35,6 +38,20 @@ def adopt(path: str) -> None:
     is_users.cache_clear()
 
 
+def name_cells(name_of_cell: Callable[[str], str | None] | None) -> None:
+    """Counts the files that this function has a name for as the user's cells."""
+    global _name_of_cell
+    _name_of_cell = name_of_cell
+    is_users.cache_clear()
+
+
+def _cell_name(filename: str) -> str | None:
+    name = None if _name_of_cell is None else _name_of_cell(filename)
+    if name is not None:
+        _files_of_cells[name] = filename
+    return name
+
+
 def is_ours(filename: str) -> bool:
     """Whether a file is part of this package."""
     return filename.startswith(OUR_FOLDER)
@@ -43,7 +60,7 @@ def is_ours(filename: str) -> bool:
 @functools.cache
 def is_users(filename: str) -> bool:
     """Whether code with this file name is the user's own."""
-    if filename.startswith(tuple(_adopted_paths)):
+    if filename.startswith(tuple(_adopted_paths)) or _cell_name(filename) is not None:
         return True
     is_generated = filename.startswith("<") or any(part in filename for part in GENERATED_CODE)
     is_installed = not PACKAGE_FOLDERS.isdisjoint(filename.split(os.sep))
@@ -53,13 +70,13 @@ def is_users(filename: str) -> bool:
 
 def shown_path(filename: str) -> str:
     """The name of a user's file in a report, which is relative to where the program started."""
-    return filename.removeprefix(_starting_folder)
+    return _cell_name(filename) or filename.removeprefix(_starting_folder)
 
 
 def code_of(site: Site) -> str:
     """The text of a line, without its indentation."""
-    is_cell = site.path in linecache.cache
-    filename = site.path if is_cell else os.path.join(_starting_folder, site.path)
+    path = _files_of_cells.get(site.path, site.path)
+    filename = path if path in linecache.cache else os.path.join(_starting_folder, path)
     return linecache.getline(filename, site.line).strip()
 
 

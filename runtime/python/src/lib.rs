@@ -11,6 +11,7 @@ pub mod environment;
 mod events;
 pub mod guard;
 mod interpreter;
+pub mod questions;
 mod ranks;
 mod real;
 mod record;

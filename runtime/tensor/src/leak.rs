@@ -180,12 +180,11 @@ impl Check {
 
     /// Goes on to three times the steps after a report, if those would be quick and leave room.
     #[cfg(feature = "cells")]
-    pub(crate) fn extend(&mut self, time_limit: Duration) -> bool {
-        let is_quick = self.current.readings.is_at_its_shortest()
-            || LeakWatch::EXTENSION as u32 * self.started.elapsed() <= time_limit;
+    pub(crate) fn extend(&mut self, report: &LeakReport) -> bool {
+        let is_worth_it = self.current.readings.is_worth_extending(report, self.started.elapsed());
         let mut all: Vec<&mut Watched> =
             self.others.iter_mut().chain([&mut self.current]).collect();
-        if !is_quick || !all.iter().all(|watched| watched.has_room_to_extend()) {
+        if !is_worth_it || !all.iter().all(|watched| watched.has_room_to_extend()) {
             return false;
         }
         for watched in &mut all {

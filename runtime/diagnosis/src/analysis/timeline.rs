@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use oomph_memory::{History, Mark, Role, Site};
 
+use crate::analysis::language::Language;
 use crate::analysis::step_levels::{StepLevels, StepTrend};
 
 /// A longer history is cut into this many stretches, each of which gives one point.
@@ -34,6 +35,8 @@ pub struct Timeline {
     /// What the steps did to the memory.
     #[serde(skip)]
     pub(crate) trend: StepTrend,
+    #[serde(skip)]
+    pub(crate) language: Language,
 }
 
 /// One moment of a [`Timeline`].
@@ -73,7 +76,14 @@ impl Timeline {
             failures: failures_after(start, history),
             allocations_cut: if start > since { start } else { 0 },
             start,
+            language: Language::Rust,
         }
+    }
+
+    /// The same for a reader of this language.
+    #[doc(hidden)]
+    pub fn in_language(self, language: Language) -> Self {
+        Self { language, ..self }
     }
 
     pub(crate) fn now(&self) -> &TimelinePoint {

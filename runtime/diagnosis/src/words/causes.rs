@@ -27,14 +27,13 @@ pub(crate) fn of_live_failure(
     let requested = format_size(request.bytes);
     let room_bytes = room(figures).unwrap_or(0);
     let room = format_size(room_bytes);
+    let tensor = if request.origin.is_exact() { request.origin.tensor() } else { "it".into() };
     match (verdict, growth) {
         (Verdict::RequestExceedsCard, _) if request.bytes > room_bytes => format!(
-            "The cause is one oversized request: {} needs {requested}, and even an empty card has {room}.",
-            request.origin.tensor()
+            "The cause is one oversized request: {tensor} needs {requested}, and even an empty card has {room}."
         ),
         (Verdict::RequestExceedsCard, _) => format!(
-            "The cause is one oversized request: {} needs a segment of {}, and even an empty card has {room}.",
-            request.origin.tensor(),
+            "The cause is one oversized request: {tensor} needs a segment of {}, and even an empty card has {room}.",
             size(figures.tried)
         ),
         (Verdict::Limit, _) if figures.free < figures.tried => format!(

@@ -7,10 +7,11 @@ use crate::analysis::language::Language;
 use crate::analysis::leak::{LeakCause, LeakReport, WarmUp, WarmUpKind};
 use crate::analysis::leak_kind::LeakKind;
 use crate::analysis::patterns::joins;
+use crate::analysis::program::{Store, fix};
 use crate::analysis::remedy::Remedy;
 use crate::render::document::{Document, Table};
 use crate::render::text::shortened;
-use crate::words::holder::{CUT_THE_GRAPH, Holder};
+use crate::words::holder::{Holder, cut_the_graph};
 use crate::words::lines::{self, MAX_CODE_CHARS, place};
 use crate::words::remedies::advice;
 use crate::words::report::Report;
@@ -71,6 +72,9 @@ impl LeakCause {
         };
         let line = place(self.site.as_ref());
         let largest = self.largest.as_deref().unwrap_or("tensors");
+        // PyTorch's own record has no shapes, and none at all of the host.
+        let example = if self.largest.is_some() { largest } else { "those" };
+        let pinned = self.largest.as_deref().unwrap_or("tensor");
         let on_host = if self.is_only_on_host() { " on the host" } else { "" };
         match self.kind {
             LeakKind::Graph if self.is_one_tensor => format!(
@@ -80,18 +84,21 @@ impl LeakCause {
             LeakKind::Graph => {
                 format!("{holder} keeps each step's graph alive, through a result of {line}.")
             }
+            LeakKind::Collection if self.swells() && self.largest.is_none() => {
+                format!("{holder} keeps tensors that each step makes larger, from {line}.")
+            }
             LeakKind::Collection if self.swells() && self.held_tensors <= 1 => format!(
                 "{holder} keeps a tensor that each step makes larger, by now {largest} from {line}."
             ),
             LeakKind::Collection if self.swells() => format!(
-                "{holder} keeps {} that each step makes larger, such as {largest} from {line}.",
+                "{holder} keeps {} that each step makes larger, such as {example} from {line}.",
                 counted(self.held_tensors, "tensor")
             ),
             LeakKind::Collection => format!(
-                "{holder} keeps a growing collection of tensors{on_host}, such as {largest} from {line}."
+                "{holder} keeps a growing collection of tensors{on_host}, such as {example} from {line}."
             ),
             LeakKind::View => format!(
-                "{holder} keeps small views, each of which pins a whole {largest} from {line}."
+                "{holder} keeps small views, each of which pins a whole {pinned} from {line}."
             ),
             LeakKind::Unreachable => {
                 format!("No variable reaches it: it is {largest} from {line}.")
@@ -103,7 +110,8 @@ impl LeakCause {
         }
     }
 
-    fn remedy(&self) -> &'static str {
+    fn remedy(&self, language: Language) -> &'static str {
+        let is_python = language == Language::Python;
         match self.kind {
             LeakKind::Graph if self.is_retained && self.is_one_tensor => {
                 "Carry over only the values, as in `x = x.detach()`. Then backward has no need to retain its graph."
@@ -111,12 +119,18 @@ impl LeakCause {
             LeakKind::Graph if self.is_retained => {
                 "Backward is told to retain the graph. Call plain `backward()` in the last pass, and keep `.item()` of the result, or `.detach()` if you need the tensor."
             }
-            LeakKind::Graph => CUT_THE_GRAPH,
+            LeakKind::Graph => cut_the_graph(language),
             LeakKind::Collection if self.is_only_on_host() => {
                 "Keep fewer of them, or write them to a file."
             }
             LeakKind::Collection => {
                 "Reduce each to the numbers that you need, move it away with `.cpu()`, or keep only the last few."
+            }
+            LeakKind::View if is_python => {
+                "Keep `.clone()` of the view, or `.item()` of a single number."
+            }
+            LeakKind::Unreachable if is_python => {
+                "Look for a cache in a library or in an extension that is written in C++."
             }
             LeakKind::View => "Keep `.copy()` of the view, or `.item()` of a single number.",
             LeakKind::Unreachable => {
@@ -130,6 +144,17 @@ impl LeakCause {
 }
 
 impl LeakReport {
+    /// Finds the line that fills each holder, among the statements of a Python program.
+    #[doc(hidden)]
+    pub fn note_stores(&mut self, stores: &[Store]) {
+        for cause in &mut self.causes {
+            cause.kept_at = fix::store_of(cause, stores).map(line_of);
+            if cause.site.is_none() {
+                cause.site.clone_from(&cause.kept_at);
+            }
+        }
+    }
+
     fn conclusion(&self) -> String {
         if self.leaking {
             let cause = self.causes.first().map(LeakCause::sentence).unwrap_or_default();
@@ -226,7 +251,9 @@ impl LeakReport {
         let mut table = Table::new(&["", ">before", ">after 1 step", &last_title]);
         let allocated = shown_steps.map(|step| Some(self.allocated_by_step[step]));
         let device = self.other_device.as_deref().unwrap_or("the device");
-        add_course(&mut table, &format!("allocated on {device}"), allocated);
+        if self.room > 0 {
+            add_course(&mut table, &format!("allocated on {device}"), allocated);
+        }
         if has_host_tensors {
             add_course(&mut table, "tensors on the host", host.map(|host| Some(host.tensor_bytes)));
         }
@@ -258,9 +285,9 @@ impl LeakReport {
             return AGAINST_A_LOG.to_owned();
         }
         let mut advice = if self.has_second_copy() && cause.held_tensors > 1 {
-            advice(Remedy::ReplacePartByPart, Language::Rust).to_owned()
+            advice(Remedy::ReplacePartByPart, self.language).to_owned()
         } else {
-            cause.remedy().to_owned()
+            cause.remedy(self.language).to_owned()
         };
         // A buffer that is still filling looks just like these two kinds of leak.
         if matches!(cause.kind, LeakKind::Collection | LeakKind::HostHeap) {
@@ -269,6 +296,15 @@ impl LeakReport {
         }
         advice
     }
+}
+
+/// The line of a store, with its text where that is known.
+fn line_of(store: &Store) -> Site {
+    let mut site = store.site.clone();
+    if let (Site::Frame { code, .. }, Some(tensor)) = (&mut site, &store.tensor) {
+        *code = Some(format!("{}{}{}", tensor.before, tensor.value, tensor.after).into());
+    }
+    site
 }
 
 /// Adds a row of sizes, unless the system did not tell one of them.
@@ -297,7 +333,8 @@ impl Report for LeakReport {
         for sentence in self.further_devices() {
             document = document.paragraph(sentence);
         }
-        if !self.host_was_judged {
+        // In Python it is the record of allocations that shares the heap, and so in most checks.
+        if !self.host_was_judged && self.language == Language::Rust {
             document = document.paragraph(
                 "The host's heap was not judged, because other threads were at work. In tests, pass `--test-threads=1`.",
             );

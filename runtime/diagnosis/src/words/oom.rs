@@ -4,22 +4,23 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use oomph_memory::units::{counted, format_size, grouped};
-use oomph_memory::{DeviceState, Origin, Refusal, Refused, Role, Site};
+use oomph_memory::{DeviceState, DriverMemory, Origin, Refusal, Refused, Role, Site};
 
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::diagnose::diagnose;
 use crate::analysis::evidence::{
-    Evidence, Figures, LiveRefusal, MemoryKind, Request, Source, Variables,
+    Evidence, Figures, Language, LiveRefusal, MemoryKind, Request, Source, Variables,
 };
 use crate::analysis::finding::FindingKind;
 use crate::analysis::growth::Growth;
+use crate::analysis::holder::Survey;
 use crate::analysis::holdings::Holdings;
 use crate::analysis::pinned::PinnedSegment;
 use crate::analysis::remedy::Remedy;
 use crate::analysis::verdict::Verdict;
 use crate::render::document::Document;
 use crate::words::findings::ExplainedFinding;
-use crate::words::holder::{CUT_THE_GRAPH, Holder, KEEP_LESS, Release};
+use crate::words::holder::{CUT_THE_GRAPH, Holder, KEEP_LESS, Release, trap_sentences};
 use crate::words::lines::request_phrase;
 use crate::words::remedies::{ADVISE_ON_A_JOB, advice};
 use crate::words::report::Report;
@@ -29,6 +30,8 @@ use crate::words::{causes, lines};
 pub(crate) const FAILURE_ROWS: usize = 5;
 /// A variable is named as the main holder from this share of the live bytes on.
 const MAIN_HOLDER_SHARE: f64 = 1.0 / 3.0;
+/// Less than one part in so many of the live bytes would only put the failure off.
+const PARTS_TO_BE_IN_THE_WAY: u64 = 10;
 /// A finding opens the answer from this share of the live bytes on.
 const LEADING_FINDING_SHARE: f64 = 1.0 / 6.0;
 /// These findings are slips in the code. The error names them whatever its verdict is.
@@ -40,6 +43,11 @@ const REST_IS_UNKNOWN: &str =
 const CHECK_AGAIN: &str =
     "After that, `:leak_check { one step }` shows whether a step still leaks.";
 const STILL_HELD: &str = "Much of that memory is still held. `:who` shows by what.";
+const KEPT_FROM_EARLIER: &str =
+    "The notebook kept that from an earlier cell. Run the cell again once it is freed.";
+const AFTER_THE_FACT: &str = "This failure was not recorded, so the answer goes by its message and by what is left. Run the cell again to see the lines, and any growth over steps.";
+const CHECK_IN_IPYTHON: &str =
+    "With one step in a cell, `%%leak_check` shows whether it still leaks.";
 const HALF_APPLIED_STEP: &str = "The optimizer's step is half applied: it had changed some parameters or their state, and not the rest. Another `step()` would apply these gradients to those twice. For an exact run, load the weights again and make a new optimizer.";
 
 /// An out-of-memory error. It describes the moment of failure, before unwinding freed anything.
@@ -93,6 +101,12 @@ pub struct OutOfMemory {
     /// The bytes that were still allocated after unwinding, where that is known.
     #[serde(skip)]
     left_allocated: Option<u64>,
+    /// A Python notebook's variables as they are now. Its traceback has joined them since.
+    #[serde(skip)]
+    present: Vec<Holder>,
+    /// Whether only the message and what was left show the failure.
+    #[serde(skip)]
+    is_after_the_fact: bool,
 }
 
 /// A variable that a failure dropped.
@@ -135,14 +149,40 @@ impl OutOfMemory {
     /// Diagnoses a request that a live device has refused.
     #[doc(hidden)]
     pub fn new(live: LiveRefusal) -> Self {
-        let Refused { refusal: figures, bytes: requested, origin } = live.refused.clone();
+        let refused = live.refused.clone();
         let device = live.state.device.clone();
-        let time = live.history.now;
+        Self::of_evidence(&Evidence::of_refusal(live), refused, device)
+    }
 
-        let evidence = Evidence::of_refusal(live);
-        let diagnosis = diagnose(&evidence);
+    /// Diagnoses a request that PyTorch has refused in a notebook, if the evidence has all its
+    /// figures. `present` has the notebook's variables as they are now.
+    #[doc(hidden)]
+    pub fn in_notebook(evidence: &Evidence, present: &Holdings) -> Option<Self> {
+        let figures = evidence.failure.as_ref()?.figures;
+        let request = evidence.request()?;
+        let driver = DriverMemory { capacity: figures.capacity?, free: figures.free? };
+        let mut refusal = Refusal::on(driver, figures.allocated?, figures.reserved?);
+        refusal.tried = figures.tried;
+        refusal.allowed = figures.allowed;
+        let refused = Refused { refusal, bytes: request.bytes, origin: (*request.origin).clone() };
+        evidence.moment.as_ref()?;
+        let device = evidence.history.as_ref()?.device.clone();
+        let present = Survey::new(present, u64::MAX).holders.into_iter().map(Holder::new).collect();
+        let mut report = Self { present, ..Self::of_evidence(evidence, refused, device) };
+        report.holders.retain(|holder| !holder.is_passed_along());
+        if report.is_after_the_fact {
+            // This traceback is the failure's own, and so was no cause of it.
+            report.holders.retain(|holder| !holder.is_the_last_traceback());
+        }
+        Some(report)
+    }
+
+    fn of_evidence(evidence: &Evidence, refused: Refused, device: String) -> Self {
+        let Refused { refusal: figures, bytes: requested, origin } = refused;
+        let time = evidence.moment.as_ref().expect("the evidence has a moment").time;
+        let diagnosis = diagnose(evidence);
         let verdicts = diagnosis.verdicts.expect("the evidence has a failure");
-        let cache = diagnosis.cache.expect("the evidence has segments");
+        let cache = diagnosis.cache;
         Self {
             verdict: verdicts.main,
             also: verdicts.also,
@@ -150,12 +190,12 @@ impl OutOfMemory {
             figures,
             requested,
             origin,
-            empty_cache_helps: cache.emptying_helps,
+            empty_cache_helps: cache.as_ref().is_some_and(|cache| cache.emptying_helps),
             alive: diagnosis.alive.expect("the evidence has a moment"),
             growth: diagnosis.steps.and_then(|steps| steps.left_behind),
-            pinned_segments: cache.pinned_segments,
+            pinned_segments: cache.map(|cache| cache.pinned_segments).unwrap_or_default(),
             findings: ExplainedFinding::all(&diagnosis.findings, evidence.source.language),
-            holders: Vec::new(),
+            holders: diagnosis.holders.into_iter().map(Holder::new).collect(),
             dropped: Vec::new(),
             half_applied_step: false,
             time,
@@ -164,6 +204,8 @@ impl OutOfMemory {
             remedy: diagnosis.remedies.first().copied(),
             has_dropped_variables: false,
             left_allocated: None,
+            present: Vec::new(),
+            is_after_the_fact: evidence.segments.is_none(),
         }
     }
 
@@ -282,7 +324,11 @@ impl OutOfMemory {
     fn main_holder(&self) -> Option<MainHolder<'_>> {
         let graphs_pile_up = self.verdict == Verdict::Growth
             && self.growth.as_ref().is_some_and(|growth| growth.is_graph);
-        let kept = self.holders.first().map(|holder| MainHolder {
+        let is_much =
+            |bytes: u64| bytes as f64 >= MAIN_HOLDER_SHARE * self.figures.allocated as f64;
+        let stands_out = |holder: &Holder| is_much(holder.weight) && !holder.is_needed;
+        let in_the_way = self.kept_in_the_way().filter(|_| !self.holders.iter().any(stands_out));
+        let kept = in_the_way.or(self.holders.first()).map(|holder| MainHolder {
             variable: &holder.variable,
             bytes: holder.weight,
             has_dropped_graphs: false,
@@ -297,8 +343,15 @@ impl OutOfMemory {
             survivor: None,
         });
         let largest = kept.into_iter().chain(dropped).max_by_key(|holder| holder.bytes)?;
-        (largest.bytes as f64 >= MAIN_HOLDER_SHARE * self.figures.allocated as f64)
-            .then_some(largest)
+        (is_much(largest.bytes) || in_the_way.is_some()).then_some(largest)
+    }
+
+    /// What a notebook kept by itself, if the request would have fitted without that.
+    fn kept_in_the_way(&self) -> Option<&Holder> {
+        let lacking = self.requested.saturating_sub(self.figures.driver.free);
+        let least = lacking.max(self.figures.allocated / PARTS_TO_BE_IN_THE_WAY);
+        let mut own = self.holders.iter().filter(|holder| holder.is_the_notebooks());
+        own.find(|holder| self.verdict == Verdict::LiveTensors && holder.freed_if_dropped >= least)
     }
 
     fn leading_finding(&self) -> Option<&ExplainedFinding> {
@@ -321,8 +374,62 @@ impl OutOfMemory {
         is_large || finding.kind == FindingKind::OptimizerTemporaries
     }
 
-    /// What to do next.
-    pub(crate) fn next_step(&self) -> String {
+    /// Adds what to do next.
+    pub(crate) fn add_next_steps(&self, document: Document) -> Document {
+        match self.source.language {
+            Language::Rust => document.paragraph(self.next_step()),
+            Language::Python => {
+                self.next_steps_in_ipython().into_iter().fold(document, Document::paragraph)
+            }
+        }
+    }
+
+    /// What helps against the cause, and then the lines that free what the notebook still holds.
+    fn next_steps_in_ipython(&self) -> Vec<String> {
+        let blames_holder = matches!(self.verdict, Verdict::Growth | Verdict::LiveTensors)
+            && self.leading_finding().is_none();
+        let holder = self.main_holder().filter(|holder| blames_holder && !holder.is_needed);
+        let then = holder.and_then(|holder| holder.survivor);
+        // A function's local variable lives on in the traceback, and has no name there.
+        let now = then.filter(|then| !then.is_the_notebooks()).and_then(|then| {
+            self.present
+                .iter()
+                .find(|now| now.variable == then.variable && now.bytes > then.bytes / 2)
+        });
+
+        let slip = then.and_then(Holder::fix);
+        let mut advice = match (now, slip) {
+            (Some(now), _) if self.verdict == Verdict::Growth && now.fix().is_none() => {
+                format!("{KEEP_LESS} {}", now.how_to_free(&self.present))
+            }
+            (Some(now), _) => now.remedy(&self.present),
+            (None, _) if then.is_some_and(Holder::is_the_notebooks) => KEPT_FROM_EARLIER.into(),
+            (None, Some(fix)) => fix.into(),
+            (None, None) => self.against_cause_in_python(),
+        };
+        if self.verdict == Verdict::Growth {
+            advice = format!("{advice} {CHECK_IN_IPYTHON}");
+        }
+        let mut paragraphs = [vec![advice], trap_sentences(&self.present, now)].concat();
+        if self.is_after_the_fact {
+            paragraphs.push(AFTER_THE_FACT.into());
+        }
+        paragraphs
+    }
+
+    fn against_cause_in_python(&self) -> String {
+        if let Some(finding) = self.leading_finding() {
+            return finding.fix.clone();
+        }
+        let against_cause = advice(self.remedy.unwrap_or(Remedy::DoLessAtOnce), Language::Python);
+        match self.verdict {
+            Verdict::Fragmentation => format!("{against_cause} {REST_IS_UNKNOWN}"),
+            _ => against_cause.into(),
+        }
+    }
+
+    /// What to do next in a cell or a Cargo project.
+    fn next_step(&self) -> String {
         if let Some(finding) = self.leading_finding() {
             return finding.fix.clone();
         }
@@ -398,7 +505,17 @@ impl OutOfMemory {
 
     /// Adds the operation that failed, with its line of code.
     pub(crate) fn add_request(&self, document: Document) -> Document {
-        let document = document.paragraph(format!("{}.", request_phrase(&self.origin)));
+        let request = if self.origin.is_exact() {
+            request_phrase(&self.origin)
+        } else {
+            format!(
+                "A request for {} failed{}, at {}",
+                format_size(self.requested),
+                lines::during(self.origin.phase),
+                lines::place(self.origin.site.as_ref())
+            )
+        };
+        let document = document.paragraph(format!("{request}."));
         match self.origin.site.as_ref().and_then(Site::code) {
             Some(code) => document.verbatim(format!("    {code}")),
             None => document,
@@ -408,7 +525,11 @@ impl OutOfMemory {
 
 impl Report for OutOfMemory {
     fn document(&self) -> Document {
-        let document = Document::new(self.figures_sentence()).paragraph(self.conclusion());
+        let document = match self.source.language {
+            Language::Rust => Document::new(self.figures_sentence()).paragraph(self.conclusion()),
+            // PyTorch's own message stands right above.
+            Language::Python => Document::new(self.conclusion()),
+        };
         let mut document = self.add_request(document).table(lines::table(
             "alive",
             &self.alive.lines,
@@ -417,7 +538,7 @@ impl Report for OutOfMemory {
         if self.half_applied_step {
             document = document.paragraph(HALF_APPLIED_STEP);
         }
-        let document = document.paragraph(self.next_step());
+        let document = self.add_next_steps(document);
         let slip = self.findings.first().filter(|finding| SLIPS.contains(&finding.kind));
         match slip.filter(|slip| !self.could_lead(slip)) {
             Some(slip) => document.paragraph(slip.text()),

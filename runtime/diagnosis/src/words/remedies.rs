@@ -16,6 +16,20 @@ pub(crate) const RECORD_A_SNAPSHOT: &str = r#"    torch.cuda.memory._record_memo
 /// `:advise` is never offered bare, since it needs a job.
 pub(crate) const ADVISE_ON_A_JOB: &str = "With a `fn job(n: usize)` that makes its own model and runs the step, `:advise job(32)` measures what each remedy saves.";
 
+/// The commands to which reports point, as their reader types them.
+pub(crate) struct Commands {
+    pub who: &'static str,
+    pub why: &'static str,
+}
+
+/// The commands of a Rust cell, or the magics of IPython.
+pub(crate) fn commands(language: Language) -> Commands {
+    match language {
+        Language::Rust => Commands { who: ":who", why: ":why" },
+        Language::Python => Commands { who: "%who_holds", why: "%why" },
+    }
+}
+
 /// What to do, in a sentence or two.
 pub(crate) fn advice(remedy: Remedy, language: Language) -> &'static str {
     match language {

@@ -23,8 +23,12 @@ fn hop_in_words(hop: &Hop) -> String {
         Hop::Gradient => " → gradient".into(),
         Hop::Graph { is_retained: true } => " → retained graph".into(),
         Hop::Graph { is_retained: false } => " → graph".into(),
+        Hop::Saved { operation, site: None } => format!(" → saved by `{operation}`"),
         Hop::Saved { operation, site } => {
             format!(" → saved by `{operation}` at {}", place(site.as_ref()))
+        }
+        Hop::View { bytes_in_view, storage } if !storage.is_exact() => {
+            format!(" → view of {} in a larger tensor", format_size(*bytes_in_view))
         }
         Hop::View { bytes_in_view, storage } => {
             format!(" → view of {} in {}", format_size(*bytes_in_view), storage.tensor())

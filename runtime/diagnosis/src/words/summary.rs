@@ -1,7 +1,7 @@
 //! The answer of `:memory_summary` in words.
 
-use oomph_memory::Role;
 use oomph_memory::units::format_size;
+use oomph_memory::{HostMemory, Role};
 
 use crate::analysis::roles::largest_role;
 use crate::analysis::summary::{DeviceKind, MemorySummary};
@@ -30,6 +30,12 @@ impl Report for MemorySummary {
 }
 
 impl MemorySummary {
+    /// What can be said of a process that uses no card.
+    #[doc(hidden)]
+    pub fn of_the_host_alone(host: &HostMemory) -> Document {
+        Document::new(format!("No GPU is in use. {}", host_sentence(host)))
+    }
+
     fn conclusion(&self) -> String {
         let device = &self.device;
         let capacity = format_size(self.capacity_bytes);

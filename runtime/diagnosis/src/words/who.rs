@@ -1,10 +1,11 @@
 //! Which variable holds what, and what dropping it would free.
 
-use oomph_memory::DeviceState;
 use oomph_memory::units::{MIB, counted, format_size};
+use oomph_memory::{DeviceState, DriverMemory, MemoryStats};
 
 use crate::analysis::holder::{HolderPart, OpaquePart, Survey, blame};
 use crate::analysis::holdings::Holdings;
+use crate::analysis::language::Language;
 use crate::analysis::lines::{LineUse, total_bytes};
 use crate::render::document::{Document, Table};
 use crate::render::text::shortened;
@@ -14,6 +15,8 @@ use crate::words::oom::OutOfMemory;
 use crate::words::report::Report;
 use crate::words::route::{MAX_PATH_CHARS, path};
 
+/// Stands for the device's name where there is no card.
+const HOST: &str = "the host";
 /// The table of parts has the screen nearly to itself.
 const PART_ROWS: usize = 16;
 /// The table of unreached lines shares the screen with that of the holders.
@@ -49,6 +52,8 @@ pub struct Who {
     /// What to say instead of a remedy, right after a failure whose memory is gone.
     #[serde(skip)]
     aftermath: Option<String>,
+    #[serde(skip)]
+    language: Language,
 }
 
 /// The holder that the conclusion names.
@@ -77,7 +82,29 @@ impl Who {
             opaque: survey.opaque.iter().map(with_type).collect(),
             selected: None,
             aftermath: None,
+            language: holdings.language,
         }
+    }
+
+    /// Follows each variable to its memory in a process that uses no card.
+    #[doc(hidden)]
+    pub fn on_the_host(mut holdings: Holdings) -> Self {
+        let allocated_bytes = holdings.take_host_for_device();
+        let no_blocks = DeviceState {
+            device: HOST.into(),
+            driver: DriverMemory { capacity: 0, free: 0 },
+            stats: MemoryStats::default(),
+            allocations: 0,
+            segments: Vec::new(),
+        };
+        Self { allocated_bytes, ..Self::new(&holdings, &no_blocks) }
+    }
+
+    /// Says what IPython keeps by itself and how to free that, as the end of another report.
+    #[doc(hidden)]
+    pub fn kept_by_the_notebook(&self) -> Document {
+        let sentences = holder::trap_sentences(&self.holders, None);
+        sentences.into_iter().fold(Document::default(), Document::paragraph)
     }
 
     /// The same report for a reader who has seen this failure, and may be looking for its cause.
@@ -119,10 +146,11 @@ impl Who {
         if self.unreached_bytes > 0 {
             document = self.add_unreached(document);
         }
-        match self.aftermath.clone().or_else(|| Some(culprit?.holder.remedy(&self.holders))) {
-            Some(next_step) => document.paragraph(next_step),
-            None => document,
-        }
+        let advised = culprit.map(|culprit| culprit.holder).filter(|_| self.aftermath.is_none());
+        let remedy = advised.map(|holder| holder.remedy(&self.holders));
+        let next_step = self.aftermath.clone().or(remedy);
+        let traps = holder::trap_sentences(&self.holders, advised);
+        next_step.into_iter().chain(traps).fold(document, Document::paragraph)
     }
 
     /// The holder to name, unless more memory is out of every variable's reach.
@@ -153,12 +181,19 @@ impl Who {
         } else {
             "No variable holds memory there.".into()
         };
-        format!("{} is allocated on {}. {finding}", format_size(self.allocated_bytes), self.device)
+        let allocated = format_size(self.allocated_bytes);
+        if self.device == HOST {
+            return format!("No GPU is in use, and tensors hold {allocated} on {HOST}. {finding}");
+        }
+        format!("{allocated} is allocated on {}. {finding}", self.device)
     }
 
     fn add_unreached(&self, document: Document) -> Document {
         let suspects = match self.first_opaque_parts() {
             Some(parts) => format!("{parts}, which cannot be seen into"),
+            None if self.language == Language::Python => {
+                "the caches of libraries, and extensions that are written in C++".into()
+            }
             None => "a static, another thread, a cycle of `Rc`s or `mem::forget`".into(),
         };
         let unreached = format_size(self.unreached_bytes);

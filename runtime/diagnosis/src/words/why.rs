@@ -2,6 +2,7 @@
 
 use oomph_memory::units::format_size;
 
+use crate::analysis::language::Language;
 use crate::analysis::verdict::Verdict;
 use crate::render::document::{Document, Section, Table};
 use crate::words::holder::{Holder, HostColumn};
@@ -18,12 +19,19 @@ const PARTS_FOR_A_ROW: u64 = 100;
 pub struct Why {
     /// `None` if no request has failed.
     pub failure: Option<OutOfMemory>,
+    language: Language,
 }
 
 impl Why {
     /// Explains a failure, or says that there was none.
     pub fn new(failure: Option<OutOfMemory>) -> Self {
-        Self { failure }
+        Self { failure, language: Language::Rust }
+    }
+
+    /// The same for a reader of this language.
+    #[doc(hidden)]
+    pub fn in_language(self, language: Language) -> Self {
+        Self { language, ..self }
     }
 
     /// The main cause.
@@ -44,14 +52,18 @@ impl serde::Serialize for Why {
 impl Report for Why {
     fn document(&self) -> Document {
         let Some(failure) = &self.failure else {
-            return Document::new("No allocation has failed.")
-                .paragraph("`:peak` shows what came closest, and `:who` what is held now.");
+            return Document::new("No allocation has failed.").paragraph(match self.language {
+                Language::Rust => "`:peak` shows what came closest, and `:who` what is held now.",
+                Language::Python => {
+                    "`%timeline` shows what came closest, and `%who_holds` what is held now."
+                }
+            });
         };
         let document = failure.add_request(Document::new(failure.conclusion()));
         let document =
             document.paragraph(format!("{} {}", state_sentence(failure), cache_sentence(failure)));
         let document = document.in_section(Section::Notes, |notes| add_evidence(notes, failure));
-        let document = document.paragraph(failure.next_step());
+        let document = failure.add_next_steps(document);
         match failure.findings.iter().find(|finding| !failure.could_lead(finding)) {
             Some(further) => document.paragraph(further.text()),
             None => document,

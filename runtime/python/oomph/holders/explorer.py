@@ -53,7 +53,7 @@ class Explorer:
             if search.wanted:
                 walker = self._walk_after(search, program, everything)
             if search_everywhere:
-                walker.pin(search.pinned)
+                walker.pin(search.pinned - program.freed_with_their_copies())
 
         walker.close()
         for tensor in strays.among(everything, stray_ids):

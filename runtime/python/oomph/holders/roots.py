@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from oomph import sites
+from oomph import runners, sites
 from oomph.holders import classes, frames, objects
 from oomph.holders.walker import Walker
 
@@ -31,12 +31,16 @@ class Roots:
     def __init__(self, running: Sequence[FrameType]) -> None:
         """`running` has the innermost frame first."""
         self._running = running
+        self._runners = list(runners.active)
+        self._runners_variables: dict[str, list[Any]] = {}
+        for runner in self._runners:
+            self._runners_variables.update(runner.variables())
         self._users_frames: list[FrameType] = []
         self._library_frames: list[FrameType] = []
         for frame in reversed(running):
             if sites.is_users(frame.f_code.co_filename):
                 self._users_frames.append(frame)
-            elif not sites.is_ours(frame.f_code.co_filename):
+            elif not (sites.is_ours(frame.f_code.co_filename) or self._is_a_runners(frame)):
                 self._library_frames.append(frame)
 
         self.libraries: list[Namespace] = []
@@ -55,10 +59,19 @@ class Roots:
             namespace = Namespace(name if type(name) is str else "__main__", frame.f_globals)
             self._users.setdefault(id(frame.f_globals), namespace)
 
+    def _is_a_runners(self, frame: FrameType) -> bool:
+        return any(runner.hides_calls_in(runners.package_of(frame)) for runner in self._runners)
+
     def ids(self) -> set[int]:
         """The namespaces and frames themselves, which no variable is to be blamed for."""
         namespaces = [*self.libraries, *self.ours, *self._users.values()]
-        return {id(namespace.variables) for namespace in namespaces} | set(map(id, self._running))
+        machinery = [part for runner in self._runners for part in runner.machinery()]
+        others = map(id, [*self._running, *machinery])
+        return {*(id(namespace.variables) for namespace in namespaces), *others}
+
+    def freed_with_their_copies(self) -> set[int]:
+        """The objects that a library holds only as a runner's copy of one of its variables."""
+        return {id(value) for values in self._runners_variables.values() for value in values}
 
     def add_users_variables(self, walker: Walker) -> None:
         """Walks from the user's globals, and from the locals of the user's running functions."""
@@ -71,13 +84,21 @@ class Roots:
         names = Names()
         for namespace in self._users.values():
             for name, value in _named_globals(namespace):
-                walker.add_variable(names.claim(name), [value])
+                if not any(runner.hides(name, value) for runner in self._runners):
+                    walker.add_variable(names.claim(name), [value])
+        for name, values in self._runners_variables.items():
+            walker.add_variable(names.claim(name), values)
         for frame in self._users_frames:
             borrowed = frames.borrowed_names(frame)
             for name, value in frames.variables_of(frame).items():
                 if name not in borrowed or id(value) not in walker.number_of:
                     shown = names.claim(name, f"{frame.f_code.co_name}():{name}")
                     walker.add_variable(shown, [value])
+
+        for runner in self._runners:
+            for name, value in runner.arguments().items():
+                if id(value) not in walker.number_of:
+                    walker.add_variable(names.claim(name), [value])
 
         # A class that was defined in a function may be known only to its instances.
         for cls in walker.classes:

@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 
 /// Fewer rounds than this are no loop.
 const LEAST_ROUNDS: usize = 3;
+/// A line makes no more blocks than this in a row, unless it is a loop of its own.
+const MOST_BLOCKS_OF_A_LINE: usize = 8;
 
 /// The loop of training, and then any loop after it, such as an evaluation.
 ///
@@ -102,13 +104,22 @@ fn loop_by_rhythm(lifetimes: &[Lifetime], stacks: &[Option<&Stack>]) -> Option<L
     let recurring = recurrences(lifetimes, stacks);
     let mut candidates = recurring.iter().map(Vec::as_slice).collect();
     // A main loop lasts for a third of the trace.
-    let starts = main_rhythm(&mut candidates, lifetimes.len() as u64 / 3)?;
+    let starts = once_a_round(main_rhythm(&mut candidates, lifetimes.len() as u64 / 3)?);
 
     let first_block = &lifetimes[(starts[0] - lifetimes[0].block.serial) as usize].block;
     Some(Loop {
         ends: starts[1..].to_vec(),
         kind: LoopKind::Rhythm { line: first_block.origin.site.clone() },
     })
+}
+
+/// All operations of a line have one stack, so a few of its blocks in a row start only one round.
+fn once_a_round(times: &[u64]) -> Vec<u64> {
+    let runs: Vec<&[u64]> = times.chunk_by(|time, next| time + 1 == *next).collect();
+    if runs.len() < LEAST_ROUNDS || runs.iter().any(|run| run.len() > MOST_BLOCKS_OF_A_LINE) {
+        return times.to_vec();
+    }
+    runs.iter().map(|run| run[0]).collect()
 }
 
 /// The times at which each stack made a block, for the stacks that come back. Only those count that

@@ -1,7 +1,6 @@
 //! The commands that run the user's code.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use oomph_diagnosis::{LeakReport, Report};
 use oomph_memory::Site;
@@ -19,11 +18,6 @@ use crate::{holds, trial};
 
 /// A check starts with the fewest steps, so that a large leak does not run it out of memory.
 const DEFAULT_STEPS: usize = oomph_diagnosis::LeakWatch::MIN_STEPS;
-/// Unless the user has set their number, the steps are tripled up to these limits.
-const MOST_STEPS: usize = 243;
-/// What has come once in all those steps gets this many to come again.
-const MOST_STEPS_AFTER_LATE_GROWTH: usize = 729;
-const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// `:leak_check` with a block. The loop is the cell's own, so that between two steps its variables
 /// can be looked at.
@@ -46,10 +40,7 @@ impl LeakCheck {
         if self.has_started
             && let Some(mut report) = self.check.after_step(variables)
         {
-            let most_steps =
-                if report.grew_late { MOST_STEPS_AFTER_LATE_GROWTH } else { MOST_STEPS };
-            let may_go_on = self.is_open_ended && report.steps < most_steps;
-            let was_extended = may_go_on && self.check.extend(TIME_LIMIT);
+            let was_extended = self.is_open_ended && self.check.extend(&report);
             if !was_extended {
                 if report.has_left_much() {
                     let holdings = holds::trace(&Device::current(), variables);

@@ -51,7 +51,7 @@ impl Survey {
         for variable in holdings.variables() {
             surveyor.add_variable(&variable.name, variable.id, &walker.walk(&[variable.id]));
         }
-        if holdings.language == Language::Rust {
+        if holdings.language == Language::Rust || holdings.is_of_a_notebook {
             surveyor.blame_shared_graphs(&mut walker);
         }
         surveyor.finish()
@@ -146,6 +146,7 @@ impl<'a> Surveyor<'a> {
             parts: parts_of(name, walk),
             largest: self.largest_object(walk, freed.device, is_preferred),
             shares_graphs: false,
+            language: self.holdings.language,
         };
         self.candidates.push(Candidate { variable, usage, largest_shared_block });
     }

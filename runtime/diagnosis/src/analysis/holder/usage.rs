@@ -5,6 +5,7 @@ use std::sync::Arc;
 use oomph_memory::{Origin, Role};
 
 use crate::analysis::holdings::{Reset, Route};
+use crate::analysis::language::Language;
 use crate::analysis::leak_kind::LeakKind;
 
 /// The memory that one variable reaches. Storage that it reaches in several ways counts once.
@@ -33,6 +34,7 @@ pub struct VariableUse {
     pub(crate) largest: LargestObject,
     /// Whether its weight is mostly graphs that it keeps together with `shared_with`.
     pub(crate) shares_graphs: bool,
+    pub(crate) language: Language,
 }
 
 /// The object that best explains a variable's memory.

@@ -144,6 +144,8 @@ pub struct Holdings {
     /// Tensors that are alive, whoever holds them.
     survivors: Vec<ObjectId>,
     pub(crate) language: Language,
+    /// Whether a Python user can still drop these variables, and so needs all that share a graph.
+    pub(crate) is_of_a_notebook: bool,
     /// The containers that cannot grow past a limit.
     pub(super) bounds: FxHashMap<ObjectId, Bound>,
     /// The objects that code can name and empty.
@@ -154,6 +156,24 @@ impl Holdings {
     /// Starts the holdings of a program in this language.
     pub fn new(language: Language) -> Self {
         Self { language, ..Self::default() }
+    }
+
+    /// The same holdings, of a Python notebook that is still running.
+    pub fn of_a_notebook(self) -> Self {
+        Self { is_of_a_notebook: true, ..self }
+    }
+
+    /// Takes the host for the device, as is right where there is no other. Returns its tensors' bytes.
+    pub(crate) fn take_host_for_device(&mut self) -> u64 {
+        let mut bytes = 0;
+        for (serial, object) in (0..).zip(&mut self.objects) {
+            if let ObjectKind::Block(block, place @ Place::Host) = &mut object.kind {
+                *place = Place::Device;
+                block.serial = serial;
+                bytes += block.size;
+            }
+        }
+        bytes
     }
 
     /// Adds an object to which `owners` references exist.

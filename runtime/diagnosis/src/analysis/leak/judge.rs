@@ -55,6 +55,7 @@ pub(super) fn judge(course: &Course, last_look: &Look) -> LeakReport {
         room: last_look.room,
         holders: Vec::new(),
         mutable: Vec::new(),
+        language: last_look.holdings.language,
     };
     report.judge_harm();
     report

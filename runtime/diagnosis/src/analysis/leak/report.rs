@@ -5,6 +5,7 @@ use oomph_memory::{HostMemory, Site};
 use crate::analysis::growth::Growth;
 use crate::analysis::holder::{HolderPart, Survey, VariableUse};
 use crate::analysis::holdings::Holdings;
+use crate::analysis::language::Language;
 use crate::analysis::leak_kind::LeakKind;
 use crate::analysis::lines::LineUse;
 
@@ -61,6 +62,8 @@ pub struct LeakReport {
     /// Those of them that are known to be mutable.
     #[serde(skip)]
     pub(crate) mutable: Vec<&'static str>,
+    #[serde(skip)]
+    pub(crate) language: Language,
 }
 
 /// Something that grows with every step.

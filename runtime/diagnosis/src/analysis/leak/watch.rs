@@ -1,5 +1,7 @@
 //! Watches a device while a leak check repeats a step.
 
+use std::time::Duration;
+
 use oomph_memory::HostMemory;
 use oomph_memory::units::MIB;
 
@@ -7,6 +9,11 @@ use crate::analysis::leak::course::{Course, Level, Look, Reading, Sample};
 use crate::analysis::leak::judge::judge;
 use crate::analysis::leak::report::LeakReport;
 
+/// Unless the user has set their number, the steps are tripled up to these limits.
+const MOST_STEPS: usize = 243;
+/// What has come once in all those steps gets this many to come again.
+const MOST_STEPS_AFTER_LATE_GROWTH: usize = 729;
+const TIME_LIMIT: Duration = Duration::from_secs(5);
 /// How much of the host the further steps of an open-ended check may take.
 const HOST_BUDGET: u64 = 512 * MIB;
 /// A check that seems to leak is extended only if the further steps would take at most one part in so many of the free
@@ -89,6 +96,18 @@ impl LeakWatch {
     pub fn steps_with_a_look(steps: usize) -> [usize; 3] {
         let third = steps / 3;
         [steps - 2 * third, steps - third, steps]
+    }
+
+    /// The same watch, for a check that has gone on before although it seemed to leak.
+    pub fn after_a_leak(self) -> Self {
+        Self { was_extended: true, ..self }
+    }
+
+    /// Whether an open-ended check should go on after this report, which has taken so long.
+    pub fn is_worth_extending(&self, report: &LeakReport, elapsed: Duration) -> bool {
+        let most_steps = if report.grew_late { MOST_STEPS_AFTER_LATE_GROWTH } else { MOST_STEPS };
+        let is_quick = self.is_at_its_shortest() || Self::EXTENSION as u32 * elapsed <= TIME_LIMIT;
+        self.steps < most_steps && is_quick
     }
 
     /// Whether it watches as few steps as it can, so that only a lack of room should end it there.

@@ -7,9 +7,11 @@ mod text;
 use oomph_memory::HISTORY_LIMIT;
 use oomph_memory::units::{counted, format_size, grouped};
 
+use crate::analysis::language::Language;
 use crate::analysis::step_levels::LastSteps;
 use crate::analysis::timeline::Timeline;
 use crate::render::document::{Document, Section};
+use crate::words::remedies::commands;
 use crate::words::report::Report;
 
 impl Report for Timeline {
@@ -18,18 +20,26 @@ impl Report for Timeline {
             return Document::new(format!("Nothing has been allocated on {}.", self.device));
         }
         let mut document = self.draw(Document::new(self.conclusion()));
-        if self.allocations_cut > 0 {
+        if self.allocations_cut > 0 && self.language == Language::Python {
+            document = document.paragraph(
+                "The history is bounded and starts with `%load_ext oomph`, so earlier allocations are not shown.",
+            );
+        } else if self.allocations_cut > 0 {
             document = document.paragraph(format!(
                 "The history was cut: it keeps the last {} freed blocks, so the first {} are not shown.",
                 grouped(HISTORY_LIMIT as u64),
                 counted(self.allocations_cut, "allocation")
             ));
         }
-        if self.failures.is_empty() {
-            document.paragraph("`:peak` breaks the highest point down, and `:who` the present.")
-        } else {
-            document.paragraph("`:why` explains the last failure.")
-        }
+        document.paragraph(match self.language {
+            language if !self.failures.is_empty() => {
+                format!("`{}` explains the last failure.", commands(language).why)
+            }
+            Language::Rust => {
+                "`:peak` breaks the highest point down, and `:who` the present.".into()
+            }
+            Language::Python => "`%who_holds` breaks the present down.".into(),
+        })
     }
 }
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from oomph.launch import tracebacks
 from oomph.launch.notebook import file, stand_ins, syntax
+from oomph.remedies import edits
 
 if TYPE_CHECKING:
     import asyncio
@@ -33,11 +34,12 @@ class Cells:
             if "skip-execution" in cell.tags:
                 continue
             name = f"{name_prefix}cell {cell.number}"
-            lines = [f"{line}\n" for line in cell.source.split("\n")]
+            source = edits.of_text(name, cell.source)
+            lines = [f"{line}\n" for line in source.split("\n")]
             # An entry with no time of change is never checked against a file.
-            linecache.cache[name] = (len(cell.source), None, lines, name)
+            linecache.cache[name] = (len(source), None, lines, name)
             try:
-                self._keep(cell.number, self.run(cell.source, name))
+                self._keep(cell.number, self.run(source, name))
             except Exception as error:
                 if "raises-exception" not in cell.tags:
                     raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import os
 import re
@@ -145,6 +146,42 @@ def _xdel(use: Use) -> None:
             del holder[key]
 
 
+def _load_extension(use: Use) -> None:
+    """The run is watched already, so oomph's own extension has nothing to add."""
+    if use.words() != ["oomph"]:
+        skip(use)
+
+
+def _free(use: Use) -> None:
+    """oomph's `%free`, for the copies that `Cells` keeps."""
+    namespace = use.cells.namespace
+    outputs = namespace.get("Out", {})
+    for name in use.line.replace(",", " ").split():
+        if name == "sys.last_traceback":
+            sys.last_value = sys.last_traceback = None
+        elif name.partition("[")[0] == "Out":
+            for number in [number for number in outputs if name in ("Out", f"Out[{number}]")]:
+                if outputs.pop(number) is namespace.get("_"):
+                    del namespace["_"]
+        else:
+            namespace.pop(name, None)
+    gc.collect()
+
+
+def _empty_cache(use: Use) -> None:
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()
+
+
+def _question(use: Use) -> None:
+    note(f"skipped `%{use.name}`, since the report comes at the end of the run")
+
+
+def _leak_check(use: Use) -> None:
+    note("`%%leak_check` runs its code once here, since the report comes at the end of the run")
+    use._replace(line="").run_code()
+
+
 def _program(use: Use) -> None:
     commands.run(f"{use.name} {use.expanded_line()}")
 
@@ -193,6 +230,13 @@ LINE_MAGICS: dict[str, Magic] = {
     "sx": lambda use: commands.output_of(use.expanded_line()),
     **dict.fromkeys(["cat", "cp", "ls", "mkdir", "mv", "rm", "rmdir"], _program),
     **dict.fromkeys(["conda", "mamba", "micromamba", "pip", "uv"], _program),
+    **dict.fromkeys(["load_ext", "reload_ext", "unload_ext"], _load_extension),
+    # These come with `%load_ext oomph`.
+    "free": _free,
+    "empty_cache": _empty_cache,
+    **dict.fromkeys(
+        ["leak_check", "mark", "memory_summary", "timeline", "who_holds", "why"], _question
+    ),
     # These only change how things are shown, or matter only when files are edited.
     **dict.fromkeys(["autoreload", "config", "matplotlib"], lambda use: None),
 }
@@ -202,6 +246,7 @@ CELL_MAGICS: dict[str, Magic] = {
     "prun": _time,
     "timeit": _timeit,
     "capture": _capture,
+    "leak_check": _leak_check,
     "writefile": _writefile,
     "file": _writefile,
     "script": _script,

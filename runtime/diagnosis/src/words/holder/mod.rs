@@ -1,14 +1,20 @@
 //! A variable's memory in words: a sentence, a remedy and a row of a table.
 
-use oomph_memory::Site;
+mod notebook;
+
+pub(crate) use notebook::trap_sentences;
+
 use oomph_memory::units::format_size;
+use oomph_memory::{BEFORE_THE_RECORDING, Site};
 
 use crate::analysis::holder::{HolderPart, VariableUse};
 use crate::analysis::holdings::{Hop, Reset, Route};
+use crate::analysis::language::Language;
 use crate::analysis::leak_kind::LeakKind;
 use crate::render::document::Table;
 use crate::render::text::shortened;
 use crate::words::lines::{MAX_ROWS, place};
+use crate::words::remedies::commands;
 use crate::words::route::{MAX_PATH_CHARS, path};
 
 const MAX_VARIABLE_CHARS: usize = 40;
@@ -16,6 +22,16 @@ const MAX_VARIABLE_CHARS: usize = 40;
 const NAMED_SHARERS: usize = 3;
 /// What helps against a variable that keeps graphs.
 pub(crate) const CUT_THE_GRAPH: &str = "Keep `.item()` of the result, or `.detach()` if you need the tensor. If no backward follows, compute it under `no_grad(|| …)`.";
+
+const CUT_THE_GRAPH_IN_PYTHON: &str = "Keep `.item()` of the result, or `.detach()` if you need the tensor. If no backward follows, compute it under `with torch.no_grad():`.";
+
+/// [`CUT_THE_GRAPH`] in the reader's language.
+pub(crate) fn cut_the_graph(language: Language) -> &'static str {
+    match language {
+        Language::Rust => CUT_THE_GRAPH,
+        Language::Python => CUT_THE_GRAPH_IN_PYTHON,
+    }
+}
 
 /// What helps against a variable that keeps more with each step.
 pub(crate) const KEEP_LESS: &str = "Keep less of each step, such as `.item()` of a result.";
@@ -66,6 +82,8 @@ pub struct Holder {
     /// The hops that `path` puts into words.
     #[serde(skip)]
     route: Route,
+    #[serde(skip)]
+    language: Language,
 }
 
 /// How to get a variable's memory back.
@@ -103,7 +121,12 @@ impl Holder {
             shares_graphs: usage.shares_graphs,
             reset: usage.largest.reset,
             route: usage.largest.route,
+            language: usage.language,
         }
+    }
+
+    fn is_python(&self) -> bool {
+        self.language == Language::Python
     }
 
     /// Whether dropping this variable alone would leave most of its memory alive.
@@ -113,6 +136,14 @@ impl Holder {
 
     fn named_sharers(&self) -> &[String] {
         &self.shared_with[..self.shared_with.len().min(NAMED_SHARERS)]
+    }
+
+    /// Who else holds its memory.
+    fn sharers(&self) -> String {
+        match self.named_sharers() {
+            [] => "something else".into(),
+            names => format!("`{}`", names.join("`, `")),
+        }
     }
 
     /// Notes that steps have filled the variable. `mutable` names the variables that are known to be.
@@ -143,20 +174,27 @@ impl Holder {
     }
 
     /// What to type to free the variable's memory, with that of its sharers if that takes them too.
-    fn freeing_code(&self, all: &[Self]) -> String {
+    /// Python has no such line for what a library or a running function holds.
+    fn freeing_code(&self, all: &[Self]) -> Option<String> {
         let holders = self.with_sharers(all).into_iter();
         if self.outlives_remedy(all) {
             let resets = holders.filter_map(|holder| Some(&*holder.reset.as_ref()?.code));
-            return format!("`{}`", resets.collect::<Vec<_>>().join(" "));
+            return Some(resets.collect::<Vec<_>>().join(" "));
         }
-        format!("`:del {}`", holders.map(|holder| &*holder.variable).collect::<Vec<_>>().join(" "))
+        let variables: Vec<&str> = holders.map(|holder| &*holder.variable).collect();
+        match self.language {
+            Language::Rust => Some(format!(":del {}", variables.join(" "))),
+            Language::Python => notebook::freeing_line(&variables),
+        }
     }
 
     /// The warning that goes with deleting what a step may add to, after a space.
     fn declare_again(&self, all: &[Self]) -> &'static str {
         let may_leak = self.release != Release::Delete || self.fix().is_some();
-        if !may_leak || self.outlives_remedy(all) {
+        if !may_leak || self.outlives_remedy(all) || self.is_the_notebooks() {
             ""
+        } else if self.is_python() {
+            " Make it again before you run a step that adds to it."
         } else if self.with_sharers(all).len() > 1 {
             " Declare them again before you run a step that adds to them."
         } else {
@@ -166,13 +204,23 @@ impl Holder {
 
     /// Says what frees the variable's memory at once.
     pub(crate) fn how_to_free(&self, all: &[Self]) -> String {
+        let variable = &self.variable;
         if self.has_unseen_sharer() {
-            let variable = &self.variable;
+            let unseen = match self.language {
+                Language::Rust => "a closure or a static",
+                Language::Python => "a library or another thread",
+            };
             return format!(
-                "Letting go of `{variable}` alone frees little, since something unseen holds its memory too, such as a closure or a static."
+                "Letting go of `{variable}` alone frees little, since something unseen holds its memory too, such as {unseen}."
             );
         }
-        format!("{} frees the memory now.{}", self.freeing_code(all), self.declare_again(all))
+        match self.freeing_code(all) {
+            Some(code) => format!("`{code}` frees the memory now.{}", self.declare_again(all)),
+            None if self.is_mostly_shared() => {
+                format!("To free the memory, empty `{variable}` and {}.", self.sharers())
+            }
+            None => format!("To free the memory, empty `{variable}`."),
+        }
     }
 
     /// The variable and those that keep its graphs with it, such as `` `outs` and `losses` ``.
@@ -185,13 +233,16 @@ impl Holder {
     }
 
     /// The change to the code, where the way in which the memory is kept is a slip.
-    fn fix(&self) -> Option<&'static str> {
+    pub(crate) fn fix(&self) -> Option<&'static str> {
         match self.kind {
             LeakKind::Graph if self.route.contains(&Hop::Graph { is_retained: true }) => Some(
                 "Backward was told to retain this graph. Call plain `backward()` in the last pass.",
             ),
             LeakKind::Graph if self.route.contains(&Hop::Graph { is_retained: false }) => {
-                Some(CUT_THE_GRAPH)
+                Some(cut_the_graph(self.language))
+            }
+            LeakKind::View if self.is_python() => {
+                Some("A view keeps its whole storage alive, so keep `.clone()` of it.")
             }
             LeakKind::View => {
                 Some("A view keeps its whole storage alive, so keep `.copy()` of it.")
@@ -204,20 +255,26 @@ impl Holder {
     /// `all` has the other holders of its report.
     pub(crate) fn remedy(&self, all: &[Self]) -> String {
         let variable = &self.variable;
+        if self.is_the_notebooks() {
+            return self.trap_sentence(all).unwrap_or_else(|| self.how_to_free(all));
+        }
         let is_freed = self.with_sharers(all).is_empty();
+        let parts = format!("`{} {variable}` lists its parts", commands(self.language).who);
         match self.fix() {
             Some(fix) if is_freed => fix.into(),
             None if is_freed => format!("`{variable}` has let go of that since."),
             Some(fix) => format!("{fix} {}", self.how_to_free(all)),
-            None if self.is_needed => format!(
-                "Training needs that. `:who {variable}` lists its parts, and `:peak` what comes on top."
-            ),
-            None if self.has_unseen_sharer() => self.how_to_free(all),
-            None => format!(
-                "`:who {variable}` lists its parts. If you are done with them, type {}.{}",
-                self.freeing_code(all),
-                self.declare_again(all)
-            ),
+            None if self.is_needed && self.is_python() => format!("Training needs that. {parts}."),
+            None if self.is_needed => {
+                format!("Training needs that. {parts}, and `:peak` what comes on top.")
+            }
+            None => match self.freeing_code(all).filter(|_| !self.has_unseen_sharer()) {
+                Some(code) => format!(
+                    "{parts}. If you are done with them, type `{code}`.{}",
+                    self.declare_again(all)
+                ),
+                None => self.how_to_free(all),
+            },
         }
     }
 
@@ -241,10 +298,7 @@ impl Holder {
         }
 
         let held = format_size(self.weight);
-        let sharers = match self.named_sharers() {
-            [] => "something else".into(),
-            names => format!("`{}`", names.join("`, `")),
-        };
+        let sharers = self.sharers();
         format!(
             "`{variable}` holds {rank}{how}: {held}, but it shares that with {sharers}, so dropping it frees {freed}."
         )
@@ -253,9 +307,15 @@ impl Holder {
     /// The path to the largest block, and where that block came from.
     fn path_cell(&self) -> String {
         let mut cell = shortened(&self.path.replace('`', ""), MAX_PATH_CHARS);
-        let names_an_operation = self.route.iter().any(|hop| matches!(hop, Hop::Saved { .. }));
-        if !names_an_operation && let Some(operation) = self.operation {
-            cell += &format!(", from {operation} at {}", place(self.site.as_ref()));
+        let names_an_operation =
+            self.route.iter().any(|hop| matches!(hop, Hop::Saved { site: Some(_), .. }));
+        match (self.operation.filter(|_| !names_an_operation), &self.site) {
+            (None, _) | (Some(""), None) => {}
+            (Some(""), site) => cell += &format!(", from {}", place(site.as_ref())),
+            (Some(BEFORE_THE_RECORDING), None) => cell += &format!(", from {BEFORE_THE_RECORDING}"),
+            (Some(operation), site) => {
+                cell += &format!(", from {operation} at {}", place(site.as_ref()));
+            }
         }
         if self.other_devices_bytes > 0 {
             cell += &format!(" ({} on other devices)", format_size(self.other_devices_bytes));
