@@ -42,5 +42,14 @@ def test_output_streams_and_an_interrupt_ends_the_program_alone(kernel, tmp_path
 
 
 def test_a_wrong_command_is_explained(kernel):
-    assert "`--card t4`" in kernel.fail(":python train.py", "InvalidInput")
+    assert "`--card t4`" in kernel.fail(":python --steps 3 train.py", "InvalidInput")
     assert "cannot read missing.py" in kernel.fail(":python --card t4 missing.py", "Program")
+
+
+def test_with_no_card_the_program_runs_for_real(kernel, tmp_path):
+    made = tmp_path / "made"
+    source = f"open({str(made)!r}, 'w')\nprint('ran')"
+    line = command(tmp_path, source).replace("--card t4 ", "")
+    cell = kernel.finish(kernel.client.execute(line))
+    assert made.exists() and cell.stream() == "ran\n"
+    assert "never imported torch" in cell.reply["evalue"]

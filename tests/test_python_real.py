@@ -22,18 +22,21 @@ PROGRAMS = Path(__file__).parent / "real"
 MIB = 1 << 20
 WATCH = [str(OOMPH), "python", "--python", PYTHON]
 TORCHRUN = [PYTHON, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+# What Slurm gives the fourth task of a step.
+SRUN = ["env", "SLURM_JOB_ID=77", "SLURM_PROCID=3", "SLURM_LOCALID=1", "SLURM_STEP_NUM_TASKS=4"]
 
 # Each takes an import of PyTorch, so they run side by side and the tests share them.
 JOBS = {
     "ranks": [*WATCH, "--json", "--ranks", "2", "ranks.py"],
     "torchrun": [*TORCHRUN, "--no-python", *WATCH, "--evidence", "job", "ranks.py", "stops"],
+    "spawn": [*WATCH, "--json", "ranks.py", "spawn"],
     "manual": [*WATCH, "photos.py"],
     "plain": [PYTHON, "training.py"],
     "cache": [*WATCH, "--json", "--deny", "--evidence", "kept", "training.py", "cache", "slow"],
     "broken": [*WATCH, "--json", "--deny", "-m", "training", "sabotage"],
     "workers": [*WATCH, "--json", "training.py", "cache", "names", "workers", "killed"],
     "healthy": [*WATCH, "--evidence", "kept", "training.py", "workers", "killed", "all"],
-    "loading": [*WATCH, "--json", "loading.py"],
+    "loading": [*SRUN, *WATCH, "--json", "loading.py"],
     "late": [*WATCH, "--json", "--evidence", "kept", "--html", "page.html", "on_card.py", "late"],
     "caught": [*WATCH, "--json", "--snapshot", "run.pickle", "on_card.py", "caught"],
 }
@@ -151,6 +154,21 @@ def test_ram_that_fills_outside_any_loop_gets_its_holder(runs):
     assert (report["verdict"], report["fits"]) == ("host_memory", False)
     assert report["holders"][0]["variable"] == "pieces"
     assert run.own_output == "seen before the failure: True"
+
+
+def test_an_error_of_the_programs_signal_handler_is_not_taken_for_ours(runs):
+    assert "timed out: True" in runs("loading").stdout
+
+
+def test_a_task_of_slurm_has_its_ranks_folder(runs):
+    real = runs("loading").explain("oomph-evidence-77/rank-3").report["real"]
+    assert (real["rank"], real["local_rank"], real["world_size"]) == (3, 1, 4)
+    assert real["host_name"] == os.uname().nodename and real["failed_at"] <= real["ended_at"]
+
+
+def test_ranks_that_a_program_spawns_are_watched(runs):
+    differs = runs("spawn").report["differs"]
+    assert (differs["rank"], differs["holder"]) == (1, "seen")
 
 
 def test_a_leak_that_starts_late_on_a_card_is_warned_of_and_explains_the_failure(runs):

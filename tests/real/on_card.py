@@ -14,16 +14,15 @@ batch = torch.empty(1024, 256, device="cuda")
 kept = []
 ballast = torch.empty(400 * MIB if flaw == "caught" else 0, dtype=torch.uint8, device="cuda")
 for step in range(100 if flaw == "caught" else 1_000_000):
-    optimizer.zero_grad()
-    outputs = model(batch)
-    outputs.sum().backward()
-    optimizer.step()
-    if flaw == "slow" or (flaw == "late" and step > 2500):
-        kept.append(outputs.detach()[: 128 if flaw == "slow" else None].clone())
-    if flaw == "late" and step > 2500:
-        time.sleep(0.004)
     if flaw == "caught":
         try:
             torch.empty(500 * MIB, dtype=torch.uint8, device="cuda")
         except torch.OutOfMemoryError:
             time.sleep(0.03)
+    optimizer.zero_grad()
+    outputs = model(batch)
+    outputs.sum().backward()
+    optimizer.step()
+    if flaw == "late" and step > 2500:
+        kept.append(outputs.detach())
+        time.sleep(0.004)

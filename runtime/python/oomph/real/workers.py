@@ -27,6 +27,8 @@ from oomph.steps.passes import Over
 
 # Tells a worker, forked or spawned, where to write. It is set only while workers are started.
 FOLDER = "OOMPH_WORKER_EVIDENCE"
+# Is set with that if the workers outlast an epoch.
+PERSISTS = "OOMPH_WORKER_PERSISTS"
 MOST_LOADERS = 8
 # A worker loads two batches ahead of any that is asked for.
 FEWEST_BATCHES = 3
@@ -77,6 +79,7 @@ class WorkerProbe(RealProbe):
     def circumstances(self) -> dict[str, object]:
         worker = {
             "workers": self._workers,
+            "persists": os.environ.get(PERSISTS) == "True",
             "dataset": self._dataset,
             "longest": self._longest,
             "copied": self._copied,
@@ -104,11 +107,12 @@ def install(folder_of_process: Callable[[], str | None]) -> None:
     def start_and_tell(batches: Any, loader: Any) -> None:
         folder = kernels.guarded(folder_for, loader)
         if folder is not None:
-            os.environ[FOLDER] = folder
+            os.environ.update({FOLDER: folder, PERSISTS: str(bool(loader.persistent_workers))})
         try:
             start_workers(batches, loader)
         finally:
             os.environ.pop(FOLDER, None)
+            os.environ.pop(PERSISTS, None)
 
     _MultiProcessingDataLoaderIter.__init__ = start_and_tell
     for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable
 
-from oomph import clock, host
+from oomph import clock, host, kernels
 from oomph.host import HostMemory
 from oomph.sites import Site
 from oomph.steps import plan
@@ -20,7 +20,8 @@ from oomph.steps.plan import Plan
 from oomph.steps.walks import Walks
 from oomph.steps.watch import Loop, Watch
 
-MOST_LOOPS = 16
+# So many loops of each kind are followed.
+MOST_LOOPS = 8
 # So many passes of a loop are noted, with the latest.
 MOST_PASSES = 4
 MOST_READINGS = 81
@@ -57,7 +58,7 @@ class EndlessWatch(Watch):
 
     def begin_pass(self, key: Hashable, over: Over, site: Site | None) -> Pass:
         loop = self.loops.get(key)
-        if loop is None and len(self.loops) >= MOST_LOOPS:
+        if loop is None and self._count_loops(over) >= MOST_LOOPS:
             return Pass(UNWATCHED, over, site, [], NOT_READ, is_close_look=False)
         if loop is None or len(loop.passes) < MOST_PASSES:
             started = super().begin_pass(key, over, site)
@@ -99,26 +100,30 @@ class EndlessWatch(Watch):
         walks = (reading.walk for look in looks for reading in look.readings)
         return {walk for walk in walks if walk is not None}
 
+    def _count_loops(self, over: Over) -> int:
+        return sum(loop.passes[0].over is over for loop in self.loops.values() if loop.passes)
+
     def _read(self, look: Pass) -> None:
         if look.steps % look.stride != 0:
             return
-        look.readings.append(self.reading(look))
+        reading = self.reading(look)
+        look.readings.append(reading)
         count = len(look.readings)
-        if count >= plan.FEWEST_STEPS and count in WALKED_READINGS:
-            self._walk(look)
-        elif count in WALKED_READINGS and look.steps_before == 0 and self.budget.has_room():
-            # These serve only a run that ends in its first steps.
-            with self.budget.paying():
-                self._walk(look)
-        look.host = host.memory()
-
-    def _walk(self, look: Pass) -> None:
-        look.readings[-1].walk = self.walks.make()
-        if len(look.readings) == MOST_READINGS:
+        if count == MOST_READINGS:
             starts = range(0, MOST_READINGS, THINNING)
             look.readings = [_merged(look.readings[start : start + THINNING]) for start in starts]
             look.stride *= THINNING
-        self._save()
+        if count >= plan.FEWEST_STEPS and count in WALKED_READINGS:
+            self._walk_after(look.readings[-1])
+        elif count in WALKED_READINGS and look.steps_before == 0 and self.budget.has_room():
+            # These serve only a run that ends in its first steps.
+            with self.budget.paying():
+                self._walk_after(reading)
+        look.host = host.memory()
+
+    def _walk_after(self, reading: Reading) -> None:
+        reading.walk = kernels.guarded(self.walks.make)
+        kernels.guarded(self._save)
 
     def _follow_growth(self, loop: Loop, current: Pass) -> None:
         look = self._recent.get(loop.number)

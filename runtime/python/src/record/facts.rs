@@ -67,6 +67,7 @@ pub(super) struct Real {
 #[derive(Clone, Deserialize)]
 pub(super) struct Worker {
     pub workers: u64,
+    pub persists: bool,
     pub dataset: String,
     pub longest: Option<(String, u64)>,
     pub copied: Vec<(u64, u64)>,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use oomph_diagnosis::{
     Ending, Evidence, Framework, Language, MemoryKind, Omissions, ProgramEvidence, RealRun,
-    RecordedRun, Setting, Source, WorkerCopies,
+    RecordedRun, Setting, Source, WorkerCopies, Workers,
 };
 use oomph_memory::{Card, DriverMemory, History, Moment};
 use oomph_pytorch::{input, recorded_runs};
@@ -123,7 +123,10 @@ fn read_once(folder: &Path) -> Result<ProgramEvidence> {
         exit_code: end.and_then(|end| end.code),
         signal: end.and_then(|end| end.signal).filter(|_| has_failed),
         last_looks,
-        workers: real.worker.as_ref().map(|worker| worker.workers),
+        workers: real
+            .worker
+            .as_ref()
+            .map(|worker| Workers { count: worker.workers, persist: worker.persists }),
         copies: real.worker.and_then(copies_of).into_iter().collect(),
     };
     Ok(ProgramEvidence { real: Some(real), ..evidence_of(record, setting, runs, &cards)? })

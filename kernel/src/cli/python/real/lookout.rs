@@ -116,7 +116,11 @@ impl Watch {
         if let Some((kind, explanation)) = report.kind_of_failure().zip(report.failure_in_short())
             && self.explained.insert(kind)
         {
-            let text = format!("\noomph{}: {}\n\n", of_rank(&evidence), explanation.to_text());
+            let text = format!(
+                "\noomph: the program{} still runs after a failure.\n{}\n\n",
+                of_rank(&evidence),
+                explanation.to_text()
+            );
             process.held_back = Some((text, Instant::now() + wait));
         }
     }

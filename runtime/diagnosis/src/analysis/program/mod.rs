@@ -16,4 +16,4 @@ pub use evidence::{
     Upkeep, UpkeepKind, WatchedPass,
 };
 pub use fix::Repair;
-pub use real::{RealRun, WorkerCopies};
+pub use real::{RealRun, WorkerCopies, Workers};

@@ -4,7 +4,7 @@ use oomph_memory::units::{KIB, MIB};
 use serde::Serialize;
 
 use crate::analysis::leak::{LeakCause, Look};
-use crate::analysis::program::evidence::ProgramEvidence;
+use crate::analysis::program::evidence::{LoopOver, ProgramEvidence, WatchedPass};
 
 /// Counting the references to fewer elements than this touches few pages.
 const MANY_ELEMENTS: u64 = 50_000;
@@ -44,12 +44,21 @@ pub struct RealRun {
     /// The latest walk, as seen from each run's card.
     #[serde(skip)]
     pub last_looks: Vec<Look>,
-    /// If the process is a loader's worker, how many that loader has.
+    /// If the process is a loader's worker, all of that loader's.
     #[serde(skip)]
-    pub workers: Option<u64>,
+    pub workers: Option<Workers>,
     /// For each loader, what its workers have copied.
     #[serde(skip)]
     pub copies: Vec<WorkerCopies>,
+}
+
+/// The workers of one loader.
+#[derive(Debug, Clone, Copy)]
+pub struct Workers {
+    /// How many there are.
+    pub count: u64,
+    /// Whether they outlast an epoch. Otherwise what they keep goes with them.
+    pub persist: bool,
 }
 
 /// The pages of the main process that a forked worker has copied. Python writes to each object that
@@ -117,17 +126,24 @@ impl ProgramEvidence {
             }
             own.copies.push(copies);
         }
+        let Some(workers) = real.workers else { return };
+        let of_loaders = self.passes.iter().filter(|pass| pass.over == LoopOver::Batches);
+        // Which loop it serves is not known, so it is given the longest.
+        let served = of_loaders.filter(|pass| pass.workers.is_none()).max_by_key(|pass| pass.steps);
+        let whole_steps = served.and_then(|pass| pass.whole_steps);
+        let passes = if workers.persist { served.and_then(|pass| pass.passes) } else { Some(1) };
+        let steps_served =
+            served.map_or(0, |pass| if workers.persist { pass.steps_so_far } else { pass.steps });
         // Each batch is loaded by one worker, so one's growth in a batch is that of all in a step.
-        let workers = real.workers.unwrap_or(1);
-        let steps_of_program = self.passes.iter().map(|pass| pass.steps_so_far).max().unwrap_or(0);
-        for mut pass in worker.passes {
-            pass.workers = Some(workers);
-            pass.trains = true;
-            pass.steps_so_far = pass.steps_so_far.saturating_mul(workers);
-            let whole_run = steps_of_program.max(pass.steps_so_far);
-            pass.whole_steps = self.has_finished_for_real().then_some(whole_run);
-            pass.passes = Some(1);
-            self.passes.push(pass);
+        for pass in worker.passes {
+            self.passes.push(WatchedPass {
+                workers: Some(workers.count),
+                trains: true,
+                steps_so_far: steps_served.max(pass.steps.saturating_mul(workers.count)),
+                whole_steps,
+                passes,
+                ..pass
+            });
         }
     }
 }

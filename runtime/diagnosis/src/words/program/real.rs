@@ -188,7 +188,9 @@ impl ProgramReport {
                 counted(steps, "step")
             ),
         };
-        if !self.causes.is_empty() || self.fits != Some(true) {
+        let is_in_conclusion =
+            self.causes.is_empty() && self.fits != Some(false) && real.signal != Some(SIGKILL);
+        if !is_in_conclusion {
             sentence += &format!(" The process's RAM peaked at {}.", format_size(real.host_peak));
         }
         sentence
