@@ -1,5 +1,7 @@
 //! A run of several ranks on simulated cards.
 
+use std::env;
+
 use anyhow::{Result, ensure};
 use oomph_diagnosis::{RankEvidence, RanksReport, Report};
 use oomph_python::{Ranks, Simulation, Steps};
@@ -12,6 +14,13 @@ use crate::engine::Stream;
 use crate::notebook::save;
 use crate::program::{Console, Interrupted, Run};
 
+/// The variable that chooses the ranks to simulate.
+const CHOICE: &str = "OOMPH_SIMULATED_RANKS";
+/// More processes than this could fill the host's memory, unless the user has asked for them.
+const MOST_RANKS_AT_ONCE: u64 = 8;
+const RUNNING_ALL: &str = "oomph: that error may come from ranks that were not simulated, so the \
+    program runs again with all of them.\n";
+
 /// Runs the ranks and compares them. `--html` and `--snapshot` are about the main one.
 pub fn run(
     arguments: &Arguments,
@@ -19,6 +28,13 @@ pub fn run(
     console: &mut dyn Console,
 ) -> Result<Answer> {
     let (mut run, mut ranks) = simulate(&simulation, console)?;
+    let can_run_all = ranks.world.size <= MOST_RANKS_AT_ONCE && env::var_os(CHOICE).is_none();
+    if can_run_all && ranks.world.may_have_failed_for_stand_ins() {
+        console.show(Stream::Stderr, RUNNING_ALL.as_bytes());
+        simulation.variables.push((CHOICE.into(), "all".into()));
+        drop(run);
+        (run, ranks) = simulate(&simulation, console)?;
+    }
     let may_be_our_fault = matches!(&ranks.main,
         RankEvidence::Program(main) if main.has_failed_after_short_evaluation());
     if simulation.steps.is_none() && may_be_our_fault {

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from oomph import activity
+from oomph.imports import when_imported
 from oomph.launch import events
 from oomph.ranks import backends, collectives
 from oomph.ranks.exchange import Exchange
@@ -36,6 +38,13 @@ def install(world: World, rank: int) -> None:
     Objects(exchange).install()
     activity.listeners.append(_DefaultCard())
     _spawn_in_place(world, rank)
+    if len(world.running) < world.size:
+        when_imported("torch.distributed.checkpoint.default_planner", _accept_missing_shards)
+
+
+def _accept_missing_shards(planner: ModuleType) -> None:
+    """A sharded checkpoint lacks the parts of the ranks that do not run. It is dropped anyway."""
+    vars(planner)["_validate_global_plan"] = lambda *_args: True
 
 
 def _spawn_in_place(world: World, rank: int) -> None:

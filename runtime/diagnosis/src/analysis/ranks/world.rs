@@ -70,6 +70,13 @@ impl World {
         self.observed().max_by_key(weight).expect("there is a rank").rank
     }
 
+    /// Whether the program may have failed only because some ranks were not simulated, as when it
+    /// checks that their shards add up.
+    pub fn may_have_failed_for_stand_ins(&self) -> bool {
+        let has_failed = self.first_to_fail().is_some_and(|rank| rank.outcome == Outcome::Failed);
+        has_failed && self.ranks.iter().any(|rank| rank.like.is_some())
+    }
+
     /// The ranks that have figures of their own.
     pub(crate) fn observed(&self) -> impl Iterator<Item = &Rank> + Clone {
         self.ranks.iter().filter(|rank| rank.like.is_none())

@@ -47,6 +47,9 @@ impl World {
                 self.size,
                 named(&observed)
             ));
+            if self.may_have_failed_for_stand_ins() {
+                sentences.push("The program's error may come from that.".into());
+            }
         }
         if self.is_simulated && self.size > 1 {
             sentences.push("NCCL's own buffers are not counted, so leave a margin.".into());

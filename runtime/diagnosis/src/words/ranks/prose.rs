@@ -9,11 +9,14 @@ use crate::analysis::ranks::odd::{Odd, Why};
 use crate::analysis::ranks::rank::{Leak, Outcome};
 use crate::analysis::verdict::Verdict;
 use crate::render::document::{Document, Section};
+use crate::render::text::shortened;
 use crate::words::lines::place;
 use crate::words::ranks::numbers::{named, subject};
 use crate::words::ranks::{RanksReport, table};
 use crate::words::report::Report;
 
+/// An error is cut to this length. Those of NCCL and gloo run to several sentences.
+const MOST_ERROR_CHARS: usize = 100;
 const SET_DEVICE: &str = r#"    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))"#;
 const MAP_LOCATION: &str = r#"    torch.load(path, map_location="cpu")"#;
 const FULLY_SHARD: &str = "    from torch.distributed.fsdp import fully_shard
@@ -26,6 +29,7 @@ impl Report for RanksReport {
     fn document(&self) -> Document {
         let mut sentences = vec![self.opening()];
         sentences.extend(self.odd.as_ref().map(odd_sentence));
+        sentences.extend(self.common_leak());
         sentences.extend(self.crowding.as_ref().map(crowding_sentence));
         let mut document = Document::new(sentences.join(" "));
         document = self.world.add_gaps(self.add_fixes(document));
@@ -101,10 +105,10 @@ impl RanksReport {
         let who = self.subject(&firsts, singular, plural);
         let mut text = match later.len() {
             0 => format!("{who}{how}."),
-            _ => format!("{who}{how} first, before {} failed.", named(&later)),
+            _ => format!("{who}{how} first, before {}.", named(&later)),
         };
         if let Some(error) = first.error.as_ref().filter(|_| first.outcome == Outcome::Failed) {
-            text += &format!(" It ended with `{}`.", error.replace('`', "'"));
+            text += &format!(" It ended with `{}`.", shortened(&error.replace('`', "'"), MOST_ERROR_CHARS));
             let unfinished = self.numbers_of(|rank| rank.outcome == Outcome::Unfinished);
             if !unfinished.is_empty() {
                 let who = subject(&unfinished, "has", "have");
@@ -112,6 +116,15 @@ impl RanksReport {
             }
         }
         text
+    }
+
+    /// A leak that does not set one rank apart, since the others have it too.
+    fn common_leak(&self) -> Option<String> {
+        let is_named = matches!(self.odd, Some(Odd { why: Why::Leak(_), .. }));
+        let leak = self.rank(self.main_rank).leak.as_ref().filter(|_| !is_named)?;
+        let leaking = self.numbers_of(|rank| rank.leaking);
+        let place = named(&leaking);
+        Some(format!("In {place}, {}.", leak_clause(leak)))
     }
 
     /// What the table's roles mean, and what follows it.
@@ -176,11 +189,11 @@ fn odd_sentence(odd: &Odd) -> String {
 
 fn leak_clause(leak: &Leak) -> String {
     let size = format_size(leak.bytes_per_step);
-    let memory = if leak.is_on_host { " of RAM" } else { "" };
+    let memory = if leak.is_on_host { " RAM" } else { "" };
     let site = at(leak.site.as_ref());
     match &leak.holder {
-        Some(holder) => format!("`{holder}` keeps {size}{memory} more with each step{site}"),
-        None => format!("each step leaves {size}{memory} behind{site}"),
+        Some(holder) => format!("`{holder}` keeps {size} more{memory} with each step{site}"),
+        None => format!("each step leaves {size} more{memory} behind{site}"),
     }
 }
 
