@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import textwrap
 
 import pytest
 from harness import ROOT
@@ -58,6 +57,16 @@ FORGETS = """
     torch.multiprocessing.spawn(main, args=(size,), nprocs=size)
 """
 
+# It fails unless each rank has a part of its own.
+CHECKS_SHARDS = """
+    import os, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    parts = [None] * 5
+    dist.all_gather_object(parts, os.environ["RANK"])
+    torch.ones(1).cuda(int(os.environ["LOCAL_RANK"]))
+    assert len(set(parts)) == 5
+"""
+
 
 def seven_billion(mode, ranks, **others):
     options = ["--card", "a100-80", "--ranks", ranks, "--steps", 3, "--deny"]
@@ -80,6 +89,7 @@ def run(saved):
         "collectives": {"program": PROGRAMS / "collectives.py", "options": ["--ranks", 4]},
         "leaks": {"program": LEAKS, "options": ["--ranks", 6, "--steps", 12, "--deny", *files]},
         "forgets": {"program": FORGETS, "options": ["--ranks", 2], "as_json": False},
+        "checks shards": {"program": CHECKS_SHARDS, "options": ["--ranks", 5]},
         "trainer": {
             "program": PROGRAMS / "trainer_ranks.py",
             "options": ["--ranks", 2],
@@ -207,6 +217,12 @@ def test_ranks_that_fit_alone_overflow_gpu_0_together(run):
     assert done.returncode == 0
 
 
+def test_all_ranks_run_after_an_error_that_missing_ones_may_have_caused(run):
+    done = run("checks shards")
+    assert "the program runs again with all of them" in done.stderr and done.returncode == 0
+    assert [(rank["like"], rank["fits"]) for rank in done.report["ranks"]] == [(None, True)] * 5
+
+
 def test_trainer_shards_evaluates_and_saves(run):
     done = run("trainer")
     assert "'eval_rows': 10" in done.stdout, done.stderr
@@ -249,7 +265,7 @@ def test_a_rank_that_breaks_down_is_named(statement, message):
         if os.environ["RANK"] == "1":
             {statement}
     """
-    done = simulate(textwrap.dedent(source), "--ranks", 2)
+    done = simulate(source, "--ranks", 2)
     assert message in done.stderr.splitlines()[-1] and done.returncode == 1
 
 

@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 
 PROGRESS = "progress.jsonl"
+# In older versions of PyTorch, only the store's former server can be given its socket.
+LIBUV_TAKES_A_SOCKET = "2.9"
 SETTINGS = {
     # torchrun sets this too, with a long warning.
     "OMP_NUM_THREADS": "1",
@@ -42,6 +44,7 @@ def main(size: str, ranks_per_node: str, *command: str) -> None:
     # The line of progress follows the first rank.
     os.symlink(os.path.join("rank-0", PROGRESS), os.path.join(folder, PROGRESS))
 
+    import torch
     from torch.distributed import TCPStore, run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
@@ -49,7 +52,12 @@ def main(size: str, ranks_per_node: str, *command: str) -> None:
     listener = socket.create_server((LOOPBACK, 0))
     port = listener.getsockname()[1]
     store = TCPStore(
-        LOOPBACK, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach()
+        LOOPBACK,
+        port,
+        is_master=True,
+        multi_tenant=True,
+        master_listen_fd=listener.detach(),
+        use_libuv=torch.__version__ >= LIBUV_TAKES_A_SOCKET,
     )
     World(int(size), int(ranks_per_node), running, ordinary, store.port, folder).announce()
 

@@ -108,7 +108,10 @@ impl RanksReport {
             _ => format!("{who}{how} first, before {}.", named(&later)),
         };
         if let Some(error) = first.error.as_ref().filter(|_| first.outcome == Outcome::Failed) {
-            text += &format!(" It ended with `{}`.", shortened(&error.replace('`', "'"), MOST_ERROR_CHARS));
+            text += &format!(
+                " It ended with `{}`.",
+                shortened(&error.replace('`', "'"), MOST_ERROR_CHARS)
+            );
             let unfinished = self.numbers_of(|rank| rank.outcome == Outcome::Unfinished);
             if !unfinished.is_empty() {
                 let who = subject(&unfinished, "has", "have");
