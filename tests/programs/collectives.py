@@ -25,11 +25,11 @@ dist.broadcast_object_list(names)
 got["name"] = names[0]
 
 # More bytes than a tensor on the card has values for, and than the store takes at once.
-texts: list = [None] * size
+texts = [""] * size
 dist.all_gather_object(texts, "x" * (9 << 20 if rank == 0 else rank))
 got["lengths"] = [len(text) for text in texts]
 
-shares: list = [None]
+shares = [None]
 dist.scatter_object_list(shares, [10 * other for other in range(size)] if rank == 0 else None)
 got["share"] = shares[0]
 

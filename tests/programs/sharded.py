@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import nn
 
 
-class Block(nn.Module):
+class Block(nn.Module):  # type: ignore[misc]
     """It has 12 * width ** 2 weights, as a transformer's does."""
 
     def __init__(self, width: int) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import pickle
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 import torch
 import torch.distributed as dist
@@ -66,6 +66,10 @@ class Values(NamedTuple):
     origin: Origin
 
 
+# Each tensor that is received, with its values if they are known.
+Results = list[tuple[torch.Tensor, Optional[Values]]]
+
+
 def _flat(nested: Any) -> Tensors:
     if isinstance(nested, torch.Tensor):
         return [nested]
@@ -73,8 +77,10 @@ def _flat(nested: Any) -> Tensors:
 
 
 def _reduced(operation: Any, by_sender: list[Tensors]) -> Tensors:
-    # Older versions do not show the operation. Nearly all are sums.
-    code = operation.op() if operation._has_method("op") else int(Operation.SUM)
+    if not operation._has_method("op"):
+        # Older versions do not show the operation, and a sum in place of a maximum could be a size.
+        return by_sender[0]
+    code = operation.op()
     reduce = REDUCTIONS.get(code, torch.add)
     totals = [functools.reduce(reduce, parts) for parts in zip(*by_sender)]
     return [total / len(by_sender) for total in totals] if code == int(Operation.AVG) else totals
@@ -203,7 +209,7 @@ def _wrapped(
         process_group = dist.ProcessGroup.unbox(args[group_at])
         group = Group(members_of(process_group), process_group.rank())
         is_gloo = isinstance(process_group._get_backend(device), dist.ProcessGroupGloo)
-        results = []
+        results: Results = []
         with torch._C.DisableTorchFunction(), torch.no_grad():
             if describe is None:
                 exchange.meet(group.members)
@@ -230,10 +236,8 @@ def _as_if_done(schema: Any, outputs: Any) -> Any:
 
 def _results(
     exchange: Exchange, group: Group, transfer: Transfer, kind: Callable[..., Transfer]
-) -> list[tuple[torch.Tensor, Values | None]]:
-    """Each tensor that is received, with its values if they are known."""
-    unknown: list[tuple[torch.Tensor, Values | None]]
-    unknown = [(tensor, None) for tensor in transfer.received]
+) -> Results:
+    unknown: Results = [(tensor, None) for tensor in transfer.received]
     if not transfer.sent or not all(map(_has_values, transfer.sent)):
         # All ranks are taken to have the same weights, so a broadcast changes nothing.
         return [] if kind is _broadcast else unknown
