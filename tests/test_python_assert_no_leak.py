@@ -10,7 +10,7 @@ from harness import PATIENCE, ROOT
 from ipython_harness import WITH_THE_PACKAGE
 from manual import CODE_BLOCK, is_excerpt, lines_of
 from null_card import null_card
-from python_harness import PYTHON
+from python_harness import PYTHON, simulate
 
 USERS_TESTS = """
 import collections
@@ -53,6 +53,10 @@ def test_training(device, keep):
 def test_heap():
     pages = []
     oomph.assert_no_leak(lambda: pages.append(bytearray(1 << 18)), steps=6)
+
+def test_no_statement():
+    weight, kept = torch.ones(9, requires_grad=True), []
+    oomph.assert_no_leak(lambda: list.append(kept, weight.exp()), steps=6)
 
 def test_default_steps():
     assert oomph.assert_no_leak(Trainer("cuda", KEEP["number"]).step)["steps"] >= 9
@@ -115,6 +119,7 @@ def test_warm_up_is_no_leak(failures, test):
         ("test_training[cpu-tensor]", "history` keeps a growing collection of tensors on the host"),
         ("test_training[cuda-tensor]", "This step leaks 16.00 KiB"),
         ("test_training[cuda-tensor]", "test_trainer.py:24 self.history.append("),
+        ("test_no_statement", "`kept` keeps each step's graph alive. "),
         ("test_heap", "`pages` keeps it as ordinary heap memory"),
         ("test_too_few_steps", "ValueError: a leak check needs at least 3 steps"),
         ("test_no_function", "TypeError: a leak check needs a function to call, not a Tensor"),
@@ -122,6 +127,14 @@ def test_warm_up_is_no_leak(failures, test):
 )
 def test_the_message_says_what_is_wrong(failures, test, message):
     assert message in " ".join(failures[test].split())
+
+
+def test_a_simulated_card_serves_pytest(tmp_path):
+    on_card = block_of_manual("python").replace("512)", "512, device='cuda')")
+    (tmp_path / "test_card.py").write_text(on_card)
+    run = simulate("pytest", "--steps", "all", "-m", cwd=tmp_path)
+    assert "AssertionError: This step leaks 256.00 KiB" in run.stdout, run.stdout + run.stderr
+    assert "`outputs` keeps each step's graph alive" in run.stdout
 
 
 def test_the_manual_shows_the_message(failures):

@@ -160,6 +160,12 @@ def test_growth_shows_in_a_short_loop_after_longer_ones(ipython):
     assert freed_by_advice(ipython, text) == ("del kept", 14_000 * MIB)
 
 
+def test_an_error_that_a_magic_shows_and_swallows_is_explained_too(ipython):
+    shown = "try:\n    mib(20_000)\nexcept RuntimeError:\n    get_ipython().showtraceback()"
+    assert "The cause is one oversized request" in ipython.text(shown)
+    assert ipython.text("pass") == ""
+
+
 def test_outputs_are_named_with_the_line_that_frees_them(ipython):
     # The null library's large tensors have no values to print.
     ipython.run("class Quiet(list):\n    __repr__ = lambda self: 'quiet'")

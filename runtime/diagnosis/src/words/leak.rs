@@ -77,6 +77,13 @@ impl LeakCause {
         let pinned = self.largest.as_deref().unwrap_or("tensor");
         let on_host = if self.is_only_on_host() { " on the host" } else { "" };
         match self.kind {
+            // Nothing records the lines of a Python program's tensors on the host.
+            LeakKind::Graph if self.site.is_none() => {
+                format!("{holder} keeps each step's graph alive.")
+            }
+            LeakKind::Collection if self.site.is_none() && self.largest.is_none() => {
+                format!("{holder} keeps more and more in tensors{on_host}.")
+            }
             LeakKind::Graph if self.is_one_tensor => format!(
                 "{holder} keeps a graph alive, to which each step adds {}, up to {line}.",
                 counted(self.operations_per_step, "operation")

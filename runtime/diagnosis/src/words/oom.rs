@@ -402,6 +402,10 @@ impl OutOfMemory {
             (Some(now), _) if self.verdict == Verdict::Growth && now.fix().is_none() => {
                 format!("{KEEP_LESS} {}", now.how_to_free(&self.present))
             }
+            // Without stacks, a model cannot be told from what the user may be done with.
+            (Some(now), _) if self.is_after_the_fact => {
+                format!("{} {}", self.against_cause_in_python(), now.remedy(&self.present))
+            }
             (Some(now), _) => now.remedy(&self.present),
             (None, _) if then.is_some_and(Holder::is_the_notebooks) => KEPT_FROM_EARLIER.into(),
             (None, Some(fix)) => fix.into(),

@@ -15,6 +15,8 @@ class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._notebook = Notebook(shell)
+        # The id of the last error before the running cell. The error itself would hold tensors.
+        self._earlier_error = id(_last_error())
         self._events = {"pre_run_cell": self._before_cell, "post_run_cell": self._after_cell}
 
     def install(self) -> None:
@@ -23,7 +25,7 @@ class _Extension:
         for event, callback in self._events.items():
             self._shell.events.register(event, callback)
         # Most users load the extension because a cell has just failed.
-        self._explain(getattr(sys, "last_value", None))
+        self._explain(_last_error())
 
     def remove(self) -> None:
         for event, callback in self._events.items():
@@ -32,6 +34,7 @@ class _Extension:
         self._notebook.close()
 
     def _before_cell(self, _info: object) -> None:
+        self._earlier_error = id(_last_error())
         self._notebook.cell_names.start_cell()
         with errors_as_notes():
             if self._notebook.is_watching():
@@ -39,6 +42,9 @@ class _Extension:
 
     def _after_cell(self, result: Any) -> None:
         error = getattr(result, "error_in_exec", None)
+        # In older versions, `%%time` shows an error and then lets its cell succeed.
+        if error is None and id(_last_error()) != self._earlier_error:
+            error = _last_error()
         if not isinstance(error, magics.Leak):
             self._explain(error)
 
@@ -52,6 +58,10 @@ class _Extension:
                 self._notebook.ask("error", failure=session.last_failure())
             elif session.has_unnoted_failure():
                 session.note_failure(None)
+
+
+def _last_error() -> BaseException | None:
+    return getattr(sys, "last_value", None)
 
 
 _loaded: _Extension | None = None
