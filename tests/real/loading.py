@@ -38,7 +38,7 @@ def load() -> None:
     was_seen = len(json.loads(record.read_text())["walks"]) > 0
     print("seen before the failure:", was_seen)
     print("timed out:", gets_its_own_timeout())
-    pieces.append(bytearray(2048 * MIB))
+    pieces.append(bytes(2048 * MIB))
 
 
 load()

@@ -10,16 +10,16 @@ import time
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 MIB = 1 << 20
 WANTED = set(sys.argv[1:])
 
 
-class Samples(Dataset):
+class Samples:
     def __init__(self, length: int) -> None:
         self.length = length
-        self.cache = {}
+        self.cache: dict[int, object] = {}
         self.names = [f"{index:0100}" for index in range(400_000 if "names" in WANTED else 1)]
 
     def __len__(self) -> int:
@@ -38,8 +38,8 @@ def sabotage() -> None:
     def fail(*args: object, **kwargs: object) -> None:
         raise OSError("sabotaged")
 
-    sys.modules["oomph.holders"].walk = fail
-    sys.modules["oomph.source.loops"].around = fail
+    vars(sys.modules["oomph.holders"]).update(walk=fail)
+    vars(sys.modules["oomph.source.loops"]).update(around=fail)
 
 
 def main() -> None:

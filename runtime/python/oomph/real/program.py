@@ -40,6 +40,7 @@ class ProgramProbe(RealProbe):
         self._evidence = evidence
         self._notices = notices
         self._is_main = is_main
+        self._has_ended = False
         self._begin()
 
     def install(self) -> None:
@@ -104,13 +105,13 @@ class ProgramProbe(RealProbe):
     def _begin(self) -> None:
         self._rank: Rank | None = None
         self._lock: int | None = None
-        self._has_ended = False
         self._failure_budget = Budget()
         self._resident_at_look = host.resident()
         self._room_at_look = host.room()
 
     def _begin_in_fork(self) -> None:
         self._is_main = False
+        self._has_ended = False
         self._is_stopped = False
         self._spawned_as = None
         self._snapshot = None

@@ -18,7 +18,7 @@ from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from oomph import host, kernels, record
-from oomph.holders import classes
+from oomph.holders import classes, containers
 from oomph.real import place
 from oomph.real.probe import RealProbe
 from oomph.record import Ending
@@ -155,12 +155,13 @@ def _followed(fetch_batch: Callable[..., Any]) -> Callable[..., Any]:
 
 def _containers(value: object, path: str = "", nesting: int = 0) -> Iterator[Container]:
     """The built-in containers in a data set. None of its own code runs."""
-    for base in (list, tuple, dict, set):
+    for base in containers.BASES:
         if issubclass(type(value), base):
-            length = base.__len__(value)  # type: ignore[attr-defined]
+            elements = containers.Elements(value, base)
+            length = elements.length()
             yield Container(path, length)
             if base in (list, tuple) and length <= MOST_PARTS and nesting < MOST_NESTING:
-                for index, part in enumerate(base.__iter__(value)):  # type: ignore[attr-defined]
+                for index, (_label, part) in enumerate(elements.every(1)):
                     yield from _containers(part, f"{path}[{index}]", nesting + 1)
             return
     is_part_of_data = nesting == 0 or issubclass(type(value), torch.utils.data.Dataset)
