@@ -1,19 +1,24 @@
 //! The layout of `record.json`. `oomph/record.py` writes it, and its classes say what the fields mean.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use oomph_diagnosis::{Ending, GuessKind, LoopOver, StoreForm, StoredTensor, UpkeepKind};
 use oomph_memory::{HostMemory, Site};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 
 /// Reads one of the probe's files.
 pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let parse = || -> Result<T> { Ok(serde_json::from_slice(&std::fs::read(path)?)?) };
     parse().with_context(|| format!("cannot read the run's record {}", path.display()))
+}
+
+/// Reads a number of steps. No run has so many that sums of them would overflow.
+fn steps<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    u32::deserialize(deserializer).map(u64::from)
 }
 
 #[derive(Deserialize)]
@@ -114,6 +119,7 @@ pub(super) struct Loop {
     pub passes: Vec<Pass>,
     pub pass_count: u64,
     pub epochs: Option<Pass>,
+    #[serde(deserialize_with = "steps")]
     pub steps: u64,
     pub recent: Option<Pass>,
 }
@@ -127,9 +133,11 @@ pub(super) struct Pass {
     pub length: Option<u64>,
     pub taken: u64,
     pub most_passes: Option<u64>,
+    #[serde(deserialize_with = "steps")]
     pub steps: u64,
     pub readings: Vec<Reading>,
-    pub stride: NonZeroU64,
+    pub stride: NonZeroU32,
+    #[serde(deserialize_with = "steps")]
     pub steps_before: u64,
     pub trains: bool,
     pub was_cut: bool,

@@ -81,7 +81,7 @@ fn with_check(record: &Record, pass: &Pass, cards: &[CardRecord]) -> Result<Watc
         site: pass.site.as_ref().map(|line| line.to_site(None)),
         trains: pass.trains,
         steps: pass.steps,
-        stride: pass.stride.get(),
+        stride: pass.stride.get().into(),
         steps_before: pass.steps_before,
         workers: None,
         whole_steps: whole_steps(pass),
