@@ -235,6 +235,36 @@ pub enum UpkeepKind {
 }
 
 impl ProgramEvidence {
+    /// Takes in the evidence of a loader's worker, which stands for all of them.
+    pub fn add_worker(&mut self, worker: Self) {
+        let (Some(own), Some(real)) = (&mut self.real, worker.real) else { return };
+        for mut copies in real.copies {
+            if let Some(look) = real.last_looks.first() {
+                copies.name_after_variable(look);
+            }
+            own.copies.push(copies);
+        }
+        let Some(workers) = real.workers else { return };
+        let of_loaders = self.passes.iter().filter(|pass| pass.over == LoopOver::Batches);
+        // Which loop it serves is not known, so it is given the longest.
+        let served = of_loaders.filter(|pass| pass.workers.is_none()).max_by_key(|pass| pass.steps);
+        let whole_steps = served.and_then(|pass| pass.whole_steps);
+        let passes = if workers.persist { served.and_then(|pass| pass.passes) } else { Some(1) };
+        let steps_served =
+            served.map_or(0, |pass| if workers.persist { pass.steps_so_far } else { pass.steps });
+        // Each batch is loaded by one worker, so one's growth in a batch is that of all in a step.
+        for pass in worker.passes {
+            self.passes.push(WatchedPass {
+                workers: Some(workers.count),
+                trains: true,
+                steps_so_far: steps_served.max(pass.steps.saturating_mul(workers.count)),
+                whole_steps,
+                passes,
+                ..pass
+            });
+        }
+    }
+
     /// Whether the whole run has been seen, so that there is nothing to carry forward.
     pub(crate) fn has_finished_for_real(&self) -> bool {
         self.real.is_some() && self.ending == Ending::Finished

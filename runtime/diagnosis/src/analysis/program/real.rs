@@ -4,7 +4,6 @@ use oomph_memory::units::{KIB, MIB};
 use serde::Serialize;
 
 use crate::analysis::leak::{LeakCause, Look};
-use crate::analysis::program::evidence::{LoopOver, ProgramEvidence, WatchedPass};
 
 /// Counting the references to fewer elements than this touches few pages.
 const MANY_ELEMENTS: u64 = 50_000;
@@ -99,7 +98,7 @@ impl WorkerCopies {
     }
 
     /// Names the container after the variable that leads to it most directly.
-    fn name_after_variable(&mut self, look: &Look) {
+    pub(super) fn name_after_variable(&mut self, look: &Look) {
         let tallies = look.holdings.tally(&[], 0);
         let paths = tallies.keys().filter_map(|(path, _)| path.as_deref());
         let up_to_part =
@@ -114,36 +113,4 @@ impl WorkerCopies {
 /// The bytes for each batch between two readings.
 fn pace((first_batches, first_bytes): (u64, u64), (batches, bytes): (u64, u64)) -> u64 {
     bytes.saturating_sub(first_bytes) / batches.saturating_sub(first_batches).max(1)
-}
-
-impl ProgramEvidence {
-    /// Takes in the evidence of a loader's worker, which stands for all of them.
-    pub fn add_worker(&mut self, worker: Self) {
-        let (Some(own), Some(real)) = (&mut self.real, worker.real) else { return };
-        for mut copies in real.copies {
-            if let Some(look) = real.last_looks.first() {
-                copies.name_after_variable(look);
-            }
-            own.copies.push(copies);
-        }
-        let Some(workers) = real.workers else { return };
-        let of_loaders = self.passes.iter().filter(|pass| pass.over == LoopOver::Batches);
-        // Which loop it serves is not known, so it is given the longest.
-        let served = of_loaders.filter(|pass| pass.workers.is_none()).max_by_key(|pass| pass.steps);
-        let whole_steps = served.and_then(|pass| pass.whole_steps);
-        let passes = if workers.persist { served.and_then(|pass| pass.passes) } else { Some(1) };
-        let steps_served =
-            served.map_or(0, |pass| if workers.persist { pass.steps_so_far } else { pass.steps });
-        // Each batch is loaded by one worker, so one's growth in a batch is that of all in a step.
-        for pass in worker.passes {
-            self.passes.push(WatchedPass {
-                workers: Some(workers.count),
-                trains: true,
-                steps_so_far: steps_served.max(pass.steps.saturating_mul(workers.count)),
-                whole_steps,
-                passes,
-                ..pass
-            });
-        }
-    }
 }
