@@ -87,7 +87,8 @@ BY_HAND = {
     "allocator options": [
         (
             "import torch\n",
-            'import os\nos.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"\nimport torch\n',
+            'import os\nos.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"\n'
+            "import torch\n",
         )
     ],
     "checkpointing": [

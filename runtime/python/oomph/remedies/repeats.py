@@ -13,10 +13,19 @@ from typing import Any
 from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
-from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
+
+from oomph.remedies import makers
 
 # The batch consists of copies of so many samples.
 DIFFERENT_SAMPLES = 8
+WITHOUT_WORKERS = {
+    "num_workers": 0,
+    "persistent_workers": False,
+    "pin_memory": False,
+    "prefetch_factor": None,
+    "timeout": 0,
+    "_DataLoader__multiprocessing_context": None,
+}
 
 
 def install() -> None:
@@ -26,21 +35,25 @@ def install() -> None:
 
     @functools.wraps(start)
     def start_repeating(loader: Any) -> Any:
-        is_indexed = loader._auto_collation and not isinstance(loader.dataset, IterableDataset)
-        # A data set may count on what its workers are set up with.
-        if not is_indexed or loader.worker_init_fn is not None:
-            return start(loader)
-        settings = vars(loader).copy()
-        vars(loader).update(num_workers=0, timeout=0, pin_memory=False)
-        try:
-            batches = _SingleProcessDataLoaderIter(loader)
-        finally:
-            vars(loader).update(settings)
-        repeating = _RepeatingFetcher(batches._dataset_fetcher)
-        batches._dataset_fetcher = fetchers.setdefault(loader, repeating)
+        batches = start(loader)
+        if _can_repeat(loader):
+            repeating = _RepeatingFetcher(batches._dataset_fetcher)
+            batches._dataset_fetcher = fetchers.setdefault(loader, repeating)
         return batches
 
     DataLoader._get_iterator = start_repeating
+    makers.after_call(DataLoader, "__init__", _dismiss_workers)
+
+
+def _can_repeat(loader: Any) -> bool:
+    is_indexed = loader._auto_collation and not isinstance(loader.dataset, IterableDataset)
+    # A data set may count on what its workers are set up with.
+    return is_indexed and loader.worker_init_fn is None and loader.num_workers == 0
+
+
+def _dismiss_workers(loader: Any) -> None:
+    if loader.worker_init_fn is None and not isinstance(loader.dataset, IterableDataset):
+        vars(loader).update(WITHOUT_WORKERS)
 
 
 class _RepeatingFetcher:
