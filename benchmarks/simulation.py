@@ -13,6 +13,9 @@ PROGRAMS = ROOT / "benchmarks/programs"
 ROUNDS = 3
 # The answer may take so many seconds: for ResNet-50 beyond the import, and for 7B in all.
 RESNET_SECONDS = 10
+ADVICE_SECONDS = 120
+# Fusing, 8 bits, the allocator, checkpoints and a smaller batch all apply to that program.
+FEWEST_FIXES = 5
 LLAMA_SECONDS = 60
 LLAMA_MIB = 2048
 
@@ -56,6 +59,12 @@ def rows() -> Iterator[Row]:
     peer = "`import torch`"
     resnet_target = 1 + RESNET_SECONDS / imported
     yield Row("`oomph python` on ResNet-50", peer, resnet_took, imported, resnet_target, "s")
+    advice = Command(*simulate, "t4", "--advise", PROGRAMS / "resnet50.py")
+    advice_took = in_turns(advice, rounds=1)[0] / 1000
+    assert len(json.loads(advice.output.splitlines()[-1])["fixes"]) >= FEWEST_FIXES
+    yield Row(
+        "The same with `--advise`", peer, advice_took, imported, ADVICE_SECONDS / imported, "s"
+    )
     llama_target = LLAMA_SECONDS / imported
     yield Row("The same for LoRA on a 7B Llama", peer, llama_took, imported, llama_target, "s")
     ram_target = LLAMA_MIB / empty.peak_mib

@@ -17,9 +17,12 @@ from typing import Any
 from oomph import activity
 from oomph.holders import collector, export, retained, stack, tensors
 from oomph.holders.explorer import Explorer
+from oomph.holders.graph import Graph
 from oomph.holders.roots import Roots
 
 _explorer = Explorer()
+# A trial that is asked only for its peak switches this off, and its walks find nothing.
+are_wanted = True
 
 
 def install() -> None:
@@ -37,6 +40,6 @@ def walk(
     also notices what a library's global shares with a variable.
     """
     with collector.paused(), tensors.unobserved():
-        graph = _explorer.copy(Roots(list(frames)), search_everywhere)
+        graph = _explorer.copy(Roots(list(frames)), search_everywhere) if are_wanted else Graph()
         stack.make_room_for(len(graph.operations))
         return export.export(graph, site_of_node)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+from typing import Any
 
 from oomph.imports import when_imported
 from oomph.remedies import edits, keywords
@@ -24,15 +25,17 @@ def prepare() -> None:
     order = json.loads(os.environ[_ORDER])
     edits.install(order["edits"])
     keywords.install(order["keywords"])
-    when_imported("torch", lambda _torch: _start(order["repeats_batches"]))
+    when_imported("torch", lambda _torch: _start(order))
 
 
-def _start(repeats_batches: bool) -> None:
+def _start(order: dict[str, Any]) -> None:
     from oomph.launch import events
 
     with events.our_own_work():
+        from oomph import holders
         from oomph.remedies import repeats, survey
 
-        if repeats_batches:
+        holders.are_wanted = order["wants_holders"]
+        if order["repeats_batches"]:
             repeats.install()
         survey.install()

@@ -24,8 +24,9 @@ pub fn largest_argument(simulation: &Simulation, runner: Runner<'_>) -> Result<u
     if first.report.has_failed() {
         return Ok(FIRST_ARGUMENT);
     }
-    let Start { survey, baseline, .. } = start(simulation, &first, Some(FIRST_ARGUMENT), runner)?;
-    let trials = Trials::new(simulation, &survey, first.report.available(), runner);
+    let Start { survey, baseline, grows, .. } =
+        start(simulation, &first, Some(FIRST_ARGUMENT), runner)?;
+    let trials = Trials::new(simulation, &survey, first.report.available(), grows, runner);
     Ok(sizes::largest(&trials, &[], baseline).batch.max(1))
 }
 
@@ -36,14 +37,15 @@ pub fn advise(
     batch_argument: Option<usize>,
     runner: Runner<'_>,
 ) -> Result<ProgramAdvice> {
-    let Start { survey, baseline, whole_run } = start(simulation, &first, batch_argument, runner)?;
+    let Start { survey, baseline, grows, whole_run } =
+        start(simulation, &first, batch_argument, runner)?;
     let mut repairs = first.report.repairs();
     if repairs.is_empty() {
         repairs = whole_run.as_ref().map(ProgramReport::repairs).unwrap_or_default();
     }
     let card: Card = simulation.card.parse()?;
     let candidates = survey.candidates(&card, &repairs);
-    let trials = Trials::new(simulation, &survey, first.report.available(), runner);
+    let trials = Trials::new(simulation, &survey, first.report.available(), grows, runner);
     let (advice, obstructed) = Adviser { trials, baseline }.advise(candidates);
     Ok(ProgramAdvice::new(first.report, &survey, advice, &obstructed))
 }
@@ -52,6 +54,7 @@ pub fn advise(
 struct Start {
     survey: Survey,
     baseline: Outcome,
+    grows: bool,
     /// Its run on a roomy card, if it ran out of memory on its own.
     whole_run: Option<ProgramReport>,
 }
@@ -73,7 +76,8 @@ fn start(
     })?;
     baseline.trial.fits = first.report.fits() == Some(true);
     baseline.leaks |= first.report.is_leaking();
-    Ok(Start { survey, baseline, whole_run: whole_run.map(|run| run.report) })
+    let grows = first.report.grows() || whole.report.grows();
+    Ok(Start { survey, baseline, grows, whole_run: whole_run.map(|run| run.report) })
 }
 
 struct Adviser<'a> {

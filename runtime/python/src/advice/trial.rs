@@ -56,7 +56,8 @@ pub fn has_batch_argument(simulation: &Simulation) -> bool {
 
 /// The program as it is, with this value of `{batch}`, in a run that also makes a survey.
 pub fn surveyed(simulation: &Simulation, batch_argument: Option<usize>) -> Simulation {
-    let order = Order { prescription: &Prescription::default(), repeats_batches: false };
+    let prescription = &Prescription::default();
+    let order = Order { prescription, repeats_batches: false, wants_holders: true };
     under(simulation, &order, batch_argument)
 }
 
@@ -66,6 +67,7 @@ struct Order<'a> {
     #[serde(flatten)]
     prescription: &'a Prescription,
     repeats_batches: bool,
+    wants_holders: bool,
 }
 
 fn under(base: &Simulation, order: &Order<'_>, batch: Option<usize>) -> Simulation {
@@ -150,6 +152,8 @@ pub(super) struct Trials<'a> {
     pub survey: &'a Survey,
     /// What the allocator can have of the card.
     pub available: u64,
+    /// Whether the program's memory grows. Only then are its holders worth the time to find them.
+    pub grows: bool,
     runner: Runner<'a>,
     done: Mutex<Vec<(Prescription, Manner, Measured)>>,
 }
@@ -159,9 +163,10 @@ impl<'a> Trials<'a> {
         simulation: &'a Simulation,
         survey: &'a Survey,
         available: u64,
+        grows: bool,
         runner: Runner<'a>,
     ) -> Self {
-        Self { simulation, survey, available, runner, done: Mutex::default() }
+        Self { simulation, survey, available, grows, runner, done: Mutex::default() }
     }
 
     pub fn run(&self, changes: &[Change], manner: Manner) -> Measured {
@@ -175,7 +180,8 @@ impl<'a> Trials<'a> {
         }
 
         let repeats_batches = self.survey.can_repeat_batches();
-        let order = Order { prescription: &prescription, repeats_batches };
+        let order =
+            Order { prescription: &prescription, repeats_batches, wants_holders: self.grows };
         let mut simulation = under(self.simulation, &order, self.survey.batch_argument);
         match manner {
             Manner::Whole => {}
