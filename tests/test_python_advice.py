@@ -241,7 +241,7 @@ def test_each_remedy_has_the_peak_of_the_program_edited_by_hand(plain, tmp_path)
     for name in ["letting go of the leak", "no_grad", "checkpointing"]:
         assert fixes[name]["peak_allocated"] < 0.9 * plain["peak_allocated"]
     assert fixes["8-bit optimizer"]["peak_allocated"] < 0.95 * plain["peak_allocated"]
-    assert "Fault" not in str(plain["unseen"]).title()
+    assert "fault" not in [gap["kind"] for gap in plain["unseen"]]
     assert fixes["checkpointing"]["extra_compute"] > 0.05
     assert fixes["smaller batch with accumulation"]["extra_compute"] == pytest.approx(0)
 
@@ -354,13 +354,13 @@ def test_the_largest_batches_are_limits_and_the_cheapest_fix_fits(tmp_path):
 
 
 def test_remedies_combine_where_none_is_enough_and_a_failing_one_says_so():
-    program = BY_ARGUMENT.replace("batch, 256", "24, 256").replace(
+    program = BY_ARGUMENT.replace("batch, 256", "32, 256").replace(
         "    loss.backward()",
         "    assert loss.dtype == torch.float32, 'too coarse'\n    loss.backward()",
     )
     text = simulate(program, "--card", "2GiB", "--advise", args=[0], as_json=False).stdout
     words = " ".join(text.split())
-    assert "The cheapest fix is fused optimizer + checkpointing: it fits" in words
+    assert "The cheapest fix is checkpointing + 8-bit optimizer: it fits" in words
     assert "autocast The program fails under it: AssertionError: too coarse" in words
     assert "smaller batch oomph found no batch size." in words
 

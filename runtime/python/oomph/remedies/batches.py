@@ -155,4 +155,4 @@ def _constants(filename: str) -> Iterator[tuple[str, ast.Constant]]:
         for name, number in pairs:
             is_number = isinstance(number, ast.Constant) and type(number.value) is int
             if isinstance(name, ast.Name) and is_number:
-                yield name.id, number  # type: ignore[misc]
+                yield name.id, number

@@ -92,6 +92,7 @@ impl Adviser<'_> {
     /// Also returns the remedies that could not be applied.
     fn advise(&self, candidates: Vec<Candidate>) -> (Advice, Vec<Candidate>) {
         let mut advice = Advice::default();
+        advice.device = self.trials.simulation.card.clone();
         advice.baseline = self.baseline.trial;
         let mut obstructed = Vec::new();
         std::thread::scope(|scope| {

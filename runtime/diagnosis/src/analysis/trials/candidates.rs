@@ -85,13 +85,13 @@ impl Survey {
         }
         // Equal parts keep each update as it was, which is worth up to twice as many of them.
         let fewest = from.div_ceil(limit);
-        let batches = (fewest..=2 * fewest).find(|&parts| from % parts == 0).unwrap_or(fewest);
+        let batches = (fewest..=2 * fewest).find(|&parts| from.is_multiple_of(parts)).unwrap_or(fewest);
         let has_statistics = self.model.as_ref().is_some_and(|model| model.has_batch_statistics);
         let accumulation = ProgramChange::Accumulation {
             from,
             to: from.div_ceil(batches),
             batches,
-            keeps_results: from % batches == 0 && !has_statistics,
+            keeps_results: from.is_multiple_of(batches) && !has_statistics,
         };
         Candidate { change: Change::OfProgram(accumulation), obstacle }
     }

@@ -101,7 +101,7 @@ impl ProgramAdvice {
         if let Some(batch) = self.batch.filter(|_| self.is_batch_chosen) {
             sentences.push(format!("With no `--batch`, it ran with {}.", grouped(batch as u64)));
         }
-        sentences.push(self.report.conclusion());
+        sentences.push(self.state());
         sentences.push(match first {
             Some(fix) => format!(
                 "The cheapest {} is {}: it fits, with a peak of {}.",
@@ -114,6 +114,21 @@ impl ProgramAdvice {
         });
         sentences.extend(self.batch_sentence(first));
         sentences.join(" ")
+    }
+
+    /// The failure showed only one moment. A run with room has shown what the whole step needs.
+    fn state(&self) -> String {
+        let needed = self.advice.baseline.peak_allocated;
+        let available = self.report.available();
+        if needed <= available || self.report.is_leaking() {
+            return self.report.conclusion();
+        }
+        format!(
+            "It does not fit on {}: its tensors peak at {} of the {} available.",
+            self.advice.device,
+            format_size(needed),
+            format_size(available)
+        )
     }
 
     fn batch_sentence(&self, first: Option<&Fix>) -> Option<String> {
@@ -172,7 +187,7 @@ impl Report for ProgramAdvice {
         let is_shown = |fix: &Fix| {
             first.is_some_and(|first| first.name == fix.name || first.parts.contains(&fix.name))
         };
-        for fix in sorted.helpful.iter().filter(|fix| !is_shown(fix)) {
+        for fix in sorted.helpful.iter().filter(|fix| !is_shown(fix) && fix.trial.fits) {
             document = add_code(document, &format!("For {}:", fix.title()), fix);
         }
         document = self.add_not_applied(document).paragraph(sorted.footnote());

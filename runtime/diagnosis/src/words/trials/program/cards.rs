@@ -94,8 +94,8 @@ impl Report for CardsReport {
         for card in self.cards.iter().filter(|card| card.fits == Some(true)) {
             let peak = card.peak_allocated.unwrap_or(0);
             let spare = card.available.saturating_sub(peak);
-            let sizes = [card.available, peak, spare].map(format_size);
-            table.row([&[card.card.clone()], &sizes[..]].concat());
+            let [available, peak, spare] = [card.available, peak, spare].map(format_size);
+            table.row([card.card.clone(), available, peak, spare]);
         }
         document = document.table(table);
         if let Some(names) = self.names_where(|card| card.fits == Some(false)).filter(|_| self.fits)
