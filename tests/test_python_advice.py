@@ -389,3 +389,24 @@ def test_options_that_cannot_work_are_refused_at_once(options, message):
     done = simulate("raise SystemExit('it ran')", *options)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_advice_reaches_each_rank_and_finds_a_batch_where_none_is_given():
+    program = """
+        import sys
+        import torch
+
+        torch.distributed.init_process_group("nccl")
+        torch.cuda.set_device(torch.distributed.get_rank())
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4096, 4096).cuda())
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, fused=True)
+        rows = torch.zeros(32, 8, 4096)
+        for batch in torch.utils.data.DataLoader(rows, int(sys.argv[1])):
+            optimizer.zero_grad()
+            model(batch.cuda().repeat(1, 512, 1)).square().mean().backward()
+            optimizer.step()
+    """
+    report = simulate(program, "--advise", "--ranks", 2, args=["{batch}"]).report
+    assert (report["batch"], report["max_batch"], report["fits"]) == (32, 32, True)
+    halved = fixes_of(report)["smaller batch with accumulation"]
+    assert halved["peak_allocated"] == pytest.approx(report["peak_allocated"] / 2, rel=0.05)

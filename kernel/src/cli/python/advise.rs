@@ -26,7 +26,7 @@ pub fn run(
     );
     let is_batch_chosen = has_argument && batch.is_none();
     if is_batch_chosen {
-        batch = Some(with_trials(console, |runner| advice::largest_argument(&simulation, runner))?);
+        batch = Some(with_trials(console, |runner| advice::filling_argument(&simulation, runner))?);
     }
 
     let mut as_it_is = advice::surveyed(&simulation, batch);

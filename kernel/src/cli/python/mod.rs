@@ -50,7 +50,7 @@ pub struct Arguments {
     #[arg(long)]
     advise: bool,
     /// With --advise, the batch that {batch} in the program's arguments stands for
-    /// [default: the largest that fits]
+    /// [default: a power of two that nearly fills the card]
     #[arg(long, value_name = "N", requires = "advise")]
     batch: Option<NonZeroUsize>,
     /// Keep the evidence of a real run in this folder, for `oomph explain`

@@ -57,6 +57,12 @@ impl Card {
         if hopper { HOPPER_WORKSPACE } else { WORKSPACE }
     }
 
+    /// What the allocator can have of it.
+    #[doc(hidden)]
+    pub fn available(&self) -> u64 {
+        self.capacity.saturating_sub(self.context)
+    }
+
     /// Whether it computes in `bf16`. Cards before Ampere have only `f16`.
     pub fn has_bf16(&self) -> bool {
         self.chip().capability >= AMPERE_A100

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import mmap
 import weakref
 from typing import Any
 
-from torch.utils._pytree import tree_map
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
@@ -18,6 +21,7 @@ from oomph.remedies import makers
 
 # The batch consists of copies of so many samples.
 DIFFERENT_SAMPLES = 8
+LEAST_UNTOUCHED_FLOATS = 1 << 20
 WITHOUT_WORKERS = {
     "num_workers": 0,
     "persistent_workers": False,
@@ -65,7 +69,23 @@ class _RepeatingFetcher:
     def fetch(self, indices: list[Any]) -> Any:
         size = len(indices)
         if size not in self._batches:
-            samples = itertools.cycle(self._samples_of(indices[:DIFFERENT_SAMPLES]))
-            self._batches[size] = self._collate(list(itertools.islice(samples, size)))
+            self._batches[size] = self._batch_of(
+                self._samples_of(indices[:DIFFERENT_SAMPLES]), size
+            )
         # The program may put what it moves to the card into the batch's containers.
         return tree_map(lambda tensor: tensor.detach(), self._batches[size])
+
+    def _batch_of(self, samples: list[Any], size: int) -> Any:
+        few = self._collate(samples)
+        if any(tensor.shape[:1] != (len(samples),) for tensor in tree_leaves(few)):
+            return self._collate(list(itertools.islice(itertools.cycle(samples), size)))
+        return tree_map(functools.partial(_lengthened, size), few)
+
+
+def _lengthened(size: int, rows: torch.Tensor) -> torch.Tensor:
+    """Large floats have no values on a simulated card, so their pages are left untouched."""
+    shape = (size, *rows.shape[1:])
+    if rows.is_floating_point() and math.prod(shape) >= LEAST_UNTOUCHED_FLOATS:
+        pages = mmap.mmap(-1, math.prod(shape) * rows.element_size(), flags=mmap.MAP_PRIVATE)
+        return torch.frombuffer(pages, dtype=rows.dtype).view(shape)
+    return rows[torch.arange(size) % len(rows)]

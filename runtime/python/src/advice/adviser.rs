@@ -12,23 +12,9 @@ use super::trial::{self, Finished, Measured, Outcome, Runner, Trials};
 use super::{combine, joined, side_by_side};
 use crate::Simulation;
 
-/// The search for `{batch}` starts here, since batch norm refuses to train on one sample.
-const FIRST_ARGUMENT: usize = 2;
 /// Accumulated gradients stay alive through the forward pass, so the batch may have to be smaller
 /// than it would alone. After so many tries, it is given up.
 const MOST_TRIES_OF_ACCUMULATION: usize = 3;
-
-/// The largest value of `{batch}` with which a program fits, or 1 if there is none.
-pub fn largest_argument(simulation: &Simulation, runner: Runner<'_>) -> Result<usize> {
-    let first = runner(&trial::surveyed(simulation, Some(FIRST_ARGUMENT)))?;
-    if first.report.has_failed() {
-        return Ok(FIRST_ARGUMENT);
-    }
-    let Start { survey, baseline, grows, .. } =
-        start(simulation, &first, Some(FIRST_ARGUMENT), runner)?;
-    let trials = Trials::new(simulation, &survey, first.report.available(), grows, runner);
-    Ok(sizes::largest(&trials, &[], baseline).batch.max(1))
-}
 
 /// Tries each remedy on a program, given its [`surveyed`](super::surveyed) run.
 pub fn advise(

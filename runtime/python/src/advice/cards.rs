@@ -15,7 +15,7 @@ use crate::Simulation;
 /// Runs a program on the largest card of each generation, and on those that this leaves in doubt.
 pub fn compare_cards(simulation: &Simulation, runner: Runner<'_>) -> Result<CardsReport> {
     let mut cards: Vec<Card> = Card::all().collect();
-    cards.sort_by_key(available);
+    cards.sort_by_key(Card::available);
     let mut generations: BTreeMap<_, Vec<Card>> = BTreeMap::new();
     for card in cards {
         generations.entry(card.chip().capability).or_default().push(card);
@@ -38,10 +38,6 @@ pub fn compare_cards(simulation: &Simulation, runner: Runner<'_>) -> Result<Card
     Ok(CardsReport::new(outcomes, largest))
 }
 
-fn available(card: &Card) -> u64 {
-    card.capacity.saturating_sub(card.context)
-}
-
 /// Takes one generation, the smallest card first. Also returns the run on its largest.
 fn settle(
     cards: &[Card],
@@ -56,16 +52,16 @@ fn settle(
     let with_room = report.as_ref().ok().filter(|report| report.fits() == Some(true));
     let too_small = with_room.map_or(cards.len(), |report| {
         smaller.partition_point(|card| {
-            if available(card) < report.peak_allocated() {
+            if card.available() < report.peak_allocated() {
                 return true;
             }
-            let has_room = available(card) >= report.peak_reserved() && !report.grows();
+            let has_room = card.available() >= report.peak_reserved() && !report.grows();
             !(has_room || run(card).is_ok_and(|report| report.fits() == Some(true)))
         })
     });
     let outcomes = cards.iter().enumerate().map(|(position, card)| CardOutcome {
         card: card.name.clone(),
-        available: available(card),
+        available: card.available(),
         fits: error.is_none().then_some(position >= too_small),
         peak_allocated: with_room.map(ProgramReport::peak_allocated),
         error: error.clone(),

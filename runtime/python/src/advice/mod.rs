@@ -10,8 +10,9 @@ mod combine;
 mod sizes;
 mod trial;
 
-pub use adviser::{advise, largest_argument};
+pub use adviser::advise;
 pub use cards::compare_cards;
+pub use sizes::filling_argument;
 pub use trial::{Finished, Runner, has_batch_argument, surveyed};
 
 /// Calls a function on each item, all at once, and keeps their order.

@@ -2,14 +2,20 @@
 //!
 //! A trial takes seconds, so this aims by the peaks that it has seen, and bisects only near there.
 
+use anyhow::Result;
 use oomph_diagnosis::Change;
+use oomph_memory::Card;
 
-use super::trial::{Manner, Outcome, Trials};
+use super::side_by_side;
+use super::trial::{self, Manner, Outcome, Runner, Trials};
+use crate::Simulation;
 
 /// Beside live tensors, the allocator seldom loses more of a full card than this leaves.
 const LEAST_USABLE_SHARE: f64 = 0.85;
 /// No trial has a batch of more than so many times the largest that is known to fit.
 const LONGEST_STRIDE: usize = 16;
+/// The values of `{batch}` that show what a sample costs. Batch norm refuses to train on a single one.
+const FIRST_ARGUMENTS: [usize; 2] = [2, 16];
 
 /// What a search has found.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +40,10 @@ struct Bounds {
 }
 
 impl Bounds {
+    fn new(available: u64, most: usize) -> Self {
+        Self { fitting: 0, failing: None, is_refused: false, peaks: Vec::new(), available, most }
+    }
+
     fn note(&mut self, batch: usize, outcome: Option<Outcome>) {
         if outcome.is_some_and(|outcome| outcome.trial.fits) {
             self.fitting = batch;
@@ -81,6 +91,24 @@ impl Bounds {
     }
 }
 
+/// A value for `{batch}` at which remedies matter: the largest power of two that is likely to fit.
+pub fn filling_argument(simulation: &Simulation, runner: Runner<'_>) -> Result<usize> {
+    let card: Card = simulation.card.parse()?;
+    let run = |&batch: &usize| {
+        let roomy = trial::with_room(&trial::surveyed(simulation, Some(batch)));
+        runner(&trial::cut_short(&roomy)).ok()
+    };
+    let mut bounds = Bounds::new(card.available(), usize::MAX);
+    for (batch, finished) in FIRST_ARGUMENTS.into_iter().zip(side_by_side(&FIRST_ARGUMENTS, run)) {
+        // The run that the user sees will show any error.
+        let Some(finished) = finished else { continue };
+        bounds.most = bounds.most.min(finished.survey.largest_useful_batch());
+        bounds.note(batch, Outcome::of(&finished, batch).ok());
+    }
+    let likely = bounds.filling_batch().map(|filling| (LEAST_USABLE_SHARE * filling) as usize);
+    Ok(1 << likely.unwrap_or(FIRST_ARGUMENTS[1]).min(bounds.most).max(1).ilog2())
+}
+
 /// The largest batch that fits under some changes, given one outcome under them.
 pub(super) fn largest(trials: &Trials<'_>, changes: &[Change], known: Outcome) -> Largest {
     let from = known.trial.argument;
@@ -88,14 +116,7 @@ pub(super) fn largest(trials: &Trials<'_>, changes: &[Change], known: Outcome) -
         let changes = [changes, &[Change::SmallerArgument { from, to }]].concat();
         trials.run(&changes, manner).ok()
     };
-    let mut bounds = Bounds {
-        fitting: 0,
-        failing: None,
-        is_refused: false,
-        peaks: Vec::new(),
-        available: trials.available,
-        most: trials.survey.largest_useful_batch(),
-    };
+    let mut bounds = Bounds::new(trials.available, trials.survey.largest_useful_batch());
     bounds.note(from, Some(known));
     // A leak that fills the card mostly does so at any batch, which one trial shows.
     if known.leaks && !known.trial.fits && from > 1 {
@@ -137,14 +158,7 @@ mod tests {
             let has_run_out = !trial.fits && !is_roomy;
             Some(Outcome { trial, has_run_out, leaks: false, operations: 0.0 })
         };
-        let mut bounds = Bounds {
-            fitting: 0,
-            failing: None,
-            is_refused: false,
-            peaks: Vec::new(),
-            available: AVAILABLE,
-            most: 1 << 20,
-        };
+        let mut bounds = Bounds::new(AVAILABLE, 1 << 20);
         bounds.note(start, outcome(start, true));
         let mut trials = 0;
         while let Some(batch) = bounds.next() {

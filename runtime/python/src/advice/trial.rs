@@ -89,6 +89,11 @@ fn under(base: &Simulation, order: &Order<'_>, batch: Option<usize>) -> Simulati
     simulation
 }
 
+/// The same run, for the first steps of training only.
+pub(super) fn cut_short(simulation: &Simulation) -> Simulation {
+    Simulation { steps: Some(Steps::Count(STEPS_OF_A_SHORT_RUN)), ..simulation.clone() }
+}
+
 /// The same run on a card that has room for it.
 pub(super) fn with_room(simulation: &Simulation) -> Simulation {
     Simulation { capacity: Some(ROOMY_CAPACITY), ..simulation.clone() }
@@ -185,7 +190,7 @@ impl<'a> Trials<'a> {
         let mut simulation = under(self.simulation, &order, self.survey.batch_argument);
         match manner {
             Manner::Whole => {}
-            Manner::Short => simulation.steps = Some(Steps::Count(STEPS_OF_A_SHORT_RUN)),
+            Manner::Short => simulation = cut_short(&simulation),
             Manner::Roomy => simulation = with_room(&simulation),
         }
         let batch = changes.iter().find_map(Change::new_batch).or(self.survey.batch_size());

@@ -85,7 +85,8 @@ impl Survey {
         }
         // Equal parts keep each update as it was, which is worth up to twice as many of them.
         let fewest = from.div_ceil(limit);
-        let batches = (fewest..=2 * fewest).find(|&parts| from.is_multiple_of(parts)).unwrap_or(fewest);
+        let batches =
+            (fewest..=2 * fewest).find(|&parts| from.is_multiple_of(parts)).unwrap_or(fewest);
         let has_statistics = self.model.as_ref().is_some_and(|model| model.has_batch_statistics);
         let accumulation = ProgramChange::Accumulation {
             from,
