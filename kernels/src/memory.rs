@@ -34,7 +34,7 @@ impl DeviceMemory {
         let backend = Cuda::open(index)?;
         let gpu = backend.info().clone();
         if let Some(card) = card
-            && card.capacity.saturating_sub(card.context) > gpu.capacity
+            && card.available() > gpu.capacity
         {
             let has = format_size(gpu.capacity);
             let wanted = format_size(card.capacity);

@@ -38,7 +38,7 @@ pub(crate) fn read(folder: &Path, setting: Setting) -> Result<ProgramEvidence> {
     let runs = recorded_runs_with(&snapshot, Some(&setting.card), &known_steps(&record));
     ensure!(!runs.is_empty(), "the snapshot of the run is empty");
 
-    let room = setting.card.capacity.saturating_sub(setting.card.context);
+    let room = setting.card.available();
     let cards: Vec<CardRecord> =
         runs.iter().map(|run| CardRecord::new(run, &record, folder, room)).collect();
     evidence_of(record, setting, runs, &cards)

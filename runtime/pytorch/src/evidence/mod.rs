@@ -67,7 +67,7 @@ fn recorded_run(
     if let Some(known) = known {
         known.apply_to(&mut run);
     }
-    let room = run.room().or(card.map(|card| card.capacity.saturating_sub(card.context)));
+    let room = run.room().or(card.map(Card::available));
     let history = Arc::new(run.history);
     let source = Source {
         language: Language::Python,

@@ -140,7 +140,7 @@ fn answer(
 }
 
 fn space_of_card(card: &Card) -> Space {
-    Space { room: Some(card.capacity.saturating_sub(card.context)), context: card.context }
+    Space { room: Some(card.available()), context: card.context }
 }
 
 /// The card that the run was on, as far as the recording shows it.

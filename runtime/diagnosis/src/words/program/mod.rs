@@ -8,7 +8,6 @@ mod rank;
 mod real;
 mod rise;
 
-use oomph_memory::Card;
 use serde::Serialize;
 
 use crate::analysis::breakdown::Breakdown;
@@ -150,7 +149,7 @@ impl ProgramReport {
             going_on.filter_map(Rise::steps_until_full).next()
         };
 
-        let available = available(&evidence.setting.card);
+        let available = evidence.setting.card.available();
         let mut timeline = Timeline::new(&main.history, main.start);
         timeline.capacity_bytes = available;
         let has_ended_otherwise =
@@ -261,10 +260,6 @@ impl DevicePeak {
             ooms: run.failures,
         }
     }
-}
-
-fn available(card: &Card) -> u64 {
-    card.capacity.saturating_sub(card.context)
 }
 
 /// The card that failed, or else the fullest. Among equals the first wins.
