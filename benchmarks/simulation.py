@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from measuring import OOMPH, ROOT, Row, in_turns
+from measuring import OOMPH, ROOT, Row, in_turns, timed
 
 PROGRAMS = ROOT / "benchmarks/programs"
 ROUNDS = 3
@@ -60,7 +60,7 @@ def rows() -> Iterator[Row]:
     resnet_target = 1 + RESNET_SECONDS / imported
     yield Row("`oomph python` on ResNet-50", peer, resnet_took, imported, resnet_target, "s")
     advice = Command(*simulate, "t4", "--advise", PROGRAMS / "resnet50.py")
-    advice_took = in_turns(advice, rounds=1)[0] / 1000
+    advice_took = timed(advice) / 1000
     assert len(json.loads(advice.output.splitlines()[-1])["fixes"]) >= FEWEST_FIXES
     yield Row(
         "The same with `--advise`", peer, advice_took, imported, ADVICE_SECONDS / imported, "s"
