@@ -77,6 +77,11 @@ pub(crate) fn call_module<T>(path: Arc<str>, kind: ModuleKind, body: impl FnOnce
     body()
 }
 
+/// Runs `body` as `module`, for a method of it other than [`Forward::forward`].
+pub(crate) fn call_as_module<T>(module: &impl Module, body: impl FnOnce() -> T) -> T {
+    call_module(path_of(module), ModuleKind::of(module), body)
+}
+
 /// What is in force while a module runs. It is not generic, so that no cell compiles it again.
 struct RunningModule {
     _interceptors: Guards,

@@ -3,7 +3,10 @@
 use oomph_kernels::Distribution;
 use oomph_macros::Holds;
 
+use super::lora::{Adapter, Lora};
+use super::quantization::{QuantState, Quantization};
 use super::{Forward, Module};
+use crate::context;
 use crate::error::fail;
 use crate::ops::{ConvOptions, Size2, Spatial};
 use crate::tensor::Tensor;
@@ -38,10 +41,13 @@ impl Parameters {
 #[derive(Debug, Clone, Module, Holds)]
 #[non_exhaustive]
 pub struct Linear {
-    /// `[outputs, inputs]`.
+    /// `[outputs, inputs]`, or the packed bytes of a layer that is [quantised](Linear::quantized).
     pub weight: Tensor,
     /// `[outputs]`.
     pub bias: Option<Tensor>,
+    quant_state: Option<Box<QuantState>>,
+    #[module(name = "")]
+    adapter: Option<Box<Adapter>>,
 }
 
 impl Linear {
@@ -50,18 +56,61 @@ impl Linear {
     pub fn new(inputs: usize, outputs: usize) -> Self {
         let Parameters { weight, bias } =
             Parameters::new("Linear::new", &[outputs, inputs], outputs);
-        Self { weight, bias: Some(bias) }
+        Self::of(weight, Some(bias))
+    }
+
+    /// A layer with these parameters.
+    pub(crate) fn of(weight: Tensor, bias: Option<Tensor>) -> Self {
+        Self { weight, bias, quant_state: None, adapter: None }
     }
 
     /// Drops the bias.
     pub fn without_bias(self) -> Self {
         Self { bias: None, ..self }
     }
+
+    /// Stores the weight in fewer bits, as bitsandbytes does. It is then no parameter any more.
+    #[track_caller]
+    pub fn quantized(self, quantization: Quantization) -> Self {
+        context::note_caller();
+        if self.quant_state.is_some() {
+            fail!(InvalidInput, "Linear::quantized", "got a layer that is quantised already");
+        }
+        let (weight, state) = QuantState::quantize(&self.weight, quantization);
+        Self { weight, quant_state: Some(Box::new(state)), ..self }
+    }
+
+    /// Freezes the layer and adds a trainable [`Lora`] adapter, in place of any earlier one.
+    #[track_caller]
+    pub fn with_lora(mut self, lora: &Lora) -> Self {
+        context::note_caller();
+        self.add_lora(lora);
+        self
+    }
+
+    pub(crate) fn add_lora(&mut self, lora: &Lora) {
+        self.requires_grad_(false);
+        let [outputs, inputs] = match &self.quant_state {
+            Some(state) => state.shape(),
+            None => [self.weight.size(0), self.weight.size(1)],
+        };
+        let adapter = self.weight.device().scope(|| Adapter::new(lora, inputs, outputs));
+        self.adapter = Some(Box::new(adapter));
+    }
 }
 
 impl Forward for Linear {
     fn compute(&self, input: &Tensor) -> Tensor {
-        input.linear(&self.weight, self.bias.as_ref())
+        let bias = self.bias.as_ref();
+        let result = match &self.quant_state {
+            Some(state) => state.linear(input, &self.weight, bias),
+            None => input.linear(&self.weight, bias),
+        };
+        match &self.adapter {
+            None => result,
+            Some(adapter) if self.quant_state.is_some() => adapter.add_to_quantized(result, input),
+            Some(adapter) => adapter.add_to(result, input),
+        }
     }
 }
 
@@ -79,7 +128,12 @@ impl Embedding {
     pub fn new(words: usize, width: usize) -> Self {
         let standard_normal = Distribution::Normal(0.0, 1.0);
         let weight = Tensor::parameter("Embedding::new", &[words, width], standard_normal);
-        Self { weight, padding_idx: None }
+        Self::of(weight, None)
+    }
+
+    /// A table with this weight, whose values stay as they are.
+    pub(crate) fn of(weight: Tensor, padding_idx: Option<usize>) -> Self {
+        Self { weight, padding_idx }
     }
 
     /// Sets the row of this id to zeros, and gives it no gradient.

@@ -28,17 +28,21 @@ mod forward;
 #[doc(hidden)]
 pub mod inside;
 mod layers;
+mod lora;
 mod lstm;
 mod module;
 mod norms;
 mod plain;
+mod quantization;
 mod safetensors;
+mod shards;
 mod weights;
 
 pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use forward::Forward;
-pub(crate) use forward::{ModuleCall, ModuleKind, call_module};
+pub(crate) use forward::{ModuleCall, ModuleKind, call_as_module, call_module};
 pub use layers::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear};
+pub use lora::Lora;
 pub use lstm::{LSTM, LSTMCell, LSTMState};
 #[doc(hidden)]
 pub use module::derive;
@@ -46,6 +50,8 @@ pub use module::{Mode, Module, Visitor};
 pub use norms::{BatchNorm1d, BatchNorm2d, GroupNorm, InstanceNorm2d, LayerNorm, RMSNorm};
 pub use oomph_macros::Module;
 pub use plain::*;
+pub use quantization::Quantization;
+pub(crate) use shards::Shards;
 pub use weights::{LoadReport, StateDict, load, save};
 
 /// A [`Sequential`] of these layers.

@@ -102,7 +102,7 @@ impl Reader {
     }
 
     /// The type that a tensor has once it is read.
-    fn dtype(&self, name: &str) -> Result<DType, String> {
+    pub(super) fn dtype(&self, name: &str) -> Result<DType, String> {
         let stored = self.info(name).dtype;
         if NARROW_INTEGERS.contains(&stored) {
             return Ok(DType::I64);

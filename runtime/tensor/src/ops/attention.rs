@@ -4,7 +4,7 @@
 //! scores, which grow with the square of the length, and computes them again in backward. The form
 //! that is written out uses plain operations, and saves a weight for every query and key.
 
-use oomph_kernels::{self as kernels, AttentionPass, DType, Kernel, Layout};
+use oomph_kernels::{self as kernels, AttentionPass, DType, Kernel, Layout, View};
 
 use super::checks::check_share;
 use crate::dispatch::{Call, Op, Precision, dispatch};
@@ -70,11 +70,26 @@ impl AttentionOptions {
     }
 }
 
+/// Of heads that lie in groups of this size, those with one place in their group.
+fn of_group(heads: &Tensor, place: usize, group_size: usize) -> View<'_> {
+    if group_size == 1 {
+        return heads.elements();
+    }
+    let mut layout = heads.layout().clone();
+    layout.offset += place * layout.strides[HEAD_DIM];
+    layout.shape[HEAD_DIM] /= group_size;
+    layout.strides[HEAD_DIM] *= group_size;
+    heads.elements_as(layout)
+}
+
 /// The fused form. It saves its inputs, its result and the logarithm of each query's sum of
 /// exponentials, from which any weight can be computed again.
 #[derive(Clone, Copy)]
 struct Attention {
     has_bias: bool,
+    /// How many heads of queries in a row share one of keys and values. With more than one, there
+    /// is neither a bias nor dropout.
+    group_size: usize,
     scale: f64,
     causal: bool,
     /// The share of weights that dropout keeps.
@@ -84,30 +99,37 @@ struct Attention {
 }
 
 impl Attention {
-    /// One pass over the first inputs of `call`, which writes `out`.
-    fn kernel<'a>(
+    /// One pass over the first inputs of `call`, which writes `out`. That has the queries' heads.
+    fn launch(
         &self,
-        call: &Call<'a>,
+        call: &Call<'_>,
         pass: AttentionPass,
-        log_sums: &'a Tensor,
-        out: &'a Tensor,
-    ) -> kernels::Attention<'a> {
+        log_sums: &Tensor,
+        result_and_grad: Option<[&Tensor; 2]>,
+        out: &Tensor,
+    ) {
         let query = call.input(QUERY);
         let key = call.input(KEY);
         let scores_shape = scores_shape(query, key);
-        kernels::Attention {
-            pass,
-            query: query.elements(),
-            key: key.elements(),
-            value: call.input(VALUE).elements(),
-            bias: self.has_bias.then(|| call.input(BIAS).broadcast_elements(&scores_shape)),
-            log_sums: log_sums.elements(),
-            result_and_grad: None,
-            out: out.elements(),
-            scale: self.scale,
-            causal: self.causal,
-            kept_share: self.kept_share,
-            state: self.random_state,
+        // The kernel takes as many heads of queries as of keys, so it runs once for each place in
+        // a group.
+        for place in 0..self.group_size {
+            let part = |heads| of_group(heads, place, self.group_size);
+            let bias = self.has_bias.then(|| call.input(BIAS).broadcast_elements(&scores_shape));
+            call.launch(Kernel::Attend(kernels::Attention {
+                pass,
+                query: part(query),
+                key: key.elements(),
+                value: call.input(VALUE).elements(),
+                bias,
+                log_sums: part(log_sums),
+                result_and_grad: result_and_grad.map(|tensors| tensors.map(part)),
+                out: part(out),
+                scale: self.scale,
+                causal: self.causal,
+                kept_share: self.kept_share,
+                state: self.random_state,
+            }));
         }
     }
 }
@@ -134,13 +156,8 @@ impl Op for Attention {
         let padded = call.empty(&padded_shape, dtype.promote(DType::F32));
         let log_sums = padded.narrow(-1, 0, queries).unsqueeze(-1);
 
-        call.launch(Kernel::Attend(self.kernel(
-            call,
-            AttentionPass::LogSums,
-            &log_sums,
-            &log_sums,
-        )));
-        call.launch(Kernel::Attend(self.kernel(call, AttentionPass::Result, &log_sums, &out)));
+        self.launch(call, AttentionPass::LogSums, &log_sums, None, &log_sums);
+        self.launch(call, AttentionPass::Result, &log_sums, None, &out);
 
         call.save_inputs();
         call.save_as(Slot::Extra(0), &log_sums);
@@ -187,12 +204,16 @@ impl Op for AttentionGrad {
             unreachable!("backward passes all three")
         };
 
-        let out = call.empty_as(heads_together(call.input(self.of_input).shape()), dtype);
-        call.launch(Kernel::Attend(kernels::Attention {
-            result_and_grad: Some([result.elements(), grad.elements()]),
-            ..self.attention.kernel(call, self.pass, log_sums, &out)
-        }));
-        out
+        let mut shape = call.input(self.of_input).shape().to_vec();
+        let own_heads = std::mem::replace(&mut shape[HEAD_DIM], result.shape()[HEAD_DIM]);
+        let out = call.empty_as(heads_together(&shape), dtype);
+        self.attention.launch(call, self.pass, log_sums, Some([result, grad]), &out);
+        if own_heads == shape[HEAD_DIM] {
+            return out;
+        }
+        // As in FlashAttention, each head of a group has a gradient of its own until they are summed.
+        let groups = out.unflatten(HEAD_DIM as isize, [own_heads, self.attention.group_size]);
+        groups.sum_dim(HEAD_DIM as isize + 1, false)
     }
 
     fn backward(&self, _: &Tensor, _: &Backward<'_>) -> Grads {
@@ -231,6 +252,7 @@ impl Inputs {
             scores_shape.iter().fold(1, |count: usize, &size| count.wrapping_mul(size));
         let attention = Attention {
             has_bias: bias.is_some(),
+            group_size: query.shape()[HEAD_DIM].checked_div(key.shape()[HEAD_DIM]).unwrap_or(1),
             scale,
             causal: options.causal,
             kept_share: 1.0 - options.dropout,
@@ -318,6 +340,14 @@ fn check_mask_type(mask: &Tensor, query: &Tensor) {
 }
 
 impl Tensor {
+    /// Fused attention in which each head of keys and values serves a group of these queries'
+    /// heads, with no copy of them: `enable_gqa=True`. All three have one type.
+    pub(crate) fn grouped_attention(&self, key: &Self, value: &Self, causal: bool) -> Self {
+        let inputs = Inputs { query: self.clone(), key: key.clone(), value: value.clone() };
+        let scale = 1.0 / (self.size(-1) as f64).sqrt();
+        inputs.attend_fused(scale, AttentionOptions::default().causal(causal))
+    }
+
     /// Attention of these queries to keys and values, each `[batch, heads, length, width]`. Saves
     /// all three, its result and a number for each query, but no weights.
     ///

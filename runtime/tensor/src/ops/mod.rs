@@ -60,6 +60,7 @@ mod matmul;
 mod normalize;
 mod norms;
 mod pool;
+mod quantized;
 mod resample;
 
 // Operations that are no methods of a tensor.
@@ -74,6 +75,7 @@ pub use loss::Reduction;
 pub use memory_only::MemoryOnlyOp;
 pub use operand::Operand;
 pub use pool::PoolOptions;
+pub(crate) use quantized::{Encoding, INT8_ZERO, NF4_BLOCK};
 pub use reduce::Axes;
 pub use resample::Interpolation;
 pub(crate) use update::FusedStep;

@@ -6,6 +6,7 @@
 mod autograd;
 mod cuda;
 mod data;
+mod decoders;
 mod diagnosis;
 mod errors;
 mod extending;
