@@ -3,15 +3,19 @@
     python make_other_archives.py peft    a small Llama with LoRA adapters
     python make_other_archives.py stack   a long Sequential with activations in place
     python make_other_archives.py tied    a model with tied weights, in this PyTorch's own format
+    python make_other_archives.py lost    one model with no checkpoints, and with each kind of them
 
-The first needs transformers and peft. Run the last with each version that the tests name.
+The first needs transformers and peft. Run `tied` with each version that the tests name.
 """
 
+import functools
 import sys
+from collections.abc import Callable
 
 import torch
 from small_archive import EXPORTS, save_small
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 FOLDER = EXPORTS / "other"
 LLAMA = {
@@ -36,6 +40,25 @@ class Tied(nn.Module):
 
     def forward(self, input_ids: Tensor) -> Tensor:
         return self.head(self.mix(self.table(input_ids)))
+
+
+class Checkpointed(nn.Module):
+    def __init__(self, is_reentrant: bool | None) -> None:
+        super().__init__()
+        self.is_reentrant = is_reentrant
+        self.table = nn.Embedding(100, 64)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(64, 1024), nn.GELU(), nn.Linear(1024, 64)) for _ in range(4)
+        )
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        x = self.table(input_ids)
+        for block in self.blocks:
+            if self.is_reentrant is None:
+                x = block(x)
+            else:
+                x = checkpoint(block, x, use_reentrant=self.is_reentrant)
+        return x
 
 
 def peft_llama() -> nn.Module:
@@ -64,17 +87,27 @@ def images() -> Tensor:
 MODELS = {"peft": (peft_llama, tokens), "stack": (stack, images), "tied": (Tied, tokens)}
 
 
+CHECKPOINTS = {"unchecked": None, "checkpointed": False, "reentrant": True}
+
+
 def main(kind: str) -> None:
+    if kind == "lost":
+        for name, is_reentrant in CHECKPOINTS.items():
+            export(name, functools.partial(Checkpointed, is_reentrant), tokens)
+        return
     version = "_".join(torch.__version__.split(".")[:2])
     name = {"peft": "peft_llama", "tied": f"tied_{version}"}.get(kind, kind)
-    build, example = MODELS[kind]
+    export(name, *MODELS[kind])
+
+
+def export(name: str, build: Callable[[], nn.Module], example: Callable[[], Tensor]) -> None:
     with torch.device("meta"):
         model = build()
         x = example()
     batch = getattr(torch.export.Dim, "AUTO", torch.export.Dim("batch"))
     program = torch.export.export(model, (x,), dynamic_shapes=({0: batch},))
     FOLDER.mkdir(exist_ok=True)
-    save_small(program, FOLDER / f"{name}.pt2")
+    save_small(program, FOLDER / f"{name}.pt2", with_tracebacks=name in CHECKPOINTS)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,12 @@ const DEEPEST: usize = 100;
 static SLICE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\.?slice\([^)]*\)").expect("the expression is valid"));
 
+/// A line of Python that calls `checkpoint`, `checkpoint_sequential` or transformers' name for them.
+static CHECKPOINT_CALL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(\bcheckpoint|\bcheckpoint_sequential|_checkpointing_func)\(")
+        .expect("the expression is valid")
+});
+
 /// One call in a node's stack of modules.
 struct StackEntry<'a> {
     /// All of its text, which differs between two calls of one module.
@@ -99,6 +105,18 @@ impl<'a> Frame<'a> {
     fn is_in_pytorch(&self) -> bool {
         self.path.replace('\\', "/").contains("-packages/torch/")
     }
+}
+
+/// Whether a traceback has a frame of PyTorch's checkpoints. Only some of their kinds leave one.
+pub fn is_in_checkpoint(traceback: &str) -> bool {
+    let is_pytorchs =
+        |frame: Frame<'_>| frame.path.replace('\\', "/").ends_with("torch/utils/checkpoint.py");
+    traceback.lines().filter_map(Frame::parse).any(is_pytorchs)
+}
+
+/// Whether a traceback shows a checkpoint of any kind.
+pub fn shows_checkpoint(traceback: &str) -> bool {
+    is_in_checkpoint(traceback) || CHECKPOINT_CALL.is_match(traceback)
 }
 
 /// The innermost line of a traceback that is outside PyTorch itself, or else the innermost.

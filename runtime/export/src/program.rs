@@ -30,6 +30,8 @@ pub struct Program {
     pub outputs: Vec<Slot>,
     /// Whether every parameter is trained only because the archive does not say which are.
     pub assumes_all_trained: bool,
+    /// Whether the model ran under checkpoints, which an export leaves out.
+    pub had_checkpoints: bool,
 }
 
 /// What the archive says of a tensor.

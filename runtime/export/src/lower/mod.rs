@@ -170,6 +170,8 @@ impl Lowering {
         for node in &scope.graph.nodes {
             self.nodes += 1;
             ensure!(self.nodes <= MOST_NODES, "its graph has more than {MOST_NODES} operations");
+            let traceback = node.metadata.stack_trace.as_deref();
+            self.program.had_checkpoints |= traceback.is_some_and(origin::shows_checkpoint);
             let target = node.target.trim_start_matches("torch.ops.");
             if target.starts_with("higher_order.wrap_with_") {
                 self.inline_block(scope, node)?;
@@ -228,7 +230,12 @@ impl Lowering {
         let mut modes = outer.modes;
         let (block, given) = match &arguments[..] {
             [Argument::Bool(is_grad_enabled), Argument::Graph(block), given @ ..] => {
-                modes.no_grad = !is_grad_enabled;
+                // A reentrant checkpoint switches gradients off only until backward runs it again.
+                let mut tracebacks =
+                    block.graph.nodes.iter().map(|node| &node.metadata.stack_trace);
+                if !tracebacks.any(|text| text.as_deref().is_some_and(origin::is_in_checkpoint)) {
+                    modes.no_grad = !is_grad_enabled;
+                }
                 (block, given)
             }
             [

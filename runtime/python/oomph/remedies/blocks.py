@@ -24,6 +24,8 @@ from oomph.source import trees
 CONTAINERS = (nn.Sequential, nn.ModuleList)
 # A shorter stack of plain layers has no two runs that are worth a checkpoint.
 FEWEST_PLAIN_LAYERS = 4
+# The newer name comes first.
+SWITCHES = ("activation_checkpointing_enable", "gradient_checkpointing_enable")
 
 
 @dataclass
@@ -43,7 +45,8 @@ class Model:
     blocks: list[str]
     # Where there are no blocks, the length of the runs into which `blocks` are to be cut.
     every: int
-    has_own_switch: bool
+    # The method with which a model of transformers checkpoints itself.
+    own_switch: str | None
     is_in_training_mode: bool
     has_batch_statistics: bool
 
@@ -76,10 +79,16 @@ def _describe(model: Any, frame: FrameType) -> Model:
         handle=_variable_for(model, frame) or _end_of_constructor(model),
         blocks=blocks,
         every=every,
-        has_own_switch=bool(getattr(model, "supports_gradient_checkpointing", False)),
+        own_switch=_own_switch(model),
         is_in_training_mode=model.training,
         has_batch_statistics=any(norm.training for norm in norms),
     )
+
+
+def _own_switch(model: Any) -> str | None:
+    if not getattr(model, "supports_gradient_checkpointing", False):
+        return None
+    return next((name for name in SWITCHES if hasattr(model, name)), None)
 
 
 def _repeated_blocks(model: Any) -> Iterator[str]:

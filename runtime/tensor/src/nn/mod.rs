@@ -22,6 +22,7 @@
 //! assert_eq!(model.forward(&Tensor::ones([2, 4])).shape(), [2, 4]);
 //! ```
 
+mod chunked_loss;
 mod clip;
 mod containers;
 mod forward;
@@ -38,6 +39,7 @@ mod safetensors;
 mod shards;
 mod weights;
 
+pub use chunked_loss::chunked_cross_entropy;
 pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use forward::Forward;
 pub(crate) use forward::{ModuleCall, ModuleKind, call_as_module, call_module};

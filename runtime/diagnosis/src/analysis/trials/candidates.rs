@@ -147,11 +147,11 @@ impl Survey {
             Some(Obstacle::NoTraining)
         } else if self.work.is_recomputed {
             Some(Obstacle::AlreadyUsed)
-        } else if model.has_own_switch && self.trainer_of(Library::Transformers).is_some() {
+        } else if model.own_switch.is_some() && self.trainer_of(Library::Transformers).is_some() {
             None
-        } else if model.has_own_switch && !model.is_in_training_mode {
+        } else if model.own_switch.is_some() && !model.is_in_training_mode {
             Some(Obstacle::EvaluationMode)
-        } else if !model.has_own_switch && model.blocks.is_empty() {
+        } else if model.own_switch.is_none() && model.blocks.is_empty() {
             Some(Obstacle::NoBlocks)
         } else {
             model.handle.is_none().then_some(Obstacle::NoLine)

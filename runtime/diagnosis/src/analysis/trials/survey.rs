@@ -119,8 +119,8 @@ pub(crate) struct Model {
     pub blocks: Vec<String>,
     /// How many of them go into one checkpoint.
     pub every: usize,
-    /// Whether it has transformers' `gradient_checkpointing_enable`.
-    pub has_own_switch: bool,
+    /// The method with which a model of transformers checkpoints itself.
+    pub own_switch: Option<String>,
     pub is_in_training_mode: bool,
     pub has_batch_statistics: bool,
 }

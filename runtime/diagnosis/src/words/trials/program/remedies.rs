@@ -68,15 +68,15 @@ impl Writer<'_> {
         let survey = self.survey;
         let Some(model) = &survey.model else { return };
         if let Some(trainer) = survey.trainer_of(Library::Transformers)
-            && model.has_own_switch
+            && model.own_switch.is_some()
         {
             self.set_keyword(&trainer.made, "gradient_checkpointing", "True");
             if trainer.is_reentrant {
                 self.set_keyword(&trainer.made, "gradient_checkpointing_kwargs", NOT_REENTRANT);
             }
         } else if let Some(handle) = &model.handle {
-            let code = if model.has_own_switch {
-                format!("{}.gradient_checkpointing_enable({NOT_REENTRANT})", handle.expression)
+            let code = if let Some(switch) = &model.own_switch {
+                format!("{}.{switch}({NOT_REENTRANT})", handle.expression)
             } else {
                 self.checkpoints_around_blocks(model, handle)
             };
