@@ -6,6 +6,18 @@ import pytest
 from harness import TARGET, oomph, running_kernel
 
 
+def needs_runtime(path):
+    """Tests of Python programs run no cells, so they need not wait for the runtime."""
+    return not path.name.startswith("test_python_")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The two kinds of test run side by side. Those of one kind share a cache, and take turns."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("cells" if needs_runtime(item.path) else "python"))
+
+
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
     """Registers the kernel and builds the runtime, all away from the user's own folders."""
@@ -27,8 +39,7 @@ def installed(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def installed_where_needed(request):
-    """Tests of Python programs run no cells, so they need not wait for the runtime."""
-    if not request.path.name.startswith("test_python_"):
+    if needs_runtime(request.path):
         request.getfixturevalue("installed")
 
 
