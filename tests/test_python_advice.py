@@ -400,13 +400,19 @@ def test_advice_reaches_each_rank_and_finds_a_batch_where_none_is_given():
         torch.cuda.set_device(torch.distributed.get_rank())
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4096, 4096).cuda())
         optimizer = torch.optim.SGD(model.parameters(), 0.1, fused=True)
+        critic = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Linear(4096, 1)).cuda()
+        features = []
+        critic[0].register_forward_hook(lambda _layer, _inputs, result: features.append(result))
         rows = torch.zeros(32, 8, 4096)
         for batch in torch.utils.data.DataLoader(rows, int(sys.argv[1])):
             optimizer.zero_grad()
-            model(batch.cuda().repeat(1, 512, 1)).square().mean().backward()
+            critic(model(batch.cuda().repeat(1, 512, 1)))
+            features.pop().square().mean().backward()
             optimizer.step()
     """
     report = simulate(program, "--advise", "--ranks", 2, args=["{batch}"]).report
-    assert (report["batch"], report["max_batch"], report["fits"]) == (32, 32, True)
+    assert (report["batch"], report["max_batch"], report["fits"]) == (32, 32, True), report
+    # The critic's result is dropped, but a hook has taken the loss from within it.
+    assert reasons_of(report)["no_grad"] == "No line records a graph in vain."
     halved = fixes_of(report)["smaller batch with accumulation"]
     assert halved["peak_allocated"] == pytest.approx(report["peak_allocated"] / 2, rel=0.05)

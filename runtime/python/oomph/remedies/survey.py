@@ -33,7 +33,7 @@ class Survey:
         self._batches.install()
         self._makers.install()
         activity.listeners.extend([self._blocks, self._counter, self._passes])
-        kernels.observers.append(self._counter)
+        kernels.observers.extend([self._counter, self._passes])
         probe.finishers.append(self._write)
 
     def _write(self) -> None:
