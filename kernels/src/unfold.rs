@@ -211,6 +211,10 @@ impl<'a> Convolution<'a> {
         self.pass == ConvolutionPass::InputGrad
     }
 
+    pub(crate) fn write_mode(&self) -> WriteMode {
+        WriteMode::add_if(self.accumulate || self.result_overlaps())
+    }
+
     fn row_for_each_filter(
         &self,
         view: &'a View<'a>,

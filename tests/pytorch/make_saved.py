@@ -7,11 +7,13 @@ It needs torch, but no GPU. `saved.rs` has the twin of each case.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from counting import kernels_as_on_cuda
 from torch import Tensor
+from torch.nn.utils.rnn import pack_padded_sequence
 
 HEADER = """\
 # What PyTorch {version} saves for backward, as make_saved.py found on the CPU with CUDA's dropout
@@ -54,6 +56,24 @@ BIAS = Argument("bias", (4,))
 AFFINE = [Argument("weight", (8,)), Argument("bias", (8,))]
 RUNNING = [constant(Argument("running_mean", (8,))), constant(Argument("running_var", (8,)))]
 HEADS = [Argument(name, (2, 4, 32, 8)) for name in "qkv"]
+GRU_PARAMETERS = [
+    Argument("weight_ih", (12, 8)),
+    Argument("weight_hh", (12, 4)),
+    Argument("bias_ih", (12,)),
+    Argument("bias_hh", (12,)),
+]
+MULTIHEAD = [
+    Argument("x", (3, 32, 16)),
+    Argument("in_proj_weight", (48, 16)),
+    Argument("out_proj_weight", (16, 16)),
+]
+
+
+def multihead(x: Tensor, in_proj: Tensor, out_proj: Tensor, *, need_weights: bool) -> Tensor:
+    layer = torch.nn.MultiheadAttention(16, 2, bias=False, batch_first=True)
+    weights = {"in_proj_weight": in_proj, "out_proj.weight": out_proj}
+    return torch.func.functional_call(layer, weights, (x, x, x), {"need_weights": need_weights})[0]
+
 
 CASES: dict[str, tuple[list[Argument], Callable[..., Tensor]]] = {
     "conv2d": ([IMAGES, FILTERS, BIAS], lambda x, w, b: F.conv2d(x, w, b, padding=1)),
@@ -118,6 +138,34 @@ CASES: dict[str, tuple[list[Argument], Callable[..., Tensor]]] = {
     "sum": ([IMAGES], torch.sum),
     "mean": ([IMAGES], torch.mean),
     "max_dim": ([IMAGES], lambda x: x.max(1).values),
+    "sort": ([IMAGES], lambda x: x.sort(1).values),
+    "topk": ([IMAGES], lambda x: x.topk(3).values),
+    "cumsum": ([IMAGES], lambda x: x.cumsum(1)),
+    "einsum": ([IMAGES, OTHER], lambda x, other: torch.einsum("bhqd,bhkd->bhqk", x, other)),
+    "einsum_permuted": (
+        [IMAGES, OTHER],
+        lambda x, other: torch.einsum("bhqd,bgqd->bqhg", x, other),
+    ),
+    "repeat_interleave": ([IMAGES], lambda x: x.repeat_interleave(2, 1)),
+    "repeat_by_counts": ([ROWS, indices("ids", 6)], lambda x, ids: x.repeat_interleave(ids, 0)),
+    "masked_select": ([IMAGES, constant(OTHER)], lambda x, other: x.masked_select(other >= 0)),
+    "index_by_mask": ([IMAGES, constant(OTHER)], lambda x, other: x[other >= 0]),
+    "index_copy_": (
+        [ROWS, indices("ids", 1), Argument("source", (1, 8))],
+        lambda x, ids, source: x.index_copy_(0, ids, source),
+    ),
+    "pad_reflect": ([IMAGES], lambda x: F.pad(x, (1, 2, 3, 0), "reflect")),
+    "pad_replicate": ([IMAGES], lambda x: F.pad(x, (1, 2, 3, 0), "replicate")),
+    "pad_circular": ([IMAGES], lambda x: F.pad(x, (1, 2, 3, 0), "circular")),
+    "avg_pool2d_ceil": ([IMAGES], lambda x: F.avg_pool2d(x, 3, ceil_mode=True)),
+    "conv3d": (
+        [Argument("x", (2, 8, 4, 5, 6)), Argument("weight", (4, 8, 3, 3, 3)), BIAS],
+        F.conv3d,
+    ),
+    "pack_padded": ([IMAGES], lambda x: pack_padded_sequence(x, [3, 8], True, False).data),
+    "gru_cell": ([ROWS, Argument("hidden", (6, 4)), *GRU_PARAMETERS], torch.gru_cell),
+    "multihead": (MULTIHEAD, partial(multihead, need_weights=True)),
+    "multihead_fused": (MULTIHEAD, partial(multihead, need_weights=False)),
 }
 
 

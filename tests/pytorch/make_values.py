@@ -15,6 +15,8 @@ import transformers
 from operations import CASES
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.utils._pytree import tree_leaves
 
 TARGET = Path(__file__).parents[2] / "runtime/tensor/tests/runtime/pytorch/values.safetensors"
 
@@ -62,7 +64,7 @@ def operation(shapes: list[tuple[int, ...]], function: Callable[..., Tensor]) ->
         print(f"  no second gradients: {error}")
 
 
-def layer(module: nn.Module, inputs: Tensor, result_of: Callable[[Any], Tensor]) -> Entries:
+def layer(module: nn.Module, inputs: Tensor, run: Callable[[Any, Tensor], Any]) -> Entries:
     """A training pass from random parameters, and then a pass in evaluation mode."""
     module.double()
     for parameter in module.parameters():
@@ -71,18 +73,59 @@ def layer(module: nn.Module, inputs: Tensor, result_of: Callable[[Any], Tensor])
     yield "input", inputs
 
     inputs = inputs.double() if inputs.is_floating_point() else inputs
-    result = result_of(module(inputs))
+    result = run(module, inputs)
     yield "result", result
     result.sin().sum().backward()
     yield from ((f"grad/{name}", value.grad) for name, value in module.named_parameters())
-    yield "evaluated", result_of(module.eval()(inputs))
+    yield "evaluated", run(module.eval(), inputs)
+
+
+def flat(results: Any) -> Tensor:
+    return torch.cat([part.flatten() for part in tree_leaves(results) if part is not None])
+
+
+def called(module: nn.Module, x: Tensor) -> Any:
+    return module(x)
+
+
+def joined(module: nn.Module, x: Tensor) -> Tensor:
+    return flat(module(x))
+
+
+def on_packed(module: nn.Module, x: Tensor) -> Tensor:
+    """Sequences of unsorted lengths, and then the same from the state that they have left."""
+    packed = pack_padded_sequence(x, [2, 4, 1, 2], enforce_sorted=False)
+    outputs, state = module(packed, module(packed)[1])
+    return flat([pad_packed_sequence(outputs)[0], state])
+
+
+def self_attention(module: nn.Module, x: Tensor) -> Tensor:
+    """For [2, 3, width] with the batch first: with weights, causal, and without a batch."""
+    later = torch.ones(3, 3, dtype=torch.bool).triu(1)
+    padding = torch.tensor([[False, False, True], [False, True, False]])
+    masks = {"attn_mask": later, "key_padding_mask": padding}
+    single = x[0]
+    return flat(
+        [
+            module(x, x, x),
+            module(x, x, x, **masks, average_attn_weights=False),
+            module(x, x, x, **masks, need_weights=False),
+            module(single, single, single, key_padding_mask=padding[1]),
+        ]
+    )
+
+
+def cross_attention(module: Any, x: Tensor) -> Tensor:
+    """Two queries for five keys, with a mask of numbers for each of two samples and heads."""
+    keys = x[..., : module.kdim]
+    values = keys if module.vdim == module.kdim else x[..., : module.vdim]
+    bias = torch.arange(40).double().sin().view(4, 2, 5)
+    return flat(
+        [module(x[:2], keys, values, attn_mask=bias, need_weights=w) for w in (True, False)]
+    )
 
 
 def layers() -> Iterator[tuple[str, Entries]]:
-    def joined(output: Any) -> Tensor:
-        outputs, (hidden, cell) = output
-        return torch.cat([outputs.flatten(), hidden.flatten(), cell.flatten()])
-
     convolutional = nn.Sequential(
         nn.Conv2d(2, 4, 3, padding=1, groups=2),
         nn.BatchNorm2d(4, momentum=0.3),
@@ -98,12 +141,12 @@ def layers() -> Iterator[tuple[str, Entries]]:
         nn.BatchNorm1d(5),
         nn.RMSNorm(5, eps=1e-6),
     )
-    yield "convolutional", layer(convolutional, drawn((4, 2, 3, 4)), lambda output: output)
+    yield "convolutional", layer(convolutional, drawn((4, 2, 3, 4)), called)
 
     yield "lstm", layer(nn.LSTM(3, 2, 2), drawn((4, 2, 3)), joined)
     both_ways = nn.LSTM(3, 2, 2, batch_first=True, bidirectional=True)
     yield "lstm_bidirectional", layer(both_ways, drawn((2, 4, 3)), joined)
-    yield "lstm_cell", layer(nn.LSTMCell(3, 2), drawn((2, 3)), torch.cat)
+    yield "lstm_cell", layer(nn.LSTMCell(3, 2), drawn((2, 3)), lambda cell, x: torch.cat(cell(x)))
 
     sizes = {"vocab_size": 11, "n_positions": 6, "n_embd": 4, "n_head": 2, "n_layer": 2}
     config = transformers.GPT2Config(
@@ -111,7 +154,31 @@ def layers() -> Iterator[tuple[str, Entries]]:
     )
     gpt2 = transformers.GPT2Model(config)
     ids = torch.randint(11, (2, 5))
-    yield "gpt2", layer(gpt2, ids, lambda output: output.last_hidden_state @ gpt2.wte.weight.T)
+    yield "gpt2", layer(gpt2, ids, lambda model, x: model(x).last_hidden_state @ model.wte.weight.T)
+
+    # What follows does not depend on how many numbers transformers has drawn.
+    torch.manual_seed(0)
+    volumes = nn.Sequential(
+        nn.Conv3d(2, 4, (2, 3, 1), padding=(1, 2, 0), groups=2, padding_mode="replicate"),
+        nn.ConvTranspose3d(4, 1, 2, stride=(2, 1, 1), output_padding=(1, 0, 0)),
+        nn.Flatten(1, 2),
+        nn.Conv2d(9, 2, 3, padding=(1, 2), padding_mode="reflect"),
+        nn.Flatten(2),
+        nn.Conv1d(2, 1, 3, stride=4, padding=2, padding_mode="circular"),
+    )
+    yield "padded_convolutions", layer(volumes, drawn((2, 2, 3, 3, 3)), called)
+
+    yield "gru", layer(nn.GRU(3, 2, 2, batch_first=True), drawn((2, 4, 3)), joined)
+    yield "gru_cell", layer(nn.GRUCell(3, 2), drawn((2, 3)), lambda cell, x: cell(x, cell(x)))
+    for name, kind in [("gru_packed", nn.GRU), ("lstm_packed", nn.LSTM)]:
+        yield name, layer(kind(3, 2, 2, bidirectional=True), drawn((5, 4, 3)), on_packed)
+
+    attention = nn.MultiheadAttention(4, 2, batch_first=True)
+    yield "self_attention", layer(attention, drawn((2, 3, 4)), self_attention)
+    attention = nn.MultiheadAttention(4, 2, bias=False)
+    yield "cross_attention", layer(attention, drawn((5, 2, 4)), cross_attention)
+    attention = nn.MultiheadAttention(4, 2, kdim=3, vdim=2)
+    yield "cross_attention_widths", layer(attention, drawn((5, 2, 4)), cross_attention)
 
 
 OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_packed_sequence
 
 
 def ids(values: list[Any]) -> Tensor:
@@ -48,6 +49,16 @@ def change_through_view(x: Tensor, column: Tensor) -> Tensor:
     whole = x.clone()
     whole[:, 1].mul_(column).tanh_()
     return whole * whole
+
+
+def every_other(*shape: int) -> Tensor:
+    return (torch.arange(torch.Size(shape).numel()) % 2 == 0).view(shape)
+
+
+def repacked(x: Tensor) -> Tensor:
+    packed = pack_padded_sequence(x, [2, 4, 1], batch_first=True, enforce_sorted=False)
+    padded, _lengths = pad_packed_sequence(packed)
+    return torch.cat([packed.data.flatten(), padded.flatten()]).tanh()
 
 
 # The shapes of each case's inputs, and what it computes from them.
@@ -272,5 +283,57 @@ CASES: dict[str, tuple[list[tuple[int, ...]], Callable[..., Tensor]]] = {
     "cross_entropy_soft": (
         [(3, 5), (3, 5)],
         lambda x, y: F.cross_entropy(x, y.softmax(1), label_smoothing=0.1),
+    ),
+    "sort": ([(3, 7, 2)], lambda x: x.sort(1).values.tanh()),
+    "sort_ties": ([(3, 9)], lambda x: x.round().sort(dim=1, descending=True, stable=True).indices),
+    "topk": ([(3, 11)], lambda x: x.topk(3).values.tanh()),
+    "topk_smallest": ([(6, 3)], lambda x: x.topk(2, 0, largest=False).indices),
+    "cumsum": ([(2, 9, 3)], lambda x: x.cumsum(1).tanh()),
+    "cumsum_mask": ([(3, 5)], lambda x: (x > 0).cumsum(-1)),
+    "einsum": ([(2, 3, 4), (2, 5, 4)], lambda x, y: torch.einsum("bqd,bkd->bqk", x, y)),
+    "einsum_implicit": ([(2, 1, 3, 4), (3, 4, 2)], lambda x, y: torch.einsum("...kj, ...ja", x, y)),
+    "einsum_three": (
+        [(2, 3), (4, 3, 5), (2, 5, 2)],
+        lambda x, y, z: torch.einsum("bn,anm,bmc->ab", x, y, z),
+    ),
+    "einsum_diagonal": (
+        [(3, 2, 3, 3)],
+        lambda x: torch.einsum("ijii->ji", x).tanh() * torch.einsum("ii", x[0, 0]),
+    ),
+    "repeat_interleave": ([(2, 3, 2)], lambda x: x.repeat_interleave(3, 1).tanh()),
+    "repeat_interleave_counts": ([(2, 3)], lambda x: x.repeat_interleave(ids([2, 0, 3]), 1).tanh()),
+    "masked_select": ([(2, 3, 5)], lambda x: x.mT.masked_select(every_other(5, 1)).tanh()),
+    "index_mask": ([(3, 3, 2)], lambda x: x[every_other(3, 3)].tanh()),
+    "index_negative": ([(4, 3)], lambda x: x[ids([-1, 3, -4, 1])].tanh()),
+    "index_copy_": (
+        [(2, 5, 3), (2, 2, 3)],
+        lambda x, y: x.clone().index_copy_(1, ids([4, 1]), y).tanh(),
+    ),
+    "pad_reflect": ([(2, 2, 3, 4)], lambda x: F.pad(x, (3, 1, 2, 2), "reflect").tanh()),
+    "pad_replicate": (
+        [(1, 2, 2, 3, 2)],
+        lambda x: F.pad(x, (3, 1, 0, 2, 1, 1), "replicate").tanh(),
+    ),
+    "pad_circular": ([(2, 2, 3, 4)], lambda x: F.pad(x, (4, 1, 1, 2), "circular").tanh()),
+    "avg_pool2d_ceil": (
+        [(2, 2, 6, 8)],
+        lambda x: F.avg_pool2d(x, 3, 2, (1, 0), ceil_mode=True).tanh(),
+    ),
+    "conv3d": (
+        [(1, 2, 4, 3, 4), (3, 2, 3, 2, 3), (3,)],
+        lambda x, y, z: F.conv3d(x, y, z, padding=1),
+    ),
+    "conv3d_general": (
+        [(3, 4, 5, 3, 4), (2, 2, 2, 3, 2)],
+        lambda x, y: F.conv3d(x, y, None, (2, 1, 2), (2, 1, 0), (3, 1, 2), 2),
+    ),
+    "conv_transpose3d": (
+        [(2, 3, 2, 2), (2, 2, 3, 2, 2), (2,)],
+        lambda x, y, z: F.conv_transpose3d(x, y, z, 2, (1, 0, 0), (1, 0, 1)),
+    ),
+    "repacked": ([(3, 5, 2)], repacked),
+    "pack_sequence": (
+        [(2, 3), (4, 3)],
+        lambda x, y: pack_sequence([x, y], enforce_sorted=False).data.tanh(),
     ),
 }

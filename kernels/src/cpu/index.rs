@@ -5,6 +5,7 @@ use super::number::Number;
 use crate::buffer::View;
 use crate::error::BackendError;
 use crate::kernel::indexing::Indexing;
+use crate::unfold::WriteMode;
 use crate::walk::Walk;
 
 fn checked(index: i64, size: usize) -> Result<usize, BackendError> {
@@ -40,7 +41,9 @@ fn each_run(
     let mut follow = |[table_start, index_start, value_start]: [usize; 3], length: usize| {
         source.load(index_start, index_step, &mut indices[..length]);
         for (at, &index) in indices[..length].iter().enumerate() {
-            places[at] = table_start + at * table_step + checked(index, size)? * stride;
+            let wraps = indexing.from_end && (-(size as i64)..0).contains(&index);
+            let entry = checked(if wraps { index + size as i64 } else { index }, size)?;
+            places[at] = table_start + at * table_step + entry * stride;
         }
         visit(Run { table_places: &places[..length], start: value_start, step: value_step });
         Ok(())
@@ -72,13 +75,31 @@ pub(super) fn scatter_add<T: Number>(
     access: &Access<'_>,
     indexing: &Indexing<'_>,
 ) -> Result<(), BackendError> {
+    into_table::<T>(access, indexing, WriteMode::Add)
+}
+
+pub(super) fn scatter<T: Number>(
+    access: &Access<'_>,
+    indexing: &Indexing<'_>,
+) -> Result<(), BackendError> {
+    into_table::<T>(access, indexing, WriteMode::Replace)
+}
+
+fn into_table<T: Number>(
+    access: &Access<'_>,
+    indexing: &Indexing<'_>,
+    mode: WriteMode,
+) -> Result<(), BackendError> {
     let table = access.elements(indexing.table);
     let source = access.elements(indexing.values);
     let mut values = [T::ZERO; RUN];
     each_run(access, indexing, |run| {
         source.load(run.start, run.step, &mut values[..run.table_places.len()]);
         for (&place, &value) in run.table_places.iter().zip(&values) {
-            table.add(place, value);
+            match mode {
+                WriteMode::Add => table.add(place, value),
+                WriteMode::Replace => table.set(place, value),
+            }
         }
     })
 }

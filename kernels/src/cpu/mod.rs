@@ -18,9 +18,11 @@ mod product;
 mod random;
 mod reduce;
 mod resampling;
+mod running_sum;
 mod scratch;
 mod simd;
 mod softmax;
+mod sort;
 mod sums;
 mod threads;
 mod update;
@@ -127,13 +129,24 @@ fn run(access: &Access<'_>, kernel: &Kernel<'_>) -> Result<(), BackendError> {
         Kernel::Attend(attention) => {
             as_real!(attention.query.dtype, attention::attend(access, attention));
         }
-        Kernel::Gather { dim, table, index, out } => {
-            let indexing = Indexing { dim: *dim, table, index, values: out };
+        Kernel::Gather { dim, table, index, from_end, out } => {
+            let indexing = Indexing { dim: *dim, table, index, from_end: *from_end, values: out };
             as_number!(out.dtype, index::gather(access, &indexing))?;
         }
-        Kernel::ScatterAdd { dim, table, index, values } => {
-            let indexing = Indexing { dim: *dim, table, index, values };
+        Kernel::ScatterAdd { dim, table, index, from_end, values } => {
+            let indexing = Indexing { dim: *dim, table, index, from_end: *from_end, values };
             as_real!(table.dtype, index::scatter_add(access, &indexing))?;
+        }
+        Kernel::Scatter { dim, table, index, values } => {
+            let indexing = Indexing { dim: *dim, table, index, from_end: false, values };
+            as_number!(table.dtype, index::scatter(access, &indexing))?;
+        }
+        Kernel::Sort { descending, input, indices } => {
+            as_number!(input.dtype, sort::sort(access, *descending, input, indices));
+        }
+        Kernel::RunningSum { reversed, input, out } => {
+            let widest = out.dtype.widest_of_its_kind();
+            as_number!(widest, running_sum::running_sum(access, *reversed, input, out));
         }
         Kernel::Softmax { log, input, out } => {
             as_real!(out.dtype, softmax::softmax(access, *log, input, out));

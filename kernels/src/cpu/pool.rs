@@ -196,38 +196,42 @@ pub(super) fn max_pool<T: Number>(
     });
 }
 
+/// How many elements a window counts along an axis of `image`. Those past the padding do not count.
+fn counted(window: &Window, image: &Layout, axis: usize, number: usize) -> f64 {
+    let padded = image.shape[FIRST_SPATIAL_DIM + axis] + 2 * window.padding[axis];
+    window.size[axis].min(padded - number * window.stride[axis]) as f64
+}
+
 pub(super) fn avg_pool(access: &Access<'_>, window: &Window, input: &View<'_>, out: &View<'_>) {
-    fill_with_means(access, window, input, out, |axis, at| {
-        covered(window, &input.layout, axis, at)
+    let image = &input.layout;
+    fill_images(access, input, out, area(window) as usize, |[n, c, y, x], source| {
+        let mut sum = 0.0;
+        for row in covered(window, image, DOWN, y) {
+            for column in covered(window, image, ACROSS, x) {
+                sum += source.get::<f64>(place(image, [n, c, row, column]));
+            }
+        }
+        sum / (counted(window, image, DOWN, y) * counted(window, image, ACROSS, x))
     });
 }
 
 pub(super) fn avg_pool_grad(access: &Access<'_>, window: &Window, grad: &View<'_>, out: &View<'_>) {
+    let image = &out.layout;
     let covering_windows = |axis: usize, at: usize| {
         let padded = at + window.padding[axis];
         let stride = window.stride[axis];
         let first = (padded + 1).saturating_sub(window.size[axis]).div_ceil(stride);
         first..grad.layout.shape[FIRST_SPATIAL_DIM + axis].min(padded / stride + 1)
     };
-    fill_with_means(access, window, grad, out, covering_windows);
-}
-
-/// Fills `out` with sums of `input`, divided by the window's area. For an axis and a coordinate of
-/// `out`, `sources` gives the coordinates that are summed.
-fn fill_with_means<Sources: Iterator<Item = usize>>(
-    access: &Access<'_>,
-    window: &Window,
-    input: &View<'_>,
-    out: &View<'_>,
-    sources: impl Fn(usize, usize) -> Sources + Sync,
-) {
-    fill_images(access, input, out, area(window) as usize, |[n, c, y, x], source| {
+    fill_images(access, grad, out, area(window) as usize, |[n, c, y, x], source| {
         let mut sum = 0.0;
-        for row in sources(DOWN, y) {
-            for column in sources(ACROSS, x) {
-                sum += source.get::<f64>(place(&input.layout, [n, c, row, column]));
+        for row in covering_windows(DOWN, y) {
+            let height = counted(window, image, DOWN, row);
+            for column in covering_windows(ACROSS, x) {
+                let of_mean = source.get::<f64>(place(&grad.layout, [n, c, row, column]));
+                sum += of_mean / (height * counted(window, image, ACROSS, column));
             }
         }
-        sum / area(window)
+        sum
     });
 }

@@ -185,6 +185,38 @@ shared_structs! {
         rows: Loops<3>,
     }
 
+    /// The arrays and the loops are for the input and the result.
+    struct RunningSumArguments {
+        reversed: Flag,
+        input: Elements,
+        out: Elements,
+        /// The elements of a row.
+        length: u64,
+        /// The strides within a row.
+        steps: [u64; 2],
+        teams: Teams,
+        rows: Loops<2>,
+    }
+
+    #[derive(Default)]
+    struct SortArguments {
+        descending: Flag,
+        input: Elements,
+        indices: IndexAddress,
+        /// The elements in a row of the input, and in one of the indices.
+        length: u64,
+        count: u64,
+        /// The strides within a row of the input and of the indices.
+        steps: [u64; 2],
+        rows: Loops<2>,
+        /// The pairs of a row in a step of the sort, a power of two.
+        pairs: u64,
+        /// A step compares the two halves of groups, each half of so many elements.
+        half: u64,
+        /// Whether it takes the second half from its end.
+        mirrored: Flag,
+    }
+
     /// The first index that was out of range. The host looks when it next waits, so a bad label is
     /// an ordinary error, where an assertion would end the context.
     struct Fault {
@@ -205,6 +237,8 @@ shared_structs! {
     struct IndexArguments {
         table: Elements,
         index: IndexAddress,
+        /// Whether a negative index counts from the end.
+        from_end: Flag,
         values: Elements,
         bounds: Bounds,
         /// Over the table without its indexed dimension, the indices and the values.

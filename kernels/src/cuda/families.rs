@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use super::arguments::{
     ArangeArguments, AttendArguments, IndexArguments, LossArguments, MapArguments,
     NormalizeArguments, PoolArguments, RandomArguments, ReduceArguments, ResampleArguments,
-    SoftmaxArguments, TileArguments, UpdateArguments,
+    RunningSumArguments, SoftmaxArguments, SortArguments, TileArguments, UpdateArguments,
 };
 use crate::dtype::ComputeType;
 
@@ -98,6 +98,7 @@ families! {
     "index" {
         GATHER = gather(IndexArguments) in F32 | F64 | I64;
         SCATTER_ADD = scatter_add(IndexArguments) in F32 | F64;
+        SCATTER = scatter(IndexArguments) in F32 | F64 | I64;
         NLL_LOSS = nll_loss(LossArguments) in F64;
         NLL_LOSS_GRAD = nll_loss_grad(LossArguments) in F64;
     }
@@ -108,6 +109,11 @@ families! {
     "normalize" {
         NORMALIZE = normalize(NormalizeArguments) in F32 | F64;
         NORMALIZE_SUM = normalize_sum(NormalizeArguments) in F32 | F64;
+    }
+    "order" {
+        RUNNING_SUM = running_sum(RunningSumArguments) in F64 | I64;
+        SORT_CHOOSE = sort_choose(SortArguments) in F32 | F64 | I64;
+        SORT_STEP = sort_step(SortArguments) in F32 | F64 | I64;
     }
     "pool" {
         MAX_POOL = max_pool(PoolArguments) in F32 | F64;

@@ -9,7 +9,9 @@ pub(crate) struct Indexing<'a> {
     pub(crate) dim: usize,
     pub(crate) table: &'a View<'a>,
     pub(crate) index: &'a View<'a>,
-    /// What a gather writes, or what a scatter adds.
+    /// Whether a negative index counts from the end.
+    pub(crate) from_end: bool,
+    /// What a gather writes, or what a scatter reads.
     pub(crate) values: &'a View<'a>,
 }
 

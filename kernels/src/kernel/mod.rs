@@ -73,7 +73,8 @@ pub enum Kernel<'a> {
         /// Where each was found, as `y * w + x`.
         indices: View<'a>,
     },
-    /// The mean of each window of `[n, c, h, w]`, in which padding counts as zeros.
+    /// The mean of each window of `[n, c, h, w]`, in which padding counts as zeros. What hangs
+    /// over the padding does not count.
     AvgPool {
         /// The windows, without dilation.
         window: Window,
@@ -105,6 +106,8 @@ pub enum Kernel<'a> {
         table: View<'a>,
         /// Has the shape of `out`.
         index: View<'a>,
+        /// Whether a negative index counts from the end. Otherwise it is out of range.
+        from_end: bool,
         /// The result.
         out: View<'a>,
     },
@@ -116,8 +119,40 @@ pub enum Kernel<'a> {
         table: View<'a>,
         /// Has the shape of `values`.
         index: View<'a>,
+        /// Whether a negative index counts from the end. Otherwise it is out of range.
+        from_end: bool,
         /// What is added.
         values: View<'a>,
+    },
+    /// `table[.., index[.., j, ..], ..] = values[.., j, ..]`. Of equal indices, any may win.
+    Scatter {
+        /// The dimension that is indexed.
+        dim: usize,
+        /// Has the shape of `values`, other than in `dim`.
+        table: View<'a>,
+        /// Has the shape of `values`.
+        index: View<'a>,
+        /// What is written.
+        values: View<'a>,
+    },
+    /// The positions of the first elements of each row, if the last dimension were sorted. A NaN is
+    /// the largest, and equal elements keep their order.
+    Sort {
+        /// Whether the largest come first.
+        descending: bool,
+        /// The values.
+        input: View<'a>,
+        /// Its rows are at most as long as those of `input`.
+        indices: View<'a>,
+    },
+    /// Running sums over the last dimension, which are kept in `f64` or `i64`.
+    RunningSum {
+        /// Whether they run from the last element to the first.
+        reversed: bool,
+        /// The values.
+        input: View<'a>,
+        /// The result.
+        out: View<'a>,
     },
     /// Softmax over the last dimension.
     Softmax {
@@ -211,6 +246,9 @@ impl Kernel<'_> {
             | Self::Resample(Resampling { resized: view, .. })
             | Self::Gather { out: view, .. }
             | Self::ScatterAdd { values: view, .. }
+            | Self::Scatter { values: view, .. }
+            | Self::Sort { input: view, .. }
+            | Self::RunningSum { out: view, .. }
             | Self::Softmax { out: view, .. }
             | Self::SoftmaxGrad { out: view, .. }
             | Self::NllLoss { labels: view, .. }
@@ -224,7 +262,14 @@ impl Kernel<'_> {
     /// Whether the kernel can meet an index that is out of range.
     pub fn follows_indices(&self) -> bool {
         use Kernel::*;
-        matches!(self, Gather { .. } | ScatterAdd { .. } | NllLoss { .. } | NllLossGrad { .. })
+        matches!(
+            self,
+            Gather { .. }
+                | ScatterAdd { .. }
+                | Scatter { .. }
+                | NllLoss { .. }
+                | NllLossGrad { .. }
+        )
     }
 }
 

@@ -29,6 +29,8 @@ impl Window {
 pub struct Convolution<'a> {
     /// Which one is written.
     pub pass: ConvolutionPass,
+    /// Whether to add to that tensor rather than replace it.
+    pub accumulate: bool,
     /// How the filters slide.
     pub window: Window,
     /// Into how many independent groups the channels fall.

@@ -87,8 +87,8 @@ pub use oomph_memory::{
     Refusal, Role, Site, Stat, units,
 };
 pub use ops::{
-    AttentionOptions, Axes, ConvOptions, CrossEntropyOptions, Interpolation, Operand, PoolOptions,
-    Reduction, Size, Size2,
+    AttentionOptions, Axes, Conv3dOptions, ConvOptions, CrossEntropyOptions, Interpolation,
+    Operand, PaddingMode, PoolOptions, Reduction, Size, Size2, Size3,
 };
 pub use progress::{Progress, progress};
 pub use random::manual_seed;
@@ -121,13 +121,13 @@ pub mod prelude {
     pub use crate::report::{Chart, FindingKind, LeakKind, Verdict};
     pub use crate::units::{GIB, KIB, MIB, format_size};
     pub use crate::{
-        AttentionOptions, ConvOptions, CrossEntropyOptions, DType, Device, ErrorKind,
-        Interpolation, PoolOptions, Reduction, Role, Tensor, advise, assert_no_leak, autocast,
-        autograd, catch, checkpoint, display, empty_cache, enable_grad, fit, host_memory,
-        leak_check, leak_check_with, manual_seed, mark, max_memory_allocated, max_memory_reserved,
-        memory_allocated, memory_reserved, memory_stats, memory_summary, models, ndarray, no_grad,
-        peak, progress, reset_peak, save_on_cpu, segments, set_allocator, set_device, since_mark,
-        snapshot, timeline, timeline_since_mark, who, why,
+        AttentionOptions, Conv3dOptions, ConvOptions, CrossEntropyOptions, DType, Device,
+        ErrorKind, Interpolation, PaddingMode, PoolOptions, Reduction, Role, Tensor, advise,
+        assert_no_leak, autocast, autograd, catch, checkpoint, display, empty_cache, enable_grad,
+        fit, host_memory, leak_check, leak_check_with, manual_seed, mark, max_memory_allocated,
+        max_memory_reserved, memory_allocated, memory_reserved, memory_stats, memory_summary,
+        models, ndarray, no_grad, peak, progress, reset_peak, save_on_cpu, segments, set_allocator,
+        set_device, since_mark, snapshot, timeline, timeline_since_mark, who, why,
     };
 }
 

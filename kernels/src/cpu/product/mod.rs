@@ -33,7 +33,7 @@ pub(super) fn matmul(access: &Access<'_>, views: Product<&View<'_>>, mode: Write
 pub(super) fn convolve(access: &Access<'_>, convolution: &Convolution<'_>) {
     let overlaps = convolution.result_overlaps();
     let overlap = if overlaps { Overlap::WithinImages } else { Overlap::None };
-    let mode = WriteMode::add_if(overlaps);
+    let mode = convolution.write_mode();
     multiply(access, convolution.as_product(), convolution.groups, overlap, mode);
 }
 

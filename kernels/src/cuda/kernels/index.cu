@@ -24,7 +24,7 @@ struct IndexArguments { FIELDS_OF(IndexArguments) };
 // The tensors of its loops.
 enum { TABLE, INDICES, VALUES, TENSORS };
 
-enum class Direction { FromTable, IntoTable };
+enum class Direction { FromTable, IntoTable, OverTable };
 
 // Follows the indices of this thread's elements into the table, and moves the values. The thread
 // moves none if one of its indices is out of range.
@@ -39,6 +39,8 @@ template <typename T, Direction DIRECTION> INLINE void follow(const IndexArgumen
 
     #pragma unroll
     for (int item = 0; item < ITEMS; item++) {
+        i64 wrapped = indices[item] + (i64)args.bounds.size * (indices[item] < 0);
+        if (args.from_end && wrapped >= 0) indices[item] = wrapped;
         if (!args.bounds.admit(indices[item])) return;
         places[TABLE][item] += indices[item] * args.bounds.stride;
     }
@@ -50,6 +52,9 @@ template <typename T, Direction DIRECTION> INLINE void follow(const IndexArgumen
         for (int item = 0; item < ITEMS; item++) {
             if (item < count) args.table.add(places[TABLE][item], values[item]);
         }
+    } else if constexpr (DIRECTION == Direction::OverTable) {
+        args.values.get_all(places[VALUES], values);
+        args.table.set_all(places[TABLE], values, count);
     } else {
         args.table.get_all(places[TABLE], values);
         args.values.set_all(places[VALUES], values, count);
@@ -62,6 +67,10 @@ template <typename T> INLINE void gather(const IndexArguments& args) {
 
 template <typename T> INLINE void scatter_add(const IndexArguments& args) {
     follow<T, Direction::IntoTable>(args);
+}
+
+template <typename T> INLINE void scatter(const IndexArguments& args) {
+    follow<T, Direction::OverTable>(args);
 }
 
 struct LossArguments {

@@ -46,9 +46,15 @@ template <typename T> INLINE void max_pool(const PoolArguments& args) {
     args.indices[place] = found < 0 ? 0 : found;
 }
 
-template <typename T> INLINE void write_mean(const PoolArguments& args, Position at, T sum) {
-    T area = args.size[DOWN] * args.size[ACROSS];
-    args.out.set(at.n, at.c, at.y, at.x, sum / area);
+// How many elements a window counts along an axis of this length. Those past the padding do not.
+INLINE u64 counted(const PoolArguments& args, int axis, u64 length, u64 window) {
+    u64 to_the_end = length + 2 * args.padding[axis] - window * args.stride[axis];
+    return to_the_end < args.size[axis] ? to_the_end : args.size[axis];
+}
+
+// What the sum of a window over `image` is divided by.
+INLINE u64 area(const PoolArguments& args, const Images& image, u64 row, u64 column) {
+    return counted(args, DOWN, image.height(), row) * counted(args, ACROSS, image.width(), column);
 }
 
 template <typename T> INLINE void avg_pool(const PoolArguments& args) {
@@ -57,7 +63,7 @@ template <typename T> INLINE void avg_pool(const PoolArguments& args) {
 
     T sum = 0;
     each_tap<T>(args, at, [&](T value, u64) { sum += value; });
-    write_mean(args, at, sum);
+    args.out.set(at.n, at.c, at.y, at.x, sum / (T)area(args, args.input, at.y, at.x));
 }
 
 // The first window that covers a coordinate of the padded image.
@@ -78,8 +84,8 @@ template <typename T> INLINE void avg_pool_grad(const PoolArguments& args) {
     T sum = 0;
     for (u64 row = top; row < grad.height() && row * args.stride[DOWN] <= y; row++) {
         for (u64 column = left; column < grad.width() && column * args.stride[ACROSS] <= x; column++) {
-            sum += grad.get<T>(at.n, at.c, row, column);
+            sum += grad.get<T>(at.n, at.c, row, column) / (T)area(args, args.out, row, column);
         }
     }
-    write_mean(args, at, sum);
+    args.out.set(at.n, at.c, at.y, at.x, sum);
 }

@@ -29,6 +29,7 @@ pub(super) fn follow(
     let arguments = IndexArguments {
         table: queue.elements(indexing.table),
         index: queue.address(indexing.index),
+        from_end: indexing.from_end.into(),
         values: queue.elements(indexing.values),
         bounds: bounds(queue, indexing.table, indexing.dim),
         loops: indexing.walk().into(),

@@ -4,11 +4,12 @@ mod fill;
 mod images;
 mod index;
 mod map;
+mod order;
 mod product;
 mod rows;
 mod update;
 
-use super::families::{GATHER, SCATTER_ADD};
+use super::families::{GATHER, SCATTER, SCATTER_ADD};
 use super::queue::{Queue, Queued};
 use crate::kernel::Kernel;
 use crate::kernel::indexing::Indexing;
@@ -38,13 +39,23 @@ pub(super) fn run(queue: &mut Queue<'_>, kernel: &Kernel<'_>) -> Queued {
         Kernel::Resample(resampling) => images::resample(queue, resampling),
         Kernel::Normalize(step) => rows::normalize(queue, step),
         Kernel::Attend(attention) => images::attend(queue, attention),
-        Kernel::Gather { dim, table, index, out } => {
-            let indexing = Indexing { dim: *dim, table, index, values: out };
+        Kernel::Gather { dim, table, index, from_end, out } => {
+            let indexing = Indexing { dim: *dim, table, index, from_end: *from_end, values: out };
             index::follow(queue, GATHER, out.dtype, &indexing)
         }
-        Kernel::ScatterAdd { dim, table, index, values } => {
-            let indexing = Indexing { dim: *dim, table, index, values };
+        Kernel::ScatterAdd { dim, table, index, from_end, values } => {
+            let indexing = Indexing { dim: *dim, table, index, from_end: *from_end, values };
             index::follow(queue, SCATTER_ADD, table.dtype, &indexing)
+        }
+        Kernel::Scatter { dim, table, index, values } => {
+            let indexing = Indexing { dim: *dim, table, index, from_end: false, values };
+            index::follow(queue, SCATTER, table.dtype, &indexing)
+        }
+        Kernel::Sort { descending, input, indices } => {
+            order::sort(queue, *descending, input, indices)
+        }
+        Kernel::RunningSum { reversed, input, out } => {
+            order::running_sum(queue, *reversed, input, out)
         }
         Kernel::Softmax { log, input, out } => rows::softmax(queue, *log, input, out),
         Kernel::SoftmaxGrad { log, grad, result, out } => {

@@ -82,7 +82,7 @@ pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> 
         columns: out.columns.len(),
     };
     if [whole.groups, whole.rows, whole.inner, whole.columns].contains(&0) {
-        return zero(queue, out.view);
+        return if convolution.accumulate { Ok(()) } else { zero(queue, out.view) };
     }
 
     // A product in half precision is summed in f32, also from one tile to the next.
@@ -114,11 +114,7 @@ pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> 
                     let buffer = out.matrix.view.buffer;
                     multiply(queue, tiles.map(Tile::batch), mode, scratch.workspace(), buffer)?;
                 }
-                out_tile.transfer(
-                    queue,
-                    UNPACK,
-                    WriteMode::add_if(convolution.result_overlaps()),
-                )?;
+                out_tile.transfer(queue, UNPACK, convolution.write_mode())?;
             }
         }
     }

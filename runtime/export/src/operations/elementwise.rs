@@ -104,7 +104,7 @@ pub const TABLE: &[Row] = &[
     one(
         "eq ne lt le gt ge isnan isinf isfinite isin logical_not logical_and logical_or logical_xor \
          bitwise_not bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__ any all argmax argmin \
-         argsort one_hot bucketize floor_divide remainder fmod div.Tensor_mode div.Scalar_mode \
+         one_hot bucketize floor_divide remainder fmod div.Tensor_mode div.Scalar_mode \
          pow.Scalar diff",
         without_gradient,
     ),

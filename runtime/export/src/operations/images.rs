@@ -1,11 +1,10 @@
 //! Convolution, pooling, resizing and padding.
 
 use oomph::imported::MemoryOnlyOp;
-use oomph::{ConvOptions, Tensor};
+use oomph::{Conv3dOptions, ConvOptions, DType, PaddingMode, PoolOptions, Tensor};
 
 use crate::call::Call;
 use crate::operations::elementwise::saving_input;
-use crate::operations::indexing::with_indices;
 use crate::operations::table::{Row, one, several};
 
 pub const TABLE: &[Row] = &[
@@ -18,7 +17,9 @@ pub const TABLE: &[Row] = &[
          max_pool3d_with_indices adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
         with_indices,
     ),
-    one("avg_pool1d avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d", saving_input),
+    one("avg_pool1d", |call| call.input().avg_pool1d(pool_options(call))),
+    one("avg_pool2d", |call| call.arranged(call.input().avg_pool2d(pool_options(call)))),
+    one("avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d", saving_input),
     one("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", adaptive_mean),
     one(
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact2d \
@@ -27,11 +28,12 @@ pub const TABLE: &[Row] = &[
         |call| call.arranged(call.memory_only().widened().run(&[call.input()])),
     ),
     one("constant_pad_nd pixel_shuffle pixel_unshuffle channel_shuffle im2col", saving_nothing),
-    one(
-        "reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d \
-         replication_pad3d",
-        saving_input,
-    ),
+    one("reflection_pad1d reflection_pad2d reflection_pad3d", |call| {
+        pad_with(call, "padding", PaddingMode::Reflect)
+    }),
+    one("replication_pad1d replication_pad2d replication_pad3d", |call| {
+        pad_with(call, "padding", PaddingMode::Replicate)
+    }),
     one("pad", pad),
     one("grid_sampler", |call| {
         call.memory_only().widened().saving([0, 1]).run(&[call.input(), call.tensor("grid")])
@@ -46,9 +48,41 @@ fn saving_nothing(call: &Call<'_>) -> Tensor {
 fn pad(call: &Call<'_>) -> Tensor {
     match call.text("mode").unwrap_or("constant") {
         "constant" => saving_nothing(call),
-        "reflect" | "replicate" => saving_input(call),
-        _ => call.refuse("oomph lacks circular padding"),
+        "reflect" => pad_with(call, "pad", PaddingMode::Reflect),
+        "replicate" => pad_with(call, "pad", PaddingMode::Replicate),
+        "circular" => pad_with(call, "pad", PaddingMode::Circular),
+        _ => call.refuse("oomph lacks its mode"),
     }
+}
+
+/// Pads by the amounts in the argument `name`. A negative one cuts entries off.
+fn pad_with(call: &Call<'_>, name: &str, mode: PaddingMode) -> Tensor {
+    let amounts = call.ints(name);
+    let added: Vec<usize> = amounts.iter().map(|&amount| amount.max(0) as usize).collect();
+    let mut padded = call.input().pad_with(added, mode);
+    for (from_last, &[before, after]) in (1isize..).zip(amounts.as_chunks::<2>().0) {
+        if before < 0 || after < 0 {
+            let end = if after < 0 { after } else { isize::MAX };
+            padded = padded.slice(-from_last, before.min(0).saturating_neg()..end, 1).copy();
+        }
+    }
+    call.arranged(padded)
+}
+
+/// The maxima, and the indices that backward puts their gradients at. The input is saved too.
+fn with_indices(call: &Call<'_>) -> Vec<Tensor> {
+    let operation = call.memory_only().with_extra(&call.result_shape(), DType::I64).saving([0]);
+    let (values, indices) = operation.run_with_extra(&[call.input()]);
+    vec![call.arranged(values), indices]
+}
+
+fn pool_options(call: &Call<'_>) -> PoolOptions {
+    let size = call.counts("kernel_size");
+    let stride = call.counts("stride");
+    PoolOptions::new(first_and_last(&size, 1))
+        .stride(first_and_last(if stride.is_empty() { &size } else { &stride }, 1))
+        .padding(first_and_last(&call.counts("padding"), 0))
+        .ceil_mode(call.flag("ceil_mode"))
 }
 
 /// Pooling to a single cell is a plain mean, which saves nothing.
@@ -66,33 +100,39 @@ fn convolve(call: &Call<'_>) -> Tensor {
     let bias = call.optional_tensor("bias");
     // A weight's first two dimensions are its channels.
     let window = weight.shape().get(2..).unwrap_or_default();
-    let per_axis = |name, default| first_and_last(&call.counts(name), default);
 
     let mut input = call.input().clone();
-    let mut padding = per_axis("padding", 0);
+    let mut padding = call.counts("padding");
     if call.text("padding") == Some("same") {
         let totals = same_padding(window, &call.counts("dilation"));
-        padding = first_and_last(&totals, 0).map(|total| total / 2);
+        padding = totals.iter().map(|total| total / 2).collect();
         input = pad_odd_remainder(input, &totals);
     }
-    let options = ConvOptions::default()
-        .stride(per_axis("stride", 1))
-        .padding(padding)
-        .dilation(per_axis("dilation", 1))
-        .output_padding(per_axis("output_padding", 0))
-        .groups(call.count("groups", 1));
+    let stride = call.counts("stride");
+    let dilation = call.counts("dilation");
+    let output_padding = call.counts("output_padding");
+    let groups = call.count("groups", 1);
+    let for_images = ConvOptions::default()
+        .stride(first_and_last(&stride, 1))
+        .padding(first_and_last(&padding, 0))
+        .dilation(first_and_last(&dilation, 1))
+        .output_padding(first_and_last(&output_padding, 0))
+        .groups(groups);
+    let for_volumes = Conv3dOptions::default()
+        .stride(of_volume(&stride, 1))
+        .padding(of_volume(&padding, 0))
+        .dilation(of_volume(&dilation, 1))
+        .output_padding(of_volume(&output_padding, 0))
+        .groups(groups);
 
     let is_transposed = call.flag("transposed") || call.step.name.contains("transpose");
     let output = match window.len() {
-        1 if is_transposed => input.conv_transpose1d(weight, bias, options),
-        1 => input.conv1d(weight, bias, options),
-        2 if is_transposed => input.conv_transpose2d(weight, bias, options),
-        2 => input.conv2d(weight, bias, options),
-        _ => {
-            let terms_per_output = weight.numel() / weight.size(0).max(1);
-            let tensors: Vec<&Tensor> = [&input, weight].into_iter().chain(bias).collect();
-            call.memory_only().product_of(terms_per_output).saving([0, 1]).run(&tensors)
-        }
+        1 if is_transposed => input.conv_transpose1d(weight, bias, for_images),
+        1 => input.conv1d(weight, bias, for_images),
+        2 if is_transposed => input.conv_transpose2d(weight, bias, for_images),
+        2 => input.conv2d(weight, bias, for_images),
+        _ if is_transposed => input.conv_transpose3d(weight, bias, for_volumes),
+        _ => input.conv3d(weight, bias, for_volumes),
     };
     call.arranged(output)
 }
@@ -107,6 +147,12 @@ fn as_contiguous(weight: &Tensor) -> Tensor {
 /// The values for the height and the width. A single value serves both.
 fn first_and_last(values: &[usize], default: usize) -> [usize; 2] {
     [values.first().copied().unwrap_or(default), values.last().copied().unwrap_or(default)]
+}
+
+/// The values for the depth, the height and the width. A single value serves all.
+fn of_volume(values: &[usize], default: usize) -> [usize; 3] {
+    let [depth, width] = first_and_last(values, default);
+    [depth, values.get(1).copied().unwrap_or(depth), width]
 }
 
 /// The padding that keeps each axis at its size, for both sides together.

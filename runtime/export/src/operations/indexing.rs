@@ -1,7 +1,7 @@
 //! Operations that follow indices.
 
+use oomph::Tensor;
 use oomph::imported::MemoryOnlyOp;
-use oomph::{DType, Tensor};
 
 use crate::call::Call;
 use crate::operations::table::{Row, one, several};
@@ -10,9 +10,7 @@ use crate::operations::views;
 pub const TABLE: &[Row] = &[
     one("embedding", |call| call.tensor("indices").embedding(call.input())),
     one("gather", |call| call.input().gather(call.int("dim", 0), call.tensor("index"))),
-    one("index_select", |call| {
-        call.input().index_select(call.int("dim", 0), &call.tensor("index").flatten(0))
-    }),
+    one("index_select", |call| call.input().index_select(call.int("dim", 0), &index_list(call))),
     one("index.Tensor _unsafe_index", index),
     one("index_put scatter.src scatter.value scatter_add", |call| put(call, call.memory_only())),
     one("index_put_ scatter_.src scatter_.value scatter_add_", |call| {
@@ -22,8 +20,29 @@ pub const TABLE: &[Row] = &[
     one("select_scatter", |call| {
         scatter_view(call, |whole| whole.select(call.int("dim", 0), call.int("index", 0)))
     }),
-    several("sort topk", with_indices),
+    one("index_copy.default", |call| {
+        call.input().index_copy(call.int("dim", 0), &index_list(call), call.tensor("source"))
+    }),
+    one("index_copy_.default", |call| {
+        call.input().index_copy_(call.int("dim", 0), &index_list(call), call.tensor("source"))
+    }),
+    several("sort", |call| {
+        let (values, indices) = call.input().sort(call.int("dim", -1), call.flag("descending"));
+        vec![call.arranged(values), call.arranged(indices)]
+    }),
+    one("argsort", |call| {
+        call.arranged(call.input().argsort(call.int("dim", -1), call.flag("descending")))
+    }),
+    several("topk", |call| {
+        let (values, indices) = call.input().topk(call.count("k", 1), call.int("dim", -1));
+        vec![values, indices]
+    }),
 ];
+
+/// The argument `index`, which may be a single number.
+fn index_list(call: &Call<'_>) -> Tensor {
+    call.tensor("index").flatten(0)
+}
 
 /// Backward needs the indices, and not the tensor that they point into.
 fn index(call: &Call<'_>) -> Tensor {
@@ -48,15 +67,4 @@ fn scatter_view(call: &Call<'_>, view: impl Fn(&Tensor) -> Tensor) -> Tensor {
     let whole = call.input().copy();
     view(&whole).copy_(call.tensor("src"));
     whole
-}
-
-/// Values, and the indices that backward puts their gradients at.
-pub fn with_indices(call: &Call<'_>) -> Vec<Tensor> {
-    let mut operation = call.memory_only().with_extra(&call.result_shape(), DType::I64);
-    // PyTorch's pooling saves its input too.
-    if call.step.name.contains("pool") {
-        operation = operation.saving([0]);
-    }
-    let (values, indices) = operation.run_with_extra(&[call.input()]);
-    vec![call.arranged(values), indices]
 }

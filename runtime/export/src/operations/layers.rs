@@ -4,7 +4,6 @@ use oomph::imported::MemoryOnlyOp;
 use oomph::{AttentionOptions, DType, Tensor};
 
 use crate::call::Call;
-use crate::operations::einsum::einsum;
 use crate::operations::recurrent::{self, Cell};
 use crate::operations::table::{Row, one, several};
 
@@ -14,6 +13,9 @@ const MOMENTUM: f64 = 0.1;
 
 /// Fused attention keeps a log-sum-exp for each query, padded to a multiple of so many queries.
 const QUERY_ALIGNMENT: usize = 32;
+
+/// A real equation is far shorter, and the work grows with the square of its length.
+const LONGEST_EQUATION: usize = 256;
 
 pub const TABLE: &[Row] = &[
     one("linear", |call| call.input().linear(call.tensor("weight"), call.optional_tensor("bias"))),
@@ -49,6 +51,14 @@ fn product_plus(call: &Call<'_>, left: &Tensor, right: &Tensor) -> Tensor {
     let addend = call.input();
     let is_bias = addend.shape() == [right.size(-1)] && right.dim() == 2;
     if is_bias { left.linear(&right.t(), Some(addend)) } else { left.matmul(right).add_(addend) }
+}
+
+fn einsum(call: &Call<'_>) -> Tensor {
+    let equation = call.required("equation", call.text("equation"));
+    if equation.len() > LONGEST_EQUATION {
+        call.refuse("its equation is far longer than any real one");
+    }
+    Tensor::einsum(equation, &call.all_tensors())
 }
 
 fn batch_norm(call: &Call<'_>) -> Tensor {

@@ -7,7 +7,6 @@
 //!
 //! To support another operation, add a row to the `TABLE` of the file that it belongs in.
 
-mod einsum;
 mod elementwise;
 mod images;
 mod indexing;

@@ -1,6 +1,7 @@
 //! Recurrent layers in plain operations, as PyTorch runs them without cuDNN.
 
 use oomph::Tensor;
+use oomph::nn::next_gru_state;
 
 use crate::call::Call;
 
@@ -75,7 +76,7 @@ fn run_over(
         let from_state = state[0].linear(weights[1], biases.get(1).copied());
         *state = match cell {
             Cell::Lstm => lstm(call, &from_state.add_(from_input), &state[1]),
-            Cell::Gru => vec![gru(call, &from_input, &from_state, &state[0])],
+            Cell::Gru => vec![next_gru_state(&from_input, &from_state, &state[0])],
             Cell::Tanh => vec![from_state.add_(from_input).tanh()],
             Cell::Relu => vec![from_state.add_(from_input).relu()],
         };
@@ -86,25 +87,8 @@ fn run_over(
 
 /// Returns the new hidden state and the new memory.
 fn lstm(call: &Call<'_>, gates: &Tensor, memory: &Tensor) -> Vec<Tensor> {
-    let [input, forget, candidate, output] = split_gates(call, gates);
+    let [input, forget, candidate, output] =
+        call.required("params", <[Tensor; 4]>::try_from(gates.chunk(4, -1)).ok());
     let memory = (forget.sigmoid() * memory).add_(input.sigmoid() * candidate.tanh());
     vec![output.sigmoid() * memory.tanh(), memory]
-}
-
-/// Returns the new hidden state.
-fn gru(call: &Call<'_>, from_input: &Tensor, from_state: &Tensor, hidden: &Tensor) -> Tensor {
-    let width = hidden.size(-1);
-    let gates_from_state = from_state.narrow(-1, 0, 2 * width);
-    let gates_from_input = from_input.narrow(-1, 0, 2 * width);
-    let candidate_from_state = from_state.narrow(-1, 2 * width, width);
-    let candidate_from_input = from_input.narrow(-1, 2 * width, width);
-
-    // The two gates are computed where they lie, so they keep the candidate's memory too.
-    let [reset, update] = split_gates(call, &gates_from_state.add_(&gates_from_input).sigmoid_());
-    let candidate = (&candidate_from_input + candidate_from_state.copy() * reset).tanh_();
-    (hidden - &candidate).mul_(update).add_(candidate)
-}
-
-fn split_gates<const COUNT: usize>(call: &Call<'_>, gates: &Tensor) -> [Tensor; COUNT] {
-    call.required("params", gates.chunk(COUNT, -1).try_into().ok())
 }

@@ -30,7 +30,7 @@ pub const TABLE: &[Row] = &[
     one("logsumexp", |call| {
         with_two_temporaries(call).saving([0]).saving_result().run(&[call.input()])
     }),
-    one("cumsum", |call| with_two_temporaries(call).run(&[call.input()])),
+    one("cumsum", |call| call.converted_input().cumsum(call.int("dim", 0))),
     one("var", variance),
     one("std", |call| variance(call).sqrt()),
     several("var_mean", |call| {

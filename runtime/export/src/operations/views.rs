@@ -191,10 +191,8 @@ fn cat(call: &Call<'_>) -> Tensor {
     call.arranged(Tensor::cat(&parts, call.int("dim", 0)))
 }
 
-/// Repeats along a new dimension after `dim`, and then merges the two.
+/// Without a dimension, it repeats the elements of the flattened input.
 fn repeat_interleave(call: &Call<'_>) -> Tensor {
-    let new_dim = if call.has("dim") { axis(call, "dim") + 1 } else { call.input().dim() };
-    let mut shape = call.input().shape().to_vec();
-    shape.insert(new_dim, call.count("repeats", 1));
-    call.input().unsqueeze(new_dim as isize).expand(shape).contiguous().reshape(call.result_shape())
+    let input = if call.has("dim") { call.input().clone() } else { call.input().flatten(0) };
+    input.repeat_interleave(call.count("repeats", 1), call.int("dim", 0))
 }

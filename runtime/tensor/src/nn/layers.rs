@@ -1,4 +1,4 @@
-//! Linear, embedding and convolution layers. Their parameters start as PyTorch's do.
+//! Linear and embedding layers. Their parameters start as PyTorch's do.
 
 use oomph_kernels::Distribution;
 use oomph_macros::Holds;
@@ -8,7 +8,6 @@ use super::quantization::{QuantState, Quantization};
 use super::{Forward, Module};
 use crate::context;
 use crate::error::fail;
-use crate::ops::{ConvOptions, Size2, Spatial};
 use crate::tensor::Tensor;
 
 /// PyTorch's default for a layer in which each output sums `fan_in` inputs: uniform within
@@ -19,15 +18,15 @@ pub(super) fn default_distribution(fan_in: f64) -> Distribution {
 }
 
 /// The parameters of a new linear or convolution layer.
-struct Parameters {
-    weight: Tensor,
-    bias: Tensor,
+pub(super) struct Parameters {
+    pub(super) weight: Tensor,
+    pub(super) bias: Tensor,
 }
 
 impl Parameters {
     /// Random ones, booked to the constructor `layer`.
     #[track_caller]
-    fn new(layer: &'static str, weight_shape: &[usize], outputs: usize) -> Self {
+    pub(super) fn new(layer: &'static str, weight_shape: &[usize], outputs: usize) -> Self {
         let fan_in = weight_shape[1..].iter().map(|&size| size as f64).product();
         let distribution = default_distribution(fan_in);
         Self {
@@ -147,143 +146,5 @@ impl Embedding {
 impl Forward for Embedding {
     fn compute(&self, ids: &Tensor) -> Tensor {
         ids.embedding_with(&self.weight, self.padding_idx)
-    }
-}
-
-/// What tells the four convolution layers apart when one is made.
-struct ConvKind {
-    constructor: &'static str,
-    spatial: Spatial,
-    is_transposed: bool,
-}
-
-impl ConvKind {
-    #[track_caller]
-    fn parameters(
-        &self,
-        channels: usize,
-        filters: usize,
-        size: Size2,
-        groups: usize,
-    ) -> Parameters {
-        if channels.checked_rem(groups) != Some(0) || filters.checked_rem(groups) != Some(0) {
-            fail!(
-                InvalidShape,
-                self.constructor,
-                "cannot split {channels} channels and {filters} filters into {groups} groups"
-            );
-        }
-        let mut shape = if self.is_transposed {
-            vec![channels, filters / groups]
-        } else {
-            vec![filters, channels / groups]
-        };
-        shape.extend_from_slice(self.spatial.sizes(&size.0));
-        Parameters::new(self.constructor, &shape, filters)
-    }
-}
-
-/// Defines a convolution layer that calls this method of [`Tensor`].
-macro_rules! convolution {
-    (
-        $(#[$doc:meta])*
-        $layer:ident { method: $method:ident, spatial: $spatial:ident, is_transposed: $is_transposed:literal }
-    ) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Module, Holds)]
-        pub struct $layer {
-            /// `[filters, channels / groups, ..size]`, or if the layer is transposed
-            /// `[channels, filters / groups, ..size]`.
-            pub weight: Tensor,
-            /// `[filters]`.
-            pub bias: Option<Tensor>,
-            options: ConvOptions,
-        }
-
-        impl $layer {
-            /// A layer with a bias, a stride of 1 and no padding.
-            #[track_caller]
-            pub fn new(channels: usize, filters: usize, size: impl Into<Size2>) -> Self {
-                Self::grouped(channels, filters, size, 1)
-            }
-
-            /// A layer whose channels fall into groups, each with its own filters.
-            #[track_caller]
-            pub fn grouped(
-                channels: usize,
-                filters: usize,
-                size: impl Into<Size2>,
-                groups: usize,
-            ) -> Self {
-                let kind = ConvKind {
-                    constructor: concat!(stringify!($layer), "::new"),
-                    spatial: Spatial::$spatial,
-                    is_transposed: $is_transposed,
-                };
-                let Parameters { weight, bias } =
-                    kind.parameters(channels, filters, size.into(), groups);
-                Self { weight, bias: Some(bias), options: ConvOptions::default().groups(groups) }
-            }
-
-            /// Sets the distance between windows.
-            pub fn stride(self, stride: impl Into<Size2>) -> Self {
-                Self { options: self.options.stride(stride), ..self }
-            }
-
-            /// Sets how many zeros are added on each side.
-            pub fn padding(self, padding: impl Into<Size2>) -> Self {
-                Self { options: self.options.padding(padding), ..self }
-            }
-
-            /// Sets the distance between a filter's taps.
-            pub fn dilation(self, dilation: impl Into<Size2>) -> Self {
-                Self { options: self.options.dilation(dilation), ..self }
-            }
-
-            /// Drops the bias.
-            pub fn without_bias(self) -> Self {
-                Self { bias: None, ..self }
-            }
-        }
-
-        impl Forward for $layer {
-            fn compute(&self, input: &Tensor) -> Tensor {
-                input.$method(&self.weight, self.bias.as_ref(), self.options)
-            }
-        }
-    };
-}
-
-convolution! {
-    /// Filters that slide over `[batch, channels, length]`.
-    Conv1d { method: conv1d, spatial: OneD, is_transposed: false }
-}
-
-convolution! {
-    /// Filters that slide over `[batch, channels, height, width]`.
-    Conv2d { method: conv2d, spatial: TwoD, is_transposed: false }
-}
-
-convolution! {
-    /// The transpose of [`Conv1d`], which a stride makes longer.
-    ConvTranspose1d { method: conv_transpose1d, spatial: OneD, is_transposed: true }
-}
-
-convolution! {
-    /// The transpose of [`Conv2d`], which a stride makes larger.
-    ConvTranspose2d { method: conv_transpose2d, spatial: TwoD, is_transposed: true }
-}
-
-impl ConvTranspose1d {
-    /// Sets what is added to one side of the result.
-    pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
-        Self { options: self.options.output_padding(padding), ..self }
-    }
-}
-
-impl ConvTranspose2d {
-    /// Sets what is added to one side of the result.
-    pub fn output_padding(self, padding: impl Into<Size2>) -> Self {
-        Self { options: self.options.output_padding(padding), ..self }
     }
 }

@@ -25,32 +25,43 @@
 mod chunked_loss;
 mod clip;
 mod containers;
+mod conv;
 mod forward;
+mod gru;
 #[doc(hidden)]
 pub mod inside;
 mod layers;
 mod lora;
 mod lstm;
 mod module;
+mod multihead;
 mod norms;
+mod packed;
 mod plain;
 mod quantization;
+mod recurrent;
 mod safetensors;
 mod shards;
 mod weights;
 
 pub use chunked_loss::chunked_cross_entropy;
 pub use clip::{clip_grad_norm_, clip_grad_value_};
+pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use forward::Forward;
 pub(crate) use forward::{ModuleCall, ModuleKind, call_as_module, call_module};
-pub use layers::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear};
+#[doc(hidden)]
+pub use gru::next_gru_state;
+pub use gru::{GRU, GRUCell};
+pub use layers::{Embedding, Linear};
 pub use lora::Lora;
 pub use lstm::{LSTM, LSTMCell, LSTMState};
 #[doc(hidden)]
 pub use module::derive;
 pub use module::{Mode, Module, Visitor};
+pub use multihead::{MultiheadAttention, MultiheadOptions};
 pub use norms::{BatchNorm1d, BatchNorm2d, GroupNorm, InstanceNorm2d, LayerNorm, RMSNorm};
 pub use oomph_macros::Module;
+pub use packed::{PackedSequence, pack_padded_sequence, pack_sequence, pad_packed_sequence};
 pub use plain::*;
 pub use quantization::Quantization;
 pub(crate) use shards::Shards;

@@ -26,6 +26,18 @@ pub(super) fn check_indices(operation: &str, indices: &Tensor) {
     }
 }
 
+/// Fails on a simulated card, for an operation whose result gets its size from these values.
+#[track_caller]
+pub(super) fn check_has_values(operation: &str, deciding: &Tensor, way_out: &str) {
+    if deciding.device().is_simulated() {
+        fail!(
+            Device,
+            operation,
+            "has a result whose size depends on values, and a simulated tensor has none. {way_out}"
+        );
+    }
+}
+
 /// Fails unless `share` is from 0 to 1.
 /// The message calls it `described_as`, such as "a probability".
 #[track_caller]

@@ -1,12 +1,13 @@
-//! Convolution over one or two dimensions, and its transpose.
+//! Convolution and its transpose. `conv3d.rs` has the methods over three dimensions.
 //!
 //! A convolution relates three tensors: an input, a weight and an output. One operation computes
 //! any of them from the two others.
 //! That covers the convolution, its transpose and all their gradients.
 
-use oomph_kernels::{Convolution, ConvolutionPass, Dims, Function, Kernel, Window};
+use oomph_kernels::{Convolution, ConvolutionPass, Dims, Function, Kernel, Layout, Window};
 
-use super::reduce::DROP_DIMS;
+use super::planes::{self, Planes};
+use super::reduce::{Axes, DROP_DIMS};
 use super::window::{
     HEIGHT, ImageShape, Size2, Spatial, WIDTH, as_images, check_window, count_windows,
     window_setters,
@@ -21,9 +22,9 @@ use crate::tensor::Tensor;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ConvOptions {
     /// Its size comes from the weight, when the convolution runs.
-    window: Window,
-    groups: usize,
-    output_padding: [usize; 2],
+    pub(super) window: Window,
+    pub(super) groups: usize,
+    pub(super) output_padding: [usize; 2],
 }
 
 impl Default for ConvOptions {
@@ -46,8 +47,14 @@ impl ConvOptions {
         Self { output_padding: padding.into().0, ..self }
     }
 
+    /// These options without their padding, and that padding as [`Tensor::pad`] takes it.
+    pub(crate) fn split_off_padding(self) -> (Self, Vec<usize>) {
+        let from_last = self.window.padding.iter().rev();
+        (self.padding(0), from_last.flat_map(|&amount| [amount; 2]).collect())
+    }
+
     /// The options that the kernels get for a weight of this shape.
-    fn for_weight(mut self, spatial: Spatial, weight_shape: &[usize]) -> Self {
+    pub(super) fn for_weight(mut self, spatial: Spatial, weight_shape: &[usize]) -> Self {
         let &[.., height, width] = weight_shape else { unreachable!("the weight was checked") };
         self.window.size = [height, width];
         self.window = spatial.window(self.window);
@@ -112,6 +119,8 @@ const BIAS: usize = 2;
 struct Conv {
     name: &'static str,
     options: ConvOptions,
+    /// For volumes, how the filters slide through their depth, which is this window's width.
+    depth: Option<Window>,
     /// The parts that the first two inputs are.
     factors: [Part; 2],
     /// The part that the result is.
@@ -127,6 +136,7 @@ impl Conv {
         let pass = Self {
             name: "conv_backward",
             options: self.options,
+            depth: self.depth,
             factors: [self.result, self.factors[other]],
             result: self.factors[index],
             result_shape: back.shape(index).into(),
@@ -149,25 +159,40 @@ impl Op for Conv {
             Part::Weight => ConvolutionPass::WeightGrad,
             Part::Output => ConvolutionPass::Forward,
         };
-        // Windows overlap in the input, so that pass adds to its result.
-        if pass == ConvolutionPass::InputGrad {
+        // Windows overlap in the input, so that pass adds to its result. So do those over volumes.
+        let accumulate = self.depth.is_some();
+        if accumulate || pass == ConvolutionPass::InputGrad {
             call.fill(&out, 0.into());
         }
-        let elements_of = |part| match self.factors.iter().position(|&factor| factor == part) {
-            Some(index) => call.input(index).elements(),
-            None => out.elements(),
+        let tensor_of = |part| match self.factors.iter().position(|&factor| factor == part) {
+            Some(index) => call.input(index),
+            None => &out,
         };
-        call.launch(Kernel::Convolve(Convolution {
-            pass,
-            window: self.options.window,
-            groups: self.options.groups,
-            input: elements_of(Part::Input),
-            weight: elements_of(Part::Weight),
-            output: elements_of(Part::Output),
-        }));
+        let [input, weight, output] = [Part::Input, Part::Weight, Part::Output].map(tensor_of);
+        let launch = |planes: Planes| {
+            call.launch(Kernel::Convolve(Convolution {
+                pass,
+                accumulate,
+                window: self.options.window,
+                groups: self.options.groups,
+                input: input.elements_as(planes.input),
+                weight: weight.elements_as(planes.weight),
+                output: output.elements_as(planes.output),
+            }));
+        };
+        let whole = Planes {
+            input: input.layout().clone(),
+            weight: weight.layout().clone(),
+            output: output.layout().clone(),
+        };
+        match &self.depth {
+            Some(depth) => planes::each_of_volumes(&whole, depth, launch),
+            None => launch(whole),
+        }
 
         if let Some(bias) = call.inputs().get(BIAS) {
-            let per_channel = bias.alias(bias.layout().unsqueezed(1).unsqueezed(2));
+            let add_dim = |layout: Layout, dim| layout.unsqueezed(dim);
+            let per_channel = bias.alias((1..out.dim() - 1).fold(bias.layout().clone(), add_dim));
             call.map(Function::Add, &[(&out).into(), per_channel.into()], dtype, &out);
         }
         call.save(0);
@@ -176,21 +201,20 @@ impl Op for Conv {
     }
 
     fn backward(&self, grad: &Tensor, back: &Backward<'_>) -> Grads {
-        let all_but_channels = [0, 2, 3];
+        let all_but_channels: Dims = std::iter::once(0).chain(2..grad.dim()).collect();
         vec![
             back.grad_of(0, || self.factor_gradient(0, grad, back)),
             back.grad_of(1, || self.factor_gradient(1, grad, back)),
-            back.grad_of(BIAS, || grad.sum_dim(all_but_channels, DROP_DIMS)),
+            back.grad_of(BIAS, || grad.sum_dim(Axes::of(&all_but_channels), DROP_DIMS)),
         ]
     }
 }
 
-/// One of the four public methods.
+/// One of the public methods.
 #[derive(Clone, Copy)]
-struct Method {
-    name: &'static str,
-    spatial: Spatial,
-    is_transposed: bool,
+pub(super) struct Method {
+    pub(super) name: &'static str,
+    pub(super) is_transposed: bool,
 }
 
 /// How many channels a convolution takes and gives.
@@ -199,68 +223,67 @@ struct Channels {
     given: usize,
 }
 
+/// The tensors of a convolution, in the type that it runs in.
+pub(super) struct Arguments {
+    pub(super) input: Tensor,
+    weight: Tensor,
+    bias: Option<Tensor>,
+    channels: Channels,
+}
+
 impl Method {
+    /// Runs over one or two dimensions.
     #[track_caller]
     fn run(
         self,
+        spatial: Spatial,
         input: &Tensor,
         weight: &Tensor,
         bias: Option<&Tensor>,
         options: ConvOptions,
     ) -> Tensor {
         context::note_caller();
-        let name = self.name;
-        let weight_shape = weight.shape();
-        let channels = self.channels(weight_shape, options.groups);
+        let arguments = self.arguments(spatial.rank(), input, weight, bias, options.groups);
+        let options = options.for_weight(spatial, weight.shape());
+        as_images(self.name, &arguments.input, spatial, |images| {
+            self.check_channels(&arguments, images);
+            let size = self.result_size(spatial, &options, ImageShape::of(images).size);
+            self.dispatch(&arguments, images, options, None, &size)
+        })
+    }
+
+    /// Checks a weight of `rank` dimensions and its bias. The casts come before any view, so that
+    /// autocast knows the weight and casts it only once.
+    pub(super) fn arguments(
+        self,
+        rank: usize,
+        input: &Tensor,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        groups: usize,
+    ) -> Arguments {
+        let channels = self.channels(rank, weight.shape(), groups);
         if let Some(bias) = bias
             && bias.shape() != [channels.given]
         {
             fail!(
                 InvalidShape,
-                name,
+                self.name,
                 "needs a bias of [{}], not {:?}",
                 channels.given,
                 bias.shape()
             );
         }
-        if !self.is_transposed && options.output_padding != [0; 2] {
-            fail!(
-                InvalidInput,
-                name,
-                "takes no output padding; only a transposed convolution does"
-            );
+        Arguments {
+            input: input.cast_for(Precision::Half),
+            weight: weight.cast_for(Precision::Half),
+            bias: bias.map(|bias| bias.cast_for(Precision::Half)),
+            channels,
         }
-        let options = options.for_weight(self.spatial, weight_shape);
-
-        // The casts come before any view, so that autocast knows the weight and casts it only once.
-        let input = input.cast_for(Precision::Half);
-        let weight = weight.cast_for(Precision::Half);
-        let bias = bias.map(|bias| bias.cast_for(Precision::Half));
-        let weight = if self.spatial == Spatial::OneD { weight.unsqueeze(2) } else { weight };
-
-        as_images(name, &input, self.spatial, |images| {
-            let image_shape = ImageShape::of(images);
-            if image_shape.channels != channels.taken {
-                fail!(
-                    InvalidShape,
-                    name,
-                    "with a weight of {weight_shape:?} needs {} input channels, and {:?} has {}",
-                    channels.taken,
-                    input.shape(),
-                    image_shape.channels
-                );
-            }
-            let conv = self.operation(options, image_shape, channels.given);
-            match &bias {
-                Some(bias) => dispatch(conv, &[images, &weight, bias]),
-                None => dispatch(conv, &[images, &weight]),
-            }
-        })
     }
 
     /// The channels of a weight of this shape. Fails if it is no weight for this method.
-    fn channels(self, shape: &[usize], groups: usize) -> Channels {
-        let rank = self.spatial.rank();
+    fn channels(self, rank: usize, shape: &[usize], groups: usize) -> Channels {
         if shape.len() != rank {
             fail!(InvalidShape, self.name, "needs a weight of {rank} dimensions, not {shape:?}");
         }
@@ -277,21 +300,69 @@ impl Method {
         }
     }
 
-    /// The operation that turns such images into ones of `channels`.
-    fn operation(self, options: ConvOptions, images: ImageShape, channels: usize) -> Conv {
-        let name = self.name;
-        let conv = |given, result, size| Conv {
-            name,
+    /// Fails unless `batch`, which is the input with all its dimensions, suits the weight.
+    pub(super) fn check_channels(self, arguments: &Arguments, batch: &Tensor) {
+        let taken = arguments.channels.taken;
+        let found = batch.shape()[1];
+        if found != taken {
+            fail!(
+                InvalidShape,
+                self.name,
+                "with a weight of {:?} needs {taken} input channels, and {:?} has {found}",
+                arguments.weight.shape(),
+                arguments.input.shape()
+            );
+        }
+    }
+
+    /// The height and the width of the result for images of this size.
+    pub(super) fn result_size(
+        self,
+        spatial: Spatial,
+        options: &ConvOptions,
+        size: [usize; 2],
+    ) -> [usize; 2] {
+        if self.is_transposed {
+            return options.transposed_size(self.name, size);
+        }
+        if options.output_padding != [0; 2] {
+            fail!(
+                InvalidInput,
+                self.name,
+                "takes no output padding; only a transposed convolution does"
+            );
+        }
+        count_windows(self.name, spatial, &options.window, size)
+    }
+
+    /// Turns `batch` into one whose dimensions after the channels have this size.
+    pub(super) fn dispatch(
+        self,
+        arguments: &Arguments,
+        batch: &Tensor,
+        options: ConvOptions,
+        depth: Option<Window>,
+        size: &[usize],
+    ) -> Tensor {
+        let Arguments { weight, bias, channels, .. } = arguments;
+        let (given, result) = if self.is_transposed {
+            (Part::Output, Part::Input)
+        } else {
+            (Part::Input, Part::Output)
+        };
+        let conv = Conv {
+            name: self.name,
             options,
+            depth,
             factors: [given, Part::Weight],
             result,
-            result_shape: ImageShape { batch: images.batch, channels, size }.dims(),
+            result_shape: [&[batch.shape()[0], channels.given], size].concat().into(),
         };
-        if self.is_transposed {
-            conv(Part::Output, Part::Input, options.transposed_size(name, images.size))
-        } else {
-            let size = count_windows(name, self.spatial, &options.window, images.size);
-            conv(Part::Input, Part::Output, size)
+        // Over one dimension, the weight is one row high as the images are.
+        let weight = if weight.dim() < batch.dim() { &weight.unsqueeze(2) } else { weight };
+        match bias {
+            Some(bias) => dispatch(conv, &[batch, weight, bias]),
+            None => dispatch(conv, &[batch, weight]),
         }
     }
 }
@@ -301,16 +372,16 @@ impl Tensor {
     /// Saves the input and the weight.
     #[track_caller]
     pub fn conv1d(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
-        let method = Method { name: "conv1d", spatial: Spatial::OneD, is_transposed: false };
-        method.run(self, weight, bias, options)
+        let method = Method { name: "conv1d", is_transposed: false };
+        method.run(Spatial::OneD, self, weight, bias, options)
     }
 
     /// Convolves `[batch, channels, height, width]` with `[filters, channels / groups, h, w]`.
     /// Saves the input and the weight.
     #[track_caller]
     pub fn conv2d(&self, weight: &Self, bias: Option<&Self>, options: ConvOptions) -> Self {
-        let method = Method { name: "conv2d", spatial: Spatial::TwoD, is_transposed: false };
-        method.run(self, weight, bias, options)
+        let method = Method { name: "conv2d", is_transposed: false };
+        method.run(Spatial::TwoD, self, weight, bias, options)
     }
 
     /// The transpose of [`Tensor::conv1d`], with a weight of `[channels, filters / groups, width]`.
@@ -322,9 +393,8 @@ impl Tensor {
         bias: Option<&Self>,
         options: ConvOptions,
     ) -> Self {
-        let method =
-            Method { name: "conv_transpose1d", spatial: Spatial::OneD, is_transposed: true };
-        method.run(self, weight, bias, options)
+        let method = Method { name: "conv_transpose1d", is_transposed: true };
+        method.run(Spatial::OneD, self, weight, bias, options)
     }
 
     /// The transpose of [`Tensor::conv2d`], with a weight of `[channels, filters / groups, h, w]`.
@@ -336,8 +406,7 @@ impl Tensor {
         bias: Option<&Self>,
         options: ConvOptions,
     ) -> Self {
-        let method =
-            Method { name: "conv_transpose2d", spatial: Spatial::TwoD, is_transposed: true };
-        method.run(self, weight, bias, options)
+        let method = Method { name: "conv_transpose2d", is_transposed: true };
+        method.run(Spatial::TwoD, self, weight, bias, options)
     }
 }

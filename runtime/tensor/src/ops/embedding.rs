@@ -55,6 +55,7 @@ impl Op for Embedding {
             dim: 0,
             table: table_for_kernel(table, ids),
             index: ids_for_kernel(ids, width),
+            from_end: false,
             out: out.elements(),
         });
         call.save(IDS);
@@ -90,6 +91,7 @@ impl Op for EmbeddingGrad {
             dim: 0,
             table: table_for_kernel(&out, ids),
             index: ids_for_kernel(ids, width),
+            from_end: false,
             values: grad.elements(),
         });
         if let Some(row) = self.padding {

@@ -4,7 +4,7 @@
 //! [`Scatter`] adds into one. Both save the indices for backward. A method that takes a list of
 //! indices repeats it over the other dimensions by strides of 0, which costs no memory.
 
-use oomph_kernels::{Dims, Kernel, Layout, View};
+use oomph_kernels::{DType, Dims, Kernel, Layout, View};
 use smallvec::smallvec;
 
 use super::checks::check_indices;
@@ -41,6 +41,11 @@ impl Method {
             Self::Extremes(name) => name,
         }
     }
+
+    /// As in PyTorch, only `x[ids]` takes negative indices.
+    fn counts_from_end(self) -> bool {
+        self == Self::Index
+    }
 }
 
 /// The part of a table that these indices can reach: all of `dim`, and as much of each other
@@ -76,6 +81,7 @@ impl Op for Gather {
             dim: self.dim,
             table: reachable(table, self.dim, index),
             index: index.elements(),
+            from_end: self.method.counts_from_end(),
             out: out.elements(),
         });
 
@@ -132,6 +138,7 @@ impl Op for Scatter {
             dim: self.dim,
             table: reachable(&out, self.dim, index),
             index: index.elements(),
+            from_end: self.method.counts_from_end(),
             values: values.elements(),
         });
 
@@ -216,13 +223,20 @@ impl Tensor {
     pub fn index_add(&self, dim: isize, index: &Self, values: &Self) -> Self {
         let method = Method::IndexAdd;
         let dim = self.axis(method.name(), dim);
-        let index = self.repeat_list(method, dim, index);
+        let index = self.repeat_list(method.name(), dim, index);
         self.add_at(method, dim, &index, values)
     }
 
-    /// PyTorch's `x[ids]`: for each id, that entry of the first dimension. Saves the ids.
+    /// PyTorch's `x[ids]`: for each id, that entry of the first dimension. A negative id counts
+    /// from the end. Saves the ids.
+    ///
+    /// A mask of `bool` has the shape of the first dimensions, and selects the entries where it is
+    /// true. That fails on a simulated card, since the size of the result depends on values.
     #[track_caller]
     pub fn index(&self, ids: &Self) -> Self {
+        if ids.dtype() == DType::Bool {
+            return self.index_by_mask(ids);
+        }
         let entries = self.take_entries(Method::Index, 0, &ids.flatten(0));
         let shape = [ids.shape(), &self.shape()[1..]].concat();
         entries.view(shape).without_base()
@@ -241,7 +255,7 @@ impl Tensor {
     #[track_caller]
     fn take_entries(&self, method: Method, dim: isize, list: &Self) -> Self {
         let dim = self.axis(method.name(), dim);
-        let index = self.repeat_list(method, dim, list);
+        let index = self.repeat_list(method.name(), dim, list);
         dispatch(Gather { method, dim }, &[self, &index])
     }
 
@@ -279,11 +293,11 @@ impl Tensor {
     /// A view of a list of indices that runs along `dim`, and repeats over this tensor's other
     /// dimensions.
     #[track_caller]
-    fn repeat_list(&self, method: Method, dim: usize, list: &Self) -> Self {
+    pub(super) fn repeat_list(&self, operation: &str, dim: usize, list: &Self) -> Self {
         if list.dim() != 1 {
             fail!(
                 InvalidShape,
-                method.name(),
+                operation,
                 "needs indices of one dimension, not {:?}",
                 list.shape()
             );

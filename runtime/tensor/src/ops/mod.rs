@@ -22,6 +22,7 @@ mod checks;
 mod formula;
 mod launch;
 mod operand;
+mod planes;
 mod shapes;
 mod window;
 
@@ -40,22 +41,30 @@ mod copy;
 mod create;
 mod embedding;
 mod index;
+mod index_copy;
 mod mask;
+mod masked_select;
 mod pad;
+mod pad_mode;
+mod repeat_interleave;
 mod split;
 mod view;
 
 // Reductions and losses.
 mod class_loss;
+mod cumsum;
 mod loss;
 mod reduce;
 mod softmax;
+mod sort;
 mod spread;
 
 // The computations of layers.
 mod attention;
 mod conv;
+mod conv3d;
 mod dropout;
+mod einsum;
 mod matmul;
 mod normalize;
 mod norms;
@@ -71,9 +80,11 @@ pub use attention::AttentionOptions;
 pub(crate) use checks::check_share;
 pub use class_loss::CrossEntropyOptions;
 pub use conv::ConvOptions;
+pub use conv3d::{Conv3dOptions, Size3};
 pub use loss::Reduction;
 pub use memory_only::MemoryOnlyOp;
 pub use operand::Operand;
+pub use pad_mode::PaddingMode;
 pub use pool::PoolOptions;
 pub(crate) use quantized::{Encoding, INT8_ZERO, NF4_BLOCK};
 pub use reduce::Axes;
@@ -81,4 +92,3 @@ pub use resample::Interpolation;
 pub(crate) use update::FusedStep;
 pub use view::Size;
 pub use window::Size2;
-pub(crate) use window::Spatial;

@@ -9,15 +9,15 @@ use crate::tensor::Tensor;
 
 /// How many entries are added at each end of one dimension.
 #[derive(Clone, Copy, PartialEq)]
-struct Margin {
-    before: usize,
-    after: usize,
+pub(super) struct Margin {
+    pub(super) before: usize,
+    pub(super) after: usize,
 }
 
 impl Margin {
-    const NONE: Self = Self { before: 0, after: 0 };
+    pub(super) const NONE: Self = Self { before: 0, after: 0 };
 
-    fn around(self, size: usize) -> usize {
+    pub(super) fn around(self, size: usize) -> usize {
         size.saturating_add(self.before).saturating_add(self.after)
     }
 }
@@ -69,7 +69,13 @@ impl Tensor {
     /// starting from the last dimension: `[left, right, top, bottom]`.
     #[track_caller]
     pub fn pad(&self, amounts: impl AsRef<[usize]>, value: impl Into<Scalar>) -> Self {
-        let amounts = amounts.as_ref();
+        let margins = self.margins(amounts.as_ref());
+        dispatch(Pad { margins, value: value.into() }, &[self])
+    }
+
+    /// The margin of each dimension, from the amounts of [`Tensor::pad`].
+    #[track_caller]
+    pub(super) fn margins(&self, amounts: &[usize]) -> Vec<Margin> {
         let (pairs, unpaired) = amounts.as_chunks::<2>();
         if !unpaired.is_empty() || pairs.len() > self.dim() {
             fail!(
@@ -84,7 +90,7 @@ impl Tensor {
         for (margin, &[before, after]) in margins.iter_mut().rev().zip(pairs) {
             *margin = Margin { before, after };
         }
-        dispatch(Pad { margins, value: value.into() }, &[self])
+        margins
     }
 
     /// A copy that repeats it so many times along each dimension. Further counts add dimensions in

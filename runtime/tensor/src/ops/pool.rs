@@ -27,7 +27,7 @@ impl PoolOptions {
 
     window_setters!();
 
-    /// Lets a maximum's last window hang over the edge.
+    /// Lets the last window hang over the edge. A mean does not count what lies past the padding.
     pub fn ceil_mode(self, ceil_mode: bool) -> Self {
         Self { ceil_mode, ..self }
     }
@@ -91,8 +91,8 @@ impl Pool {
                 fail!(InvalidInput, self.name(), "cannot pad by more than half of its window");
             }
         }
-        if self.pooling == Pooling::Average && (window.dilation != [1; 2] || self.ceil_mode) {
-            fail!(InvalidInput, self.name(), "takes no dilation and no `ceil_mode`");
+        if self.pooling == Pooling::Average && window.dilation != [1; 2] {
+            fail!(InvalidInput, self.name(), "takes no dilation");
         }
     }
 }
@@ -181,6 +181,7 @@ impl Op for PoolGrad {
                     dim: Self::PIXEL_DIM as usize,
                     table: pixels.elements(),
                     index: indices.elements(),
+                    from_end: false,
                     values: values.elements(),
                 });
                 call.save(Self::INDICES);

@@ -60,6 +60,7 @@ impl Op for RestoreNf4 {
                 dim: 0,
                 table: call.input(LEVELS).elements(),
                 index: indices.elements_as(each_twice.expect("a size of 1 broadcasts")),
+                from_end: false,
                 out: levels.elements_as(Layout::contiguous(&pairs)),
             });
             let factors = [Operand::from(levels), piece(call.input(SCALES), start).into()];

@@ -36,6 +36,8 @@ enum Rearrange {
     Narrow { dim: usize, start: usize, length: usize, step: usize },
     /// One entry of a dimension, without that dimension.
     Select { dim: usize, index: usize },
+    /// The entries at which two dimensions of one size agree, in the place of the first.
+    Diagonal { first: usize, second: usize },
     /// With a new dimension of size 1 here.
     Unsqueeze(usize),
     /// Without this dimension, which has size 1.
@@ -57,6 +59,11 @@ impl Rearrange {
                 layout
             }
             Self::Select { dim, index } => squeezed(&input.narrowed(dim, index, 1), dim),
+            Self::Diagonal { first, second } => {
+                let mut layout = input.clone();
+                layout.strides[first] += input.strides[second];
+                squeezed(&layout, second)
+            }
             Self::Unsqueeze(dim) => input.unsqueezed(dim),
             Self::Squeeze(dim) => squeezed(input, dim),
         }
@@ -101,6 +108,7 @@ impl Op for Rearrange {
             Self::Permute(_) => "permute",
             Self::Narrow { .. } => "narrow",
             Self::Select { .. } => "select",
+            Self::Diagonal { .. } => "diagonal",
             Self::Unsqueeze(_) => "unsqueeze",
             Self::Squeeze(_) => "squeeze",
         }
@@ -128,7 +136,7 @@ impl Op for Rearrange {
                 dispatch(Self::Permute(inverse), &[grad])
             }
             // As in PyTorch, the gradient of a part costs a tensor of the whole size.
-            Self::Narrow { .. } | Self::Select { .. } => {
+            Self::Narrow { .. } | Self::Select { .. } | Self::Diagonal { .. } => {
                 let whole = grad.new_zeros_as(Layout::contiguous(back.shape(0)));
                 let part = dispatch(self.clone(), &[&whole]);
                 part.copy_(grad);
@@ -345,6 +353,12 @@ impl Tensor {
         } else {
             self.clone()
         }
+    }
+
+    /// The diagonal of two dimensions of one size, in the place of the first.
+    #[track_caller]
+    pub(super) fn diagonal_of(&self, first: usize, second: usize) -> Self {
+        dispatch(Rearrange::Diagonal { first, second }, &[self])
     }
 
     /// Like [`Tensor::reshape`], with any copy booked to the operation `name`.

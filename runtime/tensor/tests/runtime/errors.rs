@@ -126,3 +126,63 @@ fn a_mistyped_device_suggests_the_nearest() {
 fn a_failure_that_nothing_catches_is_a_panic_with_its_message() {
     with_values(|| Tensor::ones([2]).view([3]));
 }
+
+#[test]
+fn entries_that_cannot_be_taken_or_written() {
+    use ErrorKind::{InvalidDType, InvalidIndex, InvalidInput, InvalidShape};
+    assert_fails(InvalidIndex, "index -4 is out of range", || ones([3]).index(&index(-4)));
+    assert_fails(InvalidIndex, "index -1 is out of range", || {
+        ones([3]).index_select(0, &index(-1))
+    });
+    assert_fails(InvalidIndex, "cannot take 4 entries", || ones([3]).topk(4, 0).0);
+    assert_fails(InvalidShape, "first sizes of [3, 2]", || ones([3, 2]).index(&ones([2]).gt(0)));
+    assert_fails(InvalidDType, "mask of bool", || ones([3]).masked_select(&ones([3])));
+
+    let copy_into_three = |at, source| ones([3]).index_copy_(0, &index(at), &source);
+    assert_fails(InvalidIndex, "index 3 is out of range", || copy_into_three(3, ones([1])));
+    assert_fails(InvalidShape, "a source of [1]", || copy_into_three(0, ones([2])));
+    assert_fails(InvalidDType, "f16 into f32", || copy_into_three(0, ones([1]).half()));
+
+    let repeat_three = |count, size| ones([3]).repeat_interleave_with(&index(count), 0, size);
+    assert_fails(InvalidInput, "-1 times", || repeat_three(-1, None));
+    assert_fails(InvalidShape, "makes 6 entries", || repeat_three(2, Some(5)));
+    assert_fails(InvalidShape, "at most 2", || ones([3]).pad_with([0, 3], PaddingMode::Reflect));
+    assert_fails(InvalidShape, "at most 3", || ones([3]).pad_with([4, 0], PaddingMode::Circular));
+}
+
+#[test]
+fn equations_that_do_not_suit_their_operands() {
+    use ErrorKind::{InvalidInput, InvalidShape};
+    for (kind, equation, cause) in [
+        (InvalidInput, "ij", "1 terms for 2 operands"),
+        (InvalidInput, "i1,jk", "not '1'"),
+        (InvalidInput, "ij,jk->x", "`x` in its result and in no operand"),
+        (InvalidInput, "ij,jk->ii", "`i` twice"),
+        (InvalidShape, "ijk,jk", "cannot label [2, 3] with `ijk`"),
+        (InvalidShape, "ij,kj", "sizes 3 and 4 for `j`"),
+    ] {
+        assert_fails(kind, cause, || Tensor::einsum(equation, &[ones([2, 3]), ones([3, 4])]));
+    }
+}
+
+#[test]
+fn sequences_and_volumes_that_do_not_suit_their_layers() {
+    use ErrorKind::{InvalidInput, InvalidShape};
+    let pack = |lengths: &[usize]| nn::pack_padded_sequence(&ones([3, 2, 4]), lengths, false);
+    assert_fails(InvalidInput, "from 1 to 3, not 4", || pack(&[4, 1]).data().clone());
+    assert_fails(InvalidShape, "a length for each", || pack(&[1]).data().clone());
+    assert_fails(InvalidShape, "[steps, 5]", || nn::GRU::new(5, 2, 1).forward(&pack(&[3, 1])).1);
+    assert_fails(InvalidShape, "depth, height", || nn::Conv3d::new(1, 1, 1).forward(&ones([1, 2])));
+    assert_fails(InvalidShape, "among 3 heads", || {
+        nn::MultiheadAttention::new(4, 3).out_proj.weight
+    });
+
+    let attend = |key: Tensor, options| {
+        nn::MultiheadAttention::new(4, 2).forward(&(ones([3, 2, 4]), key.clone(), key, options)).0
+    };
+    let options = nn::MultiheadOptions::default;
+    assert_fails(InvalidShape, "with one batch", || attend(ones([3, 1, 4]), options()));
+    assert_fails(InvalidShape, "`key_padding_mask` of [2, 5]", || {
+        attend(ones([5, 2, 4]), options().key_padding_mask(&ones([5, 2])))
+    });
+}

@@ -17,6 +17,7 @@ mod leaks;
 mod loops;
 mod memory;
 mod modules;
+mod ordering;
 mod pytorch;
 mod remedies;
 mod snapshots;

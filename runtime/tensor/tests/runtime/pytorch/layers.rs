@@ -84,3 +84,128 @@ fn gpt2_with_both_kinds_of_attention() {
         check_layer("gpt2", make, |model, ids| model.forward(ids));
     }
 }
+
+fn flat(parts: &[Tensor]) -> Tensor {
+    Tensor::cat(&parts.iter().map(|part| part.flatten(0)).collect::<Vec<_>>(), 0)
+}
+
+/// Merges two neighbouring dimensions, as PyTorch's `Flatten(dim, dim + 1)`.
+#[derive(Module)]
+struct Merge {
+    dim: usize,
+}
+
+impl Forward for Merge {
+    fn compute(&self, x: &Tensor) -> Tensor {
+        let mut shape = x.shape().to_vec();
+        let inner = shape.remove(self.dim + 1);
+        shape[self.dim] *= inner;
+        x.reshape(shape)
+    }
+}
+
+#[test]
+fn convolutions_over_volumes_and_with_padding_modes() {
+    let make = || {
+        nn::sequential![
+            nn::Conv3d::grouped(2, 4, [2, 3, 1], 2)
+                .padding([1, 2, 0])
+                .padding_mode(PaddingMode::Replicate),
+            nn::ConvTranspose3d::new(4, 1, 2).stride([2, 1, 1]).output_padding([1, 0, 0]),
+            Merge { dim: 1 },
+            nn::Conv2d::new(9, 2, 3).padding([1, 2]).padding_mode(PaddingMode::Reflect),
+            Merge { dim: 2 },
+            nn::Conv1d::new(2, 1, 3).stride(4).padding(2).padding_mode(PaddingMode::Circular),
+        ]
+    };
+    check_layer("padded_convolutions", make, |model, input| model.forward(input));
+}
+
+#[test]
+fn a_gru_and_its_cell() {
+    let run = |gru: &nn::GRU, input: &Tensor| flat(&<[Tensor; 2]>::from(gru.forward(input)));
+    check_layer("gru", || nn::GRU::new(3, 2, 2).batch_first(true), run);
+
+    let run_twice = |cell: &nn::GRUCell, input: &Tensor| {
+        cell.forward(&(input.clone(), Some(cell.forward(&(input.clone(), None)))))
+    };
+    check_layer("gru_cell", || nn::GRUCell::new(3, 2), run_twice);
+}
+
+#[test]
+fn packed_sequences_in_both_directions() {
+    const LENGTHS: [usize; 4] = [2, 4, 1, 2];
+    let padded = |outputs: nn::PackedSequence| {
+        let (padded, lengths) = nn::pad_packed_sequence(&outputs, false);
+        assert_eq!(lengths, LENGTHS);
+        padded
+    };
+    let run_gru = |gru: &nn::GRU, input: &Tensor| {
+        let packed = nn::pack_padded_sequence(input, &LENGTHS, false);
+        let (_, state) = gru.forward(&packed);
+        let (outputs, hidden) = gru.forward(&(packed, state));
+        flat(&[padded(outputs), hidden])
+    };
+    check_layer("gru_packed", || nn::GRU::bidirectional(3, 2, 2), run_gru);
+
+    let run_lstm = |lstm: &nn::LSTM, input: &Tensor| {
+        let packed = nn::pack_padded_sequence(input, &LENGTHS, false);
+        let (_, state) = lstm.forward(&packed);
+        let (outputs, (hidden, cell)) = lstm.forward(&(packed, state));
+        flat(&[padded(outputs), hidden, cell])
+    };
+    check_layer("lstm_packed", || nn::LSTM::bidirectional(3, 2, 2), run_lstm);
+}
+
+/// The result, and then any weights.
+fn attend(
+    layer: &nn::MultiheadAttention,
+    [query, key, value]: [&Tensor; 3],
+    options: nn::MultiheadOptions,
+) -> Vec<Tensor> {
+    let (out, weights) = layer.forward(&(query.clone(), key.clone(), value.clone(), options));
+    std::iter::once(out).chain(weights).collect()
+}
+
+#[test]
+fn self_attention_with_a_causal_mask_or_without_one() {
+    for has_mask in [true, false] {
+        let run = |layer: &nn::MultiheadAttention, x: &Tensor| {
+            let padding = Tensor::from_vec(vec![false, false, true, false, true, false], [2, 3]);
+            let plain = nn::MultiheadOptions::default;
+            let later = Tensor::full([3, 3], true).triu(1);
+            let causal = if has_mask { plain().attn_mask(&later) } else { plain().causal(true) };
+            let masked = causal.key_padding_mask(&padding);
+            let single = x.select(0, 0);
+            let results = [
+                <[Tensor; 2]>::from(layer.forward(&(x.clone(), x.clone(), x.clone()))).into(),
+                attend(layer, [x; 3], masked.clone().average_attn_weights(false)),
+                attend(layer, [x; 3], masked.need_weights(false)),
+                attend(layer, [&single; 3], plain().key_padding_mask(&padding.select(0, 1))),
+            ];
+            flat(&results.concat())
+        };
+        check_layer("self_attention", || nn::MultiheadAttention::new(4, 2).batch_first(true), run);
+    }
+}
+
+#[test]
+fn cross_attention() {
+    let run = |layer: &nn::MultiheadAttention, inputs: [&Tensor; 3]| {
+        let bias = Tensor::arange(0.0, 40.0).sin().view([4, 2, 5]);
+        let options = nn::MultiheadOptions::default().attn_mask(&bias);
+        let results =
+            [true, false].map(|need| attend(layer, inputs, options.clone().need_weights(need)));
+        flat(&results.concat())
+    };
+    check_layer(
+        "cross_attention",
+        || nn::MultiheadAttention::new(4, 2).without_bias(),
+        |layer, x| run(layer, [&x.narrow(0, 0, 2), x, x]),
+    );
+    check_layer(
+        "cross_attention_widths",
+        || nn::MultiheadAttention::with_widths(4, 2, 3, 2),
+        |layer, x| run(layer, [&x.narrow(0, 0, 2), &x.narrow(2, 0, 3), &x.narrow(2, 0, 2)]),
+    );
+}

@@ -15,6 +15,12 @@ fn seen_keys() -> Tensor {
     ids([1, 0, 1, 1, 0]).gt(0)
 }
 
+/// A mask of this shape that starts with true.
+fn every_other(shape: &[usize]) -> Tensor {
+    let marks = (0..shape.iter().product()).map(|at: usize| at.is_multiple_of(2));
+    Tensor::from_vec(marks.collect(), shape)
+}
+
 /// An operation on the inputs that PyTorch's case of the same name had.
 pub struct Case {
     pub name: &'static str,
@@ -279,4 +285,50 @@ cases! {
         let options = CrossEntropyOptions::default().label_smoothing(0.1);
         x.cross_entropy_with(&y.softmax(1), options)
     };
+
+    // Order, and Einstein's notation.
+    sort: |x| values_of(x.sort(1, false)).tanh();
+    sort_ties: |x| x.round().argsort(1, true);
+    topk: |x| values_of(x.topk(3, -1)).tanh();
+    topk_smallest: |x| x.topk_with(2, 0, false).1;
+    cumsum: |x| x.cumsum(1).tanh();
+    cumsum_mask: |x| x.gt(0).cumsum(-1);
+    einsum: |x, y| Tensor::einsum("bqd,bkd->bqk", &[x, y]);
+    einsum_implicit: |x, y| Tensor::einsum("...kj, ...ja", &[x, y]);
+    einsum_three: |x, y, z| Tensor::einsum("bn,anm,bmc->ab", &[x, y, z]);
+    einsum_diagonal: |x| {
+        let trace = Tensor::einsum("ii", &[x.select(0, 0).select(0, 0)]);
+        Tensor::einsum("ijii->ji", &[x]).tanh() * trace
+    };
+
+    // Repeating, selecting and overwriting entries.
+    repeat_interleave: |x| x.repeat_interleave(3, 1).tanh();
+    repeat_interleave_counts: |x| x.repeat_interleave_with(&ids([2, 0, 3]), 1, None).tanh();
+    masked_select: |x| x.transpose(1, 2).masked_select(&every_other(&[5, 1])).tanh();
+    index_mask: |x| x.index(&every_other(&[3, 3])).tanh();
+    index_negative: |x| x.index(&ids([-1, 3, -4, 1])).tanh();
+    index_copy_: |x, y| x.copy().index_copy_(1, &ids([4, 1]), y).tanh();
+
+    // Padding, volumes and packed sequences.
+    pad_reflect: |x| x.pad_with([3, 1, 2, 2], PaddingMode::Reflect).tanh();
+    pad_replicate: |x| x.pad_with([3, 1, 0, 2, 1, 1], PaddingMode::Replicate).tanh();
+    pad_circular: |x| x.pad_with([4, 1, 1, 2], PaddingMode::Circular).tanh();
+    avg_pool2d_ceil: |x| {
+        x.avg_pool2d(PoolOptions::new(3).stride(2).padding([1, 0]).ceil_mode(true)).tanh()
+    };
+    conv3d: |x, y, z| x.conv3d(y, Some(z), Conv3dOptions::default().padding(1));
+    conv3d_general: |x, y| {
+        let options = Conv3dOptions::default().stride([2, 1, 2]).padding([2, 1, 0]);
+        x.conv3d(y, None, options.dilation([3, 1, 2]).groups(2))
+    };
+    conv_transpose3d: |x, y, z| {
+        let options = Conv3dOptions::default().stride(2).padding([1, 0, 0]);
+        x.conv_transpose3d(y, Some(z), options.output_padding([1, 0, 1]))
+    };
+    repacked: |x| {
+        let packed = nn::pack_padded_sequence(x, &[2, 4, 1], true);
+        let (padded, _lengths) = nn::pad_packed_sequence(&packed, false);
+        Tensor::cat(&[packed.data().flatten(0), padded.flatten(0)], 0).tanh()
+    };
+    pack_sequence: |x, y| nn::pack_sequence(&[x, y]).data().tanh();
 }

@@ -5,7 +5,23 @@
 use oomph::prelude::*;
 
 use super::recorded::{Row, rows, shape_from};
-use crate::{simulated, tensor_bytes};
+use crate::{simulated, tensor_bytes, with_values};
+
+/// PyTorch saves the sizes of 8 packed steps as a tensor, which is on the host also for a GPU.
+const BATCH_SIZES_BYTES: usize = 8 * size_of::<i64>();
+
+/// The cases in which the size of the result depends on values.
+const NEEDING_VALUES: [&str; 2] = ["masked_select", "index_by_mask"];
+
+fn multihead(arguments: &[Tensor], need_weights: bool) -> Tensor {
+    let [x, in_proj, out_proj] = arguments else { panic!("there are other arguments in Python") };
+    let mut layer = nn::MultiheadAttention::new(16, 2).without_bias().batch_first(true);
+    layer.in_proj_weight = Some(in_proj.clone());
+    layer.out_proj.weight = out_proj.clone();
+    let options = nn::MultiheadOptions::default().need_weights(need_weights);
+    let (out, _weights) = layer.forward(&(x.clone(), x.clone(), x.clone(), options));
+    out
+}
 
 fn compute(case: &str, arguments: &[Tensor]) -> Tensor {
     let x = &arguments[0];
@@ -73,6 +89,30 @@ fn compute(case: &str, arguments: &[Tensor]) -> Tensor {
             let (values, _indices) = x.max_dim(1, false);
             values
         }
+        "sort" => x.sort(1, false).0,
+        "topk" => x.topk(3, -1).0,
+        "cumsum" => x.cumsum(1),
+        "einsum" => Tensor::einsum("bhqd,bhkd->bhqk", &[x, other]),
+        "einsum_permuted" => Tensor::einsum("bhqd,bgqd->bqhg", &[x, other]),
+        "repeat_interleave" => x.repeat_interleave(2, 1),
+        "repeat_by_counts" => x.repeat_interleave_with(other, 0, Some(6)),
+        "masked_select" => x.masked_select(&other.ge(0)),
+        "index_by_mask" => x.index(&other.ge(0)),
+        "index_copy_" => x.index_copy_(0, other, &arguments[2]),
+        "pad_reflect" => x.pad_with([1, 2, 3, 0], PaddingMode::Reflect),
+        "pad_replicate" => x.pad_with([1, 2, 3, 0], PaddingMode::Replicate),
+        "pad_circular" => x.pad_with([1, 2, 3, 0], PaddingMode::Circular),
+        "avg_pool2d_ceil" => x.avg_pool2d(PoolOptions::new(3).ceil_mode(true)),
+        "conv3d" => x.conv3d(other, third, Conv3dOptions::default()),
+        "pack_padded" => nn::pack_padded_sequence(x, &[3, 8], true).data().clone(),
+        "gru_cell" => {
+            let mut cell = nn::GRUCell::new(8, 4);
+            [cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh] =
+                [2, 3, 4, 5].map(|position| arguments[position].clone());
+            cell.forward(&(x.clone(), Some(other.clone())))
+        }
+        "multihead" => multihead(arguments, true),
+        "multihead_fused" => multihead(arguments, false),
         _ => panic!("there is no case {case}"),
     }
 }
@@ -111,7 +151,8 @@ fn freed_by(tensor: Tensor) -> usize {
 /// A tensor is saved if dropping it frees nothing. What the graph frees beyond those is new.
 fn check(row: &Row<'_>) {
     let case = row.name;
-    let new_bytes: usize = row.columns[0].parse().unwrap();
+    let on_the_host = if case == "pack_padded" { BATCH_SIZES_BYTES } else { 0 };
+    let new_bytes = row.columns[0].parse::<usize>().unwrap() - on_the_host;
     let saves_result: bool = row.columns[1].parse().unwrap();
     let arguments: Vec<_> = row.columns[2..].iter().copied().map(Argument::parse).collect();
 
@@ -143,8 +184,12 @@ fn check(row: &Row<'_>) {
 #[test]
 fn each_operation_saves_the_tensors_that_pytorch_saves() {
     let rows = rows(include_str!("saved.txt"));
-    assert_eq!(rows.len(), 53);
+    assert_eq!(rows.len(), 72);
     for row in &rows {
-        simulated("t4", || check(row));
+        if NEEDING_VALUES.contains(&row.name) {
+            with_values(|| check(row));
+        } else {
+            simulated("t4", || check(row));
+        }
     }
 }

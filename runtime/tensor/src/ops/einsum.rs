@@ -3,15 +3,18 @@
 //! An *aligned* operand has one dimension for every label of the equation, with a size of 1 for
 //! each label that it lacks. The result's labels come first, and those that are summed over follow.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 
-use oomph::Tensor;
+use crate::context;
+use crate::dispatch::Precision;
+use crate::error::fail;
+use crate::tensor::Tensor;
 
-use crate::call::Call;
-
-/// A real equation is far shorter, and the work here grows with the square of its length.
-const LONGEST_EQUATION: usize = 256;
+const NAME: &str = "einsum";
 const ELLIPSIS: &str = "...";
 
 /// The name of a dimension. Labels sort as the result of an equation without `->` has them.
@@ -22,34 +25,46 @@ enum Label {
     Letter(char),
 }
 
-pub fn einsum(call: &Call<'_>) -> Tensor {
-    let equation = call.required("equation", call.text("equation")).replace(' ', "");
-    if equation.len() > LONGEST_EQUATION {
-        call.refuse("its equation is far longer than any real one");
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unnamed(_) => f.write_str(ELLIPSIS),
+            Self::Letter(letter) => write!(f, "{letter}"),
+        }
     }
+}
+
+impl Tensor {
+    /// Sums of products in Einstein's notation, such as `"bqd,bkd->bqk"`. The operands are multiplied
+    /// in pairs from the left, and each product saves what [`Tensor::matmul`] saves.
+    #[track_caller]
+    pub fn einsum(equation: &str, operands: &[impl Borrow<Self>]) -> Self {
+        context::note_caller();
+        let operands: Vec<&Self> = operands.iter().map(Borrow::borrow).collect();
+        evaluate(&equation.replace(' ', ""), &operands)
+    }
+}
+
+fn evaluate(equation: &str, operands: &[&Tensor]) -> Tensor {
     let (input_terms, output_term) = match equation.split_once("->") {
         Some((inputs, output)) => (inputs, Some(output)),
-        None => (equation.as_str(), None),
+        None => (equation, None),
     };
-    let operands = call.all_tensors();
-    let written_terms = input_terms.split(',').zip(&operands);
+    let term_count = input_terms.split(',').count();
+    if term_count != operands.len() {
+        fail!(InvalidInput, NAME, "has {term_count} terms for {} operands", operands.len());
+    }
+    let written_terms = input_terms.split(',').zip(operands);
     let terms: Vec<Vec<Label>> =
-        written_terms.map(|(term, operand)| labels(term, operand.dim())).collect();
-    if terms.len() != operands.len() {
-        call.refuse("it needs one term for each operand");
-    }
-    if terms.iter().any(|term| has_repeats(term)) {
-        call.refuse("oomph lacks diagonals");
-    }
+        written_terms.map(|(term, operand)| input_labels(term, operand)).collect();
+    check_sizes(&terms, operands);
 
     let mut all_labels = terms.concat();
     all_labels.sort();
     let mut order = match output_term {
-        Some(term) => labels(term, call.result_shape().len()),
+        Some(term) => output_labels(term, &all_labels),
         None => implicit_output(&all_labels),
     };
-    // Only a damaged archive repeats a label in the result.
-    order.dedup();
     let output_rank = order.len();
     for label in all_labels {
         if !order.contains(&label) {
@@ -57,15 +72,15 @@ pub fn einsum(call: &Call<'_>) -> Tensor {
         }
     }
 
-    let labelled = operands.iter().zip(&terms);
-    let aligned: Vec<Tensor> =
-        labelled.map(|(operand, term)| align(operand, term, &order)).collect();
+    let labelled = operands.iter().zip(terms);
+    let aligned: Vec<Tensor> = labelled
+        .map(|(operand, term)| align(operand.cast_for(Precision::Half), term, &order))
+        .collect();
     let summed_dims = output_rank..order.len();
-    let first = call.required("tensors", aligned.first());
-    let product = multiply_from_left(first, &aligned[1..], summed_dims.clone());
+    let product = multiply_from_left(&aligned[0], &aligned[1..], summed_dims.clone());
     let left_over: Vec<usize> = summed_dims.filter(|&dim| product.shape()[dim] != 1).collect();
     // The clone keeps the product alive until the result is reshaped.
-    sum_over(product.clone(), &left_over).reshape(call.result_shape())
+    sum_over(product.clone(), &left_over).reshape(&product.shape()[..output_rank])
 }
 
 /// Multiplies aligned operands in pairs, and sums over each dimension once no later one has it.
@@ -80,20 +95,62 @@ fn multiply_from_left(first: &Tensor, others: &[Tensor], summed_dims: Range<usiz
     product
 }
 
-/// The labels of a term, for a tensor with `rank` dimensions.
-fn labels(term: &str, rank: usize) -> Vec<Label> {
-    let Some((before, after)) = term.split_once(ELLIPSIS) else {
-        return term.chars().map(Label::Letter).collect();
+/// The labels of a term, whose ellipsis stands for `unnamed` dimensions.
+fn labels(term: &str, unnamed: usize) -> Vec<Label> {
+    let as_label = |letter: char| {
+        if !letter.is_ascii_alphabetic() {
+            fail!(InvalidInput, NAME, "takes letters and one `...` in a term, not {letter:?}");
+        }
+        Label::Letter(letter)
     };
-    let unnamed = rank.saturating_sub(before.len() + after.len());
-    let mut labels: Vec<Label> = before.chars().map(Label::Letter).collect();
+    let Some((before, after)) = term.split_once(ELLIPSIS) else {
+        return term.chars().map(as_label).collect();
+    };
+    let mut labels: Vec<Label> = before.chars().map(as_label).collect();
     labels.extend((0..unnamed).rev().map(|from_end| Label::Unnamed(Reverse(from_end))));
-    labels.extend(after.chars().map(Label::Letter));
+    labels.extend(after.chars().map(as_label));
     labels
 }
 
-fn has_repeats(term: &[Label]) -> bool {
-    term.iter().enumerate().any(|(index, label)| term[..index].contains(label))
+/// A label for each dimension of an operand.
+fn input_labels(term: &str, operand: &Tensor) -> Vec<Label> {
+    let letters = labels(term, 0).len();
+    let labels = labels(term, operand.dim().saturating_sub(letters));
+    if labels.len() != operand.dim() {
+        fail!(InvalidShape, NAME, "cannot label {:?} with `{term}`", operand.shape());
+    }
+    labels
+}
+
+/// The labels of the result, each of which has to be among those of the operands.
+fn output_labels(term: &str, known: &[Label]) -> Vec<Label> {
+    let unnamed = match known.first() {
+        Some(&Label::Unnamed(Reverse(from_end))) => from_end + 1,
+        _ => 0,
+    };
+    let labels = labels(term, unnamed);
+    for (index, label) in labels.iter().enumerate() {
+        if !known.contains(label) {
+            fail!(InvalidInput, NAME, "has `{label}` in its result and in no operand");
+        }
+        if labels[..index].contains(label) {
+            fail!(InvalidInput, NAME, "has `{label}` twice in its result");
+        }
+    }
+    labels
+}
+
+/// Fails unless the sizes of each label broadcast.
+fn check_sizes(terms: &[Vec<Label>], operands: &[&Tensor]) {
+    let mut sizes = BTreeMap::new();
+    for (term, operand) in terms.iter().zip(operands) {
+        for (label, &size) in term.iter().zip(operand.shape()).filter(|&(_, &size)| size != 1) {
+            let earlier = *sizes.entry(label).or_insert(size);
+            if earlier != size {
+                fail!(InvalidShape, NAME, "has the sizes {earlier} and {size} for `{label}`");
+            }
+        }
+    }
 }
 
 /// Without `->`, the result has the ellipsis and the letters that occur once.
@@ -104,7 +161,18 @@ fn implicit_output(sorted_labels: &[Label]) -> Vec<Label> {
 }
 
 /// Permutes an operand into `order`, with a size of 1 for each label that it lacks.
-fn align(operand: &Tensor, term: &[Label], order: &[Label]) -> Tensor {
+fn align(mut operand: Tensor, mut term: Vec<Label>, order: &[Label]) -> Tensor {
+    // A label that comes twice stands for a diagonal.
+    for second in (0..term.len()).rev() {
+        if let Some(first) = term[..second].iter().position(|&label| label == term[second]) {
+            let label = term.remove(second);
+            if operand.shape()[first] != operand.shape()[second] {
+                fail!(InvalidShape, NAME, "needs equal sizes for the diagonal `{label}{label}`");
+            }
+            operand = operand.diagonal_of(first, second);
+        }
+    }
+
     let mut permutation = Vec::new();
     let mut shape = Vec::new();
     for label in order {
@@ -181,8 +249,10 @@ fn contract(left: Tensor, right: Tensor, summed_dims: &[usize]) -> Tensor {
 
     // The product's dimensions are split again, and put back into the aligned order.
     let order = leading_with([batch, rows, columns], left.dim());
-    let size_of = |dim: &usize| {
-        if summed_dims.contains(dim) { 1 } else { left.shape()[*dim].max(right.shape()[*dim]) }
+    let size_of = |dim: &usize| match left.shape()[*dim] {
+        _ if summed_dims.contains(dim) => 1,
+        1 => right.shape()[*dim],
+        size => size,
     };
     let shape: Vec<usize> = order.iter().map(size_of).collect();
     let mut inverse: Vec<usize> = (0..order.len()).collect();
