@@ -111,6 +111,21 @@ fn convolutions_products_and_indexing_agree_with_the_cpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn orders_margins_and_volumes_agree_with_the_cpu() {
+    for dim in [0, 1] {
+        agrees_with_cpu([&[3, 700]], |[x]| x.cumsum(dim));
+        agrees_with_cpu([&[3, 700]], |[x]| x.sort(dim, false).0);
+        agrees_with_cpu([&[3, 70]], |[x]| x.topk(2, dim).0);
+    }
+    agrees_with_cpu([&[4, 6], &[4, 2]], |[x, y]| x.index_copy(1, &Tensor::arange(3, 5), y));
+    agrees_with_cpu([&[2, 4, 6]], |[x]| x.pad_with([2, 3, 1, 2], PaddingMode::Reflect));
+    agrees_with_cpu([&[2, 2, 5, 4, 3], &[2, 2, 3, 2, 2]], |[x, w]| {
+        x.conv3d(w, None, Conv3dOptions::default().padding(1))
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn norms_resampling_and_attention_agree_with_the_cpu() {
     agrees_with_cpu([&[3, 2, 70, 50]], |[x]| x.batch_norm(None, None, None, true, 0.1, 1e-5));
     agrees_with_cpu([&[70, 33], &[33], &[33]], |[x, w, b]| {

@@ -209,3 +209,29 @@ fn cross_attention() {
         |layer, x| run(layer, [&x.narrow(0, 0, 2), &x.narrow(2, 0, 3), &x.narrow(2, 0, 2)]),
     );
 }
+
+#[test]
+fn attention_and_packed_sequences_train_under_autocast_and_in_a_checkpoint() {
+    with_values(|| {
+        let attention = nn::MultiheadAttention::new(4, 2);
+        let gru = nn::GRU::bidirectional(4, 3, 1);
+        let x = Tensor::randn([3, 2, 4]).requires_grad_(true);
+        let padding = Tensor::from_vec(vec![false, false, true, false, false, false], [2, 3]);
+        for need_weights in [true, false] {
+            let run = || {
+                let options = nn::MultiheadOptions::default().key_padding_mask(&padding);
+                let results = attend(&attention, [&x; 3], options.need_weights(need_weights));
+                let (outputs, _) =
+                    gru.forward(&nn::pack_padded_sequence(&results[0], &[2, 3], false));
+                nn::pad_packed_sequence(&outputs, true).0
+            };
+            let gradient = |out: Tensor| autograd::grad(&out.sum(), &[&x], false).remove(0);
+            let plain = gradient(run());
+            assert_agree("a checkpoint", &gradient(checkpoint(run)), &plain, 0.0);
+
+            let in_half = autocast(DType::F16, run);
+            assert_eq!(in_half.dtype(), DType::F16);
+            assert_agree("autocast", &gradient(in_half), &plain, 5e-3);
+        }
+    });
+}
