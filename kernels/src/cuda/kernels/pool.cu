@@ -52,18 +52,15 @@ INLINE u64 counted(const PoolArguments& args, int axis, u64 length, u64 window) 
     return to_the_end < args.size[axis] ? to_the_end : args.size[axis];
 }
 
-// What the sum of a window over `image` is divided by.
-INLINE u64 area(const PoolArguments& args, const Images& image, u64 row, u64 column) {
-    return counted(args, DOWN, image.height(), row) * counted(args, ACROSS, image.width(), column);
-}
-
 template <typename T> INLINE void avg_pool(const PoolArguments& args) {
     Position at(args.out);
     if (at.n >= args.out.samples()) return;
 
     T sum = 0;
     each_tap<T>(args, at, [&](T value, u64) { sum += value; });
-    args.out.set(at.n, at.c, at.y, at.x, sum / (T)area(args, args.input, at.y, at.x));
+    u64 rows = counted(args, DOWN, args.input.height(), at.y);
+    u64 columns = counted(args, ACROSS, args.input.width(), at.x);
+    args.out.set(at.n, at.c, at.y, at.x, sum / (T)(rows * columns));
 }
 
 // The first window that covers a coordinate of the padded image.
@@ -81,11 +78,19 @@ template <typename T> INLINE void avg_pool_grad(const PoolArguments& args) {
     u64 x = at.x + args.padding[ACROSS];
     u64 top = first_covering(args, DOWN, y);
     u64 left = first_covering(args, ACROSS, x);
+    // Only the last window of an axis can hang over the padding, and so weigh its elements more.
+    // Dividing within the loops would spill registers.
+    T last_row = (T)args.size[DOWN] / counted(args, DOWN, args.out.height(), grad.height() - 1);
+    T last_column = (T)args.size[ACROSS] / counted(args, ACROSS, args.out.width(), grad.width() - 1);
+
     T sum = 0;
     for (u64 row = top; row < grad.height() && row * args.stride[DOWN] <= y; row++) {
         for (u64 column = left; column < grad.width() && column * args.stride[ACROSS] <= x; column++) {
-            sum += grad.get<T>(at.n, at.c, row, column) / (T)area(args, args.out, row, column);
+            T share = grad.get<T>(at.n, at.c, row, column);
+            if (row + 1 == grad.height()) share *= last_row;
+            if (column + 1 == grad.width()) share *= last_column;
+            sum += share;
         }
     }
-    args.out.set(at.n, at.c, at.y, at.x, sum);
+    args.out.set(at.n, at.c, at.y, at.x, sum / (T)(args.size[DOWN] * args.size[ACROSS]));
 }
