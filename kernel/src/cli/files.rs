@@ -19,7 +19,7 @@ pub enum FileCommand {
     Explain(explain::Arguments),
     /// Replay a PyTorch memory snapshot, as it was or with other settings
     Replay(replay::Arguments),
-    /// Say whether a PyTorch model from torch.export trains on a card; `--card all` compares them
+    /// Say whether an exported PyTorch model, or the language model of a config.json, fits on a card
     Fit(fit::Arguments),
 }
 

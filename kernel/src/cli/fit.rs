@@ -1,4 +1,4 @@
-//! `oomph fit` and `:fit MODEL.pt2`.
+//! `oomph fit` and `:fit` of a file.
 //!
 //! The doc comments on the options and their values are the texts of `--help`.
 
@@ -9,7 +9,8 @@ use anyhow::Result;
 use clap::ValueEnum;
 use oomph_diagnosis::Report;
 use oomph_export::{
-    Cards, Error, InputSize, Loss, ModelFit, Optimizer, Options, Precision, Settings,
+    Cards, Error, InputSize, LanguageOptions, Loss, ModelFit, Optimizer, Options, Precision,
+    Quantize, Settings, Weights,
 };
 use oomph_page::{Page, Side};
 use oomph_pytorch::{Snapshot, recorded_runs};
@@ -19,9 +20,10 @@ use super::page;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A file from torch.export.save, with or without weights
+    /// A file from torch.export.save, with or without weights; or a Hugging Face config.json, or its
+    /// folder
     model: PathBuf,
-    /// The batch size [default: that of the export's example]
+    /// The batch size [default: that of the export's example, or 1]
     #[arg(long, value_name = "N")]
     batch: Option<NonZeroUsize>,
     /// The axis of the inputs that is the batch
@@ -43,18 +45,46 @@ pub struct Arguments {
     /// else cross-entropy]
     #[arg(long, value_enum, ignore_case = true)]
     loss: Option<LossName>,
+    /// Compute the model's layers again in backward, and keep only their inputs
+    #[arg(long, conflicts_with = "inference")]
+    checkpoint: bool,
     /// Also write the report as one page to explore
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    language: LanguageArguments,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "For a config.json")]
+struct LanguageArguments {
+    /// The tokens in each text [default: 2048, or the model's longest if that is less]
+    #[arg(long, value_name = "N")]
+    seq: Option<NonZeroUsize>,
+    /// Train only LoRA adapters of this rank
+    #[arg(long, value_name = "RANK")]
+    lora: Option<NonZeroUsize>,
+    /// The layers that get adapters, such as q_proj,v_proj [default: all linear layers]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "lora")]
+    lora_targets: Vec<String>,
+    /// Store the linear layers as bitsandbytes does
+    #[arg(long, value_enum, ignore_case = true)]
+    quantize: Option<QuantizeName>,
+    /// The type of the weights [default: the one in the file]
+    #[arg(long, value_enum, ignore_case = true)]
+    weights: Option<WeightsName>,
+    /// Continue texts in place of training, and find the longest context
+    #[arg(long, conflicts_with_all = ["optimizer", "loss", "checkpoint"])]
+    generate: bool,
 }
 
 /// Says whether a model fits. That it does not is an answer too, and so a success.
 pub fn run(arguments: &Arguments, card: Option<&str>) -> Result<Answer> {
     if let Some(path) = &arguments.html {
-        page::check(path, [&arguments.model])?;
+        page::check(path, [&arguments.model, &arguments.model.join("config.json")])?;
     }
     let answer = match oomph_export::fit(&arguments.model, &arguments.options(card)) {
         Ok(answer) => answer,
@@ -95,6 +125,20 @@ impl Arguments {
                 precision: self.precision.into(),
                 optimizer: self.optimizer.into(),
                 loss: self.loss.map(Loss::from),
+                checkpoint: self.checkpoint,
+            },
+            language: LanguageOptions {
+                seq: self.language.seq,
+                lora: self.language.lora,
+                lora_targets: self
+                    .language
+                    .lora_targets
+                    .iter()
+                    .map(|name| name.trim().into())
+                    .collect(),
+                quantize: self.language.quantize.map(Quantize::from),
+                weights: self.language.weights.map(Weights::from),
+                generate: self.language.generate,
             },
             wants_snapshot: self.html.is_some(),
         }
@@ -171,6 +215,46 @@ impl From<LossName> for Loss {
             LossName::L1 => Self::L1,
             LossName::Bce => Self::Bce,
             LossName::Sum => Self::Sum,
+        }
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy)]
+enum QuantizeName {
+    /// load_in_8bit=True
+    Int8,
+    /// load_in_4bit=True
+    Nf4,
+    /// The same with bnb_4bit_use_double_quant=True
+    Nf4Double,
+}
+
+impl From<QuantizeName> for Quantize {
+    fn from(name: QuantizeName) -> Self {
+        match name {
+            QuantizeName::Int8 => Self::Int8,
+            QuantizeName::Nf4 => Self::Nf4,
+            QuantizeName::Nf4Double => Self::Nf4Double,
+        }
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy)]
+enum WeightsName {
+    #[value(aliases = ["float32", "f32"])]
+    Fp32,
+    #[value(alias = "bfloat16")]
+    Bf16,
+    #[value(aliases = ["float16", "f16"])]
+    Fp16,
+}
+
+impl From<WeightsName> for Weights {
+    fn from(name: WeightsName) -> Self {
+        match name {
+            WeightsName::Fp32 => Self::Fp32,
+            WeightsName::Bf16 => Self::Bf16,
+            WeightsName::Fp16 => Self::Fp16,
         }
     }
 }

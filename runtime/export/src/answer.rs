@@ -5,7 +5,7 @@ use oomph::{DType, Origin};
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
-use crate::options::Settings;
+use crate::options::{Quantize, Settings};
 
 /// Whether a model fits, and what its memory goes to. It is a [`Report`](oomph::report::Report).
 #[derive(Serialize)]
@@ -28,6 +28,9 @@ pub struct ModelFit {
     /// The loop that ran, with the loss that was chosen.
     #[serde(flatten)]
     pub settings: Settings,
+    /// For a `config.json`, how its model was built and used.
+    #[serde(flatten)]
+    pub language: Option<LanguageSetup>,
     /// The figures for each card.
     #[serde(flatten)]
     pub cards: CardResults,
@@ -51,6 +54,26 @@ impl ModelFit {
             CardResults::All { .. } => None,
         }
     }
+}
+
+/// How the model of a `config.json` was built and used.
+#[derive(Serialize)]
+#[non_exhaustive]
+pub struct LanguageSetup {
+    /// The tokens in each text.
+    pub seq: usize,
+    /// Whether it continued the texts.
+    pub generate: bool,
+    /// The type in which its weights were loaded.
+    pub weights: &'static str,
+    /// How its linear layers were quantised.
+    pub quantize: Option<Quantize>,
+    /// The rank of its adapters.
+    pub lora: Option<usize>,
+    /// The layers that have them, or none for all.
+    pub lora_targets: Vec<String>,
+    /// The longest text that it was made for.
+    pub max_position_embeddings: usize,
 }
 
 /// An input of the model. JSON has it as text, such as `x: f32 [8, 3, 224, 224]`.
@@ -79,7 +102,8 @@ pub enum CardResults {
     },
     /// Every card was tried.
     All {
-        /// The most bytes that tensors asked for, which is the same on every card.
+        /// The most bytes that tensors asked for, which is the same on every card with the same
+        /// kernels for attention.
         peak_tensor_bytes: u64,
         /// The figures on each card.
         cards: Vec<OnCard>,
@@ -116,6 +140,9 @@ pub struct OnCard {
     pub max_batch: Option<usize>,
     /// Whether `max_batch` is the largest that the archive allows, with memory to spare.
     pub max_batch_is_export_limit: bool,
+    /// In generation, the longest context that fits, or 0. It is searched in place of the batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_seq: Option<usize>,
     /// The peak of the second step.
     #[serde(skip)]
     pub peak: Peak,
@@ -147,6 +174,15 @@ pub enum Caveat {
         /// Whether the model itself has that type, and not only the autocast around it.
         is_models_own: bool,
     },
+    /// A language model's weights are of bf16, and these cards have no hardware for that.
+    NoBf16Weights {
+        /// Their names.
+        cards: Vec<String>,
+    },
+    /// The texts are longer than the so many positions that a language model was made for.
+    BeyondPositions(usize),
+    /// Checkpoints were added to an export, as this Python adds them.
+    CheckpointsPlaced(String),
     /// Recurrent layers ran as plain operations, and not as cuDNN's.
     RecurrentLayers,
     /// A real card differs a little. Every answer has this.
@@ -160,7 +196,8 @@ impl Caveat {
     /// Whether a real run may contradict the answer, given whether that is "it fits".
     pub fn voids(&self, fits: bool) -> bool {
         match self {
-            Self::NoBf16 { .. } => true,
+            Self::NoBf16 { .. } | Self::NoBf16Weights { .. } => true,
+            Self::BeyondPositions(_) | Self::CheckpointsPlaced(_) => false,
             // A real run needs more than these figures, or less.
             Self::ExportedInEvalMode => fits,
             Self::ExportedInTrainingMode

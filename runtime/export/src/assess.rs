@@ -2,27 +2,33 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::{panic, thread};
 
 use anyhow::Result;
-use oomph::{Card, Device};
+use oomph::Device;
+use oomph::imported::Language;
 
-use crate::answer::{CardResults, InputTensor, ModelFit, OnCard};
+use crate::answer::{Caveat, InputTensor, ModelFit};
 use crate::archive::{self, Archive};
 use crate::batch::Sizes;
+use crate::cards::{Tried, open_devices, try_cards};
 use crate::error::Error;
 use crate::expression::Bindings;
 use crate::lower::lower;
-use crate::options::{Cards, Options, Settings};
+use crate::options::{LanguageOptions, Options, Settings};
 use crate::program::Program;
+use crate::simulate::{SizeKind, Workload};
 use crate::training::{Objective, Training};
-use crate::{caveats, simulate};
+use crate::{caveats, language};
 
-/// Simulates the model in a file from `torch.export.save`, and says whether it fits.
+/// Simulates the model in a file from `torch.export.save`, or the language model of a Hugging Face
+/// `config.json` or its folder, and says whether it fits.
 ///
 /// Only the file's JSON is read. No weight is loaded, and nothing in the file is executed.
 pub fn fit(model: &Path, options: &Options) -> Result<ModelFit, Error> {
     let devices = open_devices(&options.cards)?;
+    if language::is_config(model) {
+        return language::fit(model, options, &devices);
+    }
     let archive = archive::read(model).map_err(Error::Model);
     match archive.and_then(|archive| assess(archive, options, &devices)) {
         Err(Error::Model(problem)) => {
@@ -32,18 +38,14 @@ pub fn fit(model: &Path, options: &Options) -> Result<ModelFit, Error> {
     }
 }
 
-fn open_devices(cards: &Cards) -> Result<Vec<Device>, Error> {
-    let open = |name: &str| {
-        Device::new(&format!("sim {name}")).map_err(|error| Error::Misuse(error.to_string()))
-    };
-    match cards {
-        Cards::One(name) => Ok(vec![open(name)?]),
-        Cards::Overview => Card::common().map(|card| open(&card.name)).collect(),
-        Cards::SearchAll => Card::all().map(|card| open(&card.name)).collect(),
-    }
-}
-
 fn assess(archive: Archive, options: &Options, devices: &[Device]) -> Result<ModelFit, Error> {
+    if options.language != LanguageOptions::default() {
+        return Err(Error::Misuse(
+            "`--seq`, `--lora`, `--quantize`, `--weights` and `--generate` are for a config.json. \
+             An exported model has its layers and types already, and takes `--size`."
+                .into(),
+        ));
+    }
     let program = &lower(&archive)?;
     let sizes = Sizes::new(program, &archive.program.range_constraints, options)?;
     // A large graph's JSON takes more memory than its simulation.
@@ -59,12 +61,23 @@ fn assess(archive: Archive, options: &Options, devices: &[Device]) -> Result<Mod
     let settings = Settings { loss: objective.map(|objective| objective.loss), ..options.settings };
 
     let training = Training { program, sizes, settings, objective };
-    let cards = try_cards(&training, batch, &options.cards, devices)?;
-    let peak = match &cards {
-        CardResults::One { result, .. } => result.peak.clone(),
-        CardResults::All { cards, .. } => cards[0].peak.clone(),
+    let mut workload = Workload {
+        run: &|batch| training.run(batch),
+        size: batch,
+        size_kind: SizeKind::Batch,
+        allowed: training.sizes.allowed_batches,
+        is_training: objective.is_some(),
+        standing: Vec::new(),
+        remedies: None,
     };
-    let snapshot = options.wants_snapshot.then(|| simulate::record(&training, &devices[0], batch));
+    let mut notes = caveats::find(program, &settings, devices);
+    if settings.checkpoint {
+        let best = devices[0].scope(|| workload.job().best_checkpoints(batch));
+        let checkpoints = best.map_err(anyhow::Error::from)?;
+        notes.push(Caveat::CheckpointsPlaced(checkpoints.code(Language::Python)));
+        workload.standing.push(checkpoints);
+    }
+    let Tried { cards, peak, snapshot } = try_cards(&workload, options, devices, 0)?;
     Ok(ModelFit {
         model: program.name.to_string(),
         parameters: program.count_parameters(|_| true),
@@ -73,47 +86,12 @@ fn assess(archive: Archive, options: &Options, devices: &[Device]) -> Result<Mod
         inputs: input_tensors(program, &bindings)?,
         outputs: program.outputs.len(),
         settings,
+        language: None,
         cards,
         alive: peak.alive,
         peak_reached_by: peak.reached_by,
-        notes: caveats::find(program, &settings, devices),
-        snapshot: snapshot.transpose()?,
-    })
-}
-
-fn try_cards(
-    training: &Training<'_>,
-    batch: usize,
-    wanted: &Cards,
-    devices: &[Device],
-) -> Result<CardResults> {
-    let trial = match wanted {
-        Cards::One(_) => {
-            let (result, advice) = simulate::measure_and_advise(training, &devices[0], batch)?;
-            return Ok(CardResults::One { result: Box::new(result), advice: Box::new(advice) });
-        }
-        Cards::Overview => simulate::measure,
-        Cards::SearchAll => simulate::measure_and_search,
-    };
-    let cards = on_each(devices, |device| trial(training, device, batch))?;
-    Ok(CardResults::All { peak_tensor_bytes: cards[0].peak_tensor_bytes, cards })
-}
-
-/// Runs a trial on every device. Each processor takes its share of them, one after another.
-fn on_each(
-    devices: &[Device],
-    trial: impl Fn(&Device) -> Result<OnCard> + Sync,
-) -> Result<Vec<OnCard>> {
-    let processors = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let shares = devices.chunks(devices.len().div_ceil(processors));
-    let run_all = |share: &[Device]| share.iter().map(&trial).collect::<Result<Vec<_>>>();
-    thread::scope(|scope| {
-        let threads: Vec<_> = shares.map(|share| scope.spawn(move || run_all(share))).collect();
-        let mut results = Vec::new();
-        for thread in threads {
-            results.extend(thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?);
-        }
-        Ok(results)
+        notes,
+        snapshot,
     })
 }
 
@@ -134,6 +112,7 @@ mod tests {
     use oomph::report::Report;
 
     use super::*;
+    use crate::options::Cards;
 
     #[test]
     fn names_from_an_archive_stay_text_in_html() {

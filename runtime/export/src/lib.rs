@@ -17,6 +17,9 @@
 //! 4. `training` puts a loss and an optimizer around it, which makes it a job.
 //! 5. `simulate` hands that job to the same trials as a cell's `:fit` and `:advise`.
 //! 6. `assess` gathers the results in an `answer`, which is plain data, and `words` writes it out.
+//!
+//! For a Hugging Face `config.json`, `language` makes the job from the runtime's own decoder, in
+//! place of the first three.
 
 #![forbid(unsafe_code)]
 
@@ -26,10 +29,12 @@ mod archive;
 mod assess;
 mod batch;
 mod call;
+mod cards;
 mod caveats;
 mod error;
 mod expression;
 mod forward;
+mod language;
 mod lower;
 mod names;
 mod operations;
@@ -42,7 +47,10 @@ mod ties;
 mod training;
 mod words;
 
-pub use answer::{CardResults, Caveat, InputTensor, ModelFit, OnCard, Tie};
+pub use answer::{CardResults, Caveat, InputTensor, LanguageSetup, ModelFit, OnCard, Tie};
 pub use assess::fit;
 pub use error::Error;
-pub use options::{Cards, InputSize, Loss, Optimizer, Options, Precision, Settings};
+pub use options::{
+    Cards, InputSize, LanguageOptions, Loss, Optimizer, Options, Precision, Quantize, Settings,
+    Weights,
+};

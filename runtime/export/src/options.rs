@@ -3,6 +3,8 @@
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
+use oomph::DType;
+use oomph::nn::Quantization;
 use serde::Serialize;
 
 /// How to run a model. The default trains it with Adam at its example's batch, on the common cards.
@@ -18,6 +20,8 @@ pub struct Options {
     pub sizes: Vec<InputSize>,
     /// The loop around the model.
     pub settings: Settings,
+    /// What is done with a language model's configuration. An export takes none of it.
+    pub language: LanguageOptions,
     /// Whether the answer comes with a snapshot of the run on the first card.
     pub wants_snapshot: bool,
 }
@@ -71,6 +75,8 @@ pub struct Settings {
     pub optimizer: Optimizer,
     /// The loss. Without one, training takes the model's own if it returns one, else cross-entropy.
     pub loss: Option<Loss>,
+    /// Whether the model's repeated blocks are computed again in backward.
+    pub checkpoint: bool,
 }
 
 /// The type of `torch.autocast`.
@@ -123,4 +129,68 @@ pub enum Loss {
     Bce,
     /// The output's sum, which needs no target.
     Sum,
+}
+
+/// How to build and use the language model of a `config.json`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct LanguageOptions {
+    /// The tokens in each text.
+    pub seq: Option<NonZeroUsize>,
+    /// The rank of LoRA's adapters, which alone are then trained.
+    pub lora: Option<NonZeroUsize>,
+    /// The layers that get adapters, or none for all linear layers but the head.
+    pub lora_targets: Vec<String>,
+    /// How the linear layers are quantised, if not as the file says.
+    pub quantize: Option<Quantize>,
+    /// The type of the weights, if not the file's.
+    pub weights: Option<Weights>,
+    /// Whether the model continues texts, and is not trained.
+    pub generate: bool,
+}
+
+/// A format of bitsandbytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Quantize {
+    /// `load_in_8bit=True`.
+    Int8,
+    /// `load_in_4bit=True`.
+    Nf4,
+    /// The same with `bnb_4bit_use_double_quant=True`.
+    Nf4Double,
+}
+
+impl Quantize {
+    pub(crate) fn format(self) -> Quantization {
+        match self {
+            Self::Int8 => Quantization::Int8,
+            Self::Nf4 => Quantization::Nf4,
+            Self::Nf4Double => Quantization::Nf4Double,
+        }
+    }
+
+    pub(crate) fn of(format: Quantization) -> Option<Self> {
+        [Self::Int8, Self::Nf4, Self::Nf4Double].into_iter().find(|name| name.format() == format)
+    }
+}
+
+/// The type of a language model's weights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Weights {
+    /// `torch.float32`.
+    Fp32,
+    /// `torch.bfloat16`.
+    Bf16,
+    /// `torch.float16`.
+    Fp16,
+}
+
+impl Weights {
+    pub(crate) fn dtype(self) -> DType {
+        match self {
+            Self::Fp32 => DType::F32,
+            Self::Bf16 => DType::BF16,
+            Self::Fp16 => DType::F16,
+        }
+    }
 }

@@ -13,7 +13,7 @@ use crate::options::{Loss, Optimizer, Precision, Settings};
 use crate::program::{Program, RecordedTensor};
 
 /// The second step is the first to start with the optimizer's state, and later ones repeat it.
-const STEPS: usize = 2;
+pub const STEPS: usize = 2;
 /// Any learning rate takes the same memory.
 const LEARNING_RATE: f64 = 1e-3;
 /// Any momentum above 0 takes the same memory.
@@ -97,14 +97,14 @@ impl Training<'_> {
     fn infer(&self, bindings: &Bindings, given: &[Option<Tensor>]) {
         for _ in 0..STEPS {
             reset_peak();
-            no_grad(|| self.in_precision(|| forward(self.program, bindings, given)));
+            let pass = || forward(self.program, bindings, given);
+            no_grad(|| in_precision(self.settings.precision, pass));
         }
     }
 
     fn train(&self, objective: Objective, bindings: &Bindings, given: &[Option<Tensor>]) {
         let parameters = given.iter().flatten().filter(|tensor| tensor.requires_grad());
-        let mut optimizer = make_optimizer(self.settings.optimizer, parameters.cloned().collect());
-        let mut scaler = (self.settings.precision == Precision::Fp16).then(GradScaler::new);
+        let mut updater = Updater::new(&self.settings, parameters.cloned().collect());
         let recorded_output = &self.program.tensors[self.program.outputs[objective.output]];
         let criterion = make_criterion(objective.loss, recorded_output, bindings);
         let compute_loss = || {
@@ -122,24 +122,52 @@ impl Training<'_> {
         let mut last_loss = None;
         for _ in 0..STEPS {
             reset_peak();
-            optimizer.zero_grad();
-            let loss = last_loss.insert(self.in_precision(compute_loss));
-            if let Some(scaler) = &mut scaler {
-                scaler.scale(loss).backward();
-                scaler.step(&mut *optimizer);
-                scaler.update();
-            } else {
-                loss.backward();
-                optimizer.step();
-            }
+            updater.zero_grad();
+            updater.backward(last_loss.insert(in_precision(self.settings.precision, compute_loss)));
+            updater.step();
+        }
+    }
+}
+
+pub fn in_precision<T>(precision: Precision, body: impl FnOnce() -> T) -> T {
+    match precision {
+        Precision::Fp32 => body(),
+        Precision::Bf16 => autocast(DType::BF16, body),
+        Precision::Fp16 => autocast(DType::F16, body),
+    }
+}
+
+/// An optimizer, with the scaler that `fp16` needs.
+pub struct Updater {
+    optimizer: Box<dyn optim::Optimizer>,
+    scaler: Option<GradScaler>,
+}
+
+impl Updater {
+    pub fn new(settings: &Settings, parameters: Vec<Tensor>) -> Self {
+        Self {
+            optimizer: make_optimizer(settings.optimizer, parameters),
+            scaler: (settings.precision == Precision::Fp16).then(GradScaler::new),
         }
     }
 
-    fn in_precision<T>(&self, body: impl FnOnce() -> T) -> T {
-        match self.settings.precision {
-            Precision::Fp32 => body(),
-            Precision::Bf16 => autocast(DType::BF16, body),
-            Precision::Fp16 => autocast(DType::F16, body),
+    pub fn zero_grad(&mut self) {
+        self.optimizer.zero_grad();
+    }
+
+    pub fn backward(&mut self, loss: &Tensor) {
+        match &mut self.scaler {
+            Some(scaler) => scaler.scale(loss).backward(),
+            None => loss.backward(),
+        }
+    }
+
+    pub fn step(&mut self) {
+        if let Some(scaler) = &mut self.scaler {
+            scaler.step(&mut *self.optimizer);
+            scaler.update();
+        } else {
+            self.optimizer.step();
         }
     }
 }

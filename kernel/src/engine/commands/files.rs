@@ -1,5 +1,7 @@
 //! The commands that read users' files. The command line has them too, and does the work.
 
+use std::path::Path;
+
 use super::arguments::without_comment;
 use super::invocation::{Invocation, Outcome};
 use super::{blocks, evcxr};
@@ -22,9 +24,14 @@ pub fn explain(call: &mut Invocation<'_, '_>) -> Outcome {
     if call.arguments.words.is_empty() { evcxr::explain_compile_error(call) } else { run(call) }
 }
 
-/// `:fit` takes either an exported model or a job in Rust.
+/// `:fit` takes an exported model, a `config.json` or its folder, or a job in Rust.
 pub fn fit(call: &mut Invocation<'_, '_>) -> Outcome {
-    let is_archive = |word: &&str| word.trim_end_matches(['"', '\'']).ends_with(".pt2");
-    let names_model = call.arguments.block.is_none() && call.arguments.words.iter().any(is_archive);
+    let is_model = |word: &&str| {
+        let path = word.trim_matches(['"', '\'']);
+        path.ends_with(".pt2")
+            || path.ends_with(".json")
+            || Path::new(path).join("config.json").is_file()
+    };
+    let names_model = call.arguments.block.is_none() && call.arguments.words.iter().any(is_model);
     if names_model { run(call) } else { blocks::fit(call) }
 }

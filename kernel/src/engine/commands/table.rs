@@ -70,7 +70,7 @@ const OWN: &[Command] = &[
     Command::new(":segments", |call| call.ask_runtime(RuntimeCommand::Segments))
         .about("Draw the blocks in their segments"),
     Command::new(":fit", files::fit)
-        .takes("[--card C] job | { code with n } | MODEL.pt2")
+        .takes("[--card C] job | { code with n } | MODEL.pt2 | config.json")
         .on_command_line()
         .reads(ArgumentKind::Block)
         .about("Find the largest argument, or batch, that fits"),

@@ -2,9 +2,13 @@
 
 use std::fmt;
 
+use oomph::units::grouped;
 use serde::{Serialize, Serializer};
 
 use crate::answer::{Caveat, Tie};
+
+/// What stands above the code of [`Caveat::CheckpointsPlaced`].
+pub(super) const CHECKPOINTS_HEADING: &str = "The checkpoints were placed as by this code:";
 
 /// So many ties stand for a longer list.
 const TIES_SHOWN: usize = 2;
@@ -43,6 +47,16 @@ impl fmt::Display for Caveat {
                     cards.join(", ")
                 )
             }
+            Self::NoBf16Weights { cards } => write!(
+                f,
+                "There is no hardware for bf16 on {}, so these figures do not hold there. \
+                 Use `--weights fp16` instead.",
+                cards.join(", ")
+            ),
+            Self::BeyondPositions(positions) => {
+                write!(f, "The model was made for at most {} tokens.", grouped(*positions as u64))
+            }
+            Self::CheckpointsPlaced(code) => write!(f, "{CHECKPOINTS_HEADING}\n{code}"),
             Self::RecurrentLayers => f.write_str(
                 "Recurrent layers ran as plain operations. On a GPU, cuDNN keeps a buffer of \
                  another size.",

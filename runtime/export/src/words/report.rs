@@ -6,6 +6,7 @@ use oomph::units::{format_size, grouped};
 use oomph::{Phase, Role};
 
 use crate::answer::{CardResults, Caveat, ModelFit, OnCard};
+use crate::words::notes::CHECKPOINTS_HEADING;
 use crate::words::setup;
 
 /// The tables show so many of the largest layers and lines. The JSON has all of them.
@@ -24,17 +25,29 @@ impl Report for ModelFit {
             CardResults::One { result, .. } => result.fits,
             CardResults::All { cards, .. } => cards.iter().any(|card| card.fits),
         };
+        let in_prose =
+            self.notes.iter().filter(|note| !matches!(note, Caveat::CheckpointsPlaced(_)));
         let (voiding, minor): (Vec<&Caveat>, Vec<&Caveat>) =
-            self.notes.iter().partition(|caveat| caveat.voids(fits));
+            in_prose.partition(|caveat| caveat.voids(fits));
         let opening = if voiding.is_empty() {
             Document::default()
         } else {
             Document::new(sentences(&voiding))
         };
-        opening
-            .followed_by(document)
-            .in_section(Section::Notes, |notes| notes.paragraph(sentences(&minor)))
+        opening.followed_by(document).in_section(Section::Notes, |notes| {
+            add_checkpoints(notes, &self.notes).paragraph(sentences(&minor))
+        })
     }
+}
+
+fn add_checkpoints(mut document: Document, notes: &[Caveat]) -> Document {
+    for note in notes {
+        if let Caveat::CheckpointsPlaced(code) = note {
+            let code = format!("    {}", code.replace('\n', "\n    "));
+            document = document.paragraph(CHECKPOINTS_HEADING).verbatim(code);
+        }
+    }
+    document
 }
 
 fn sentences(caveats: &[&Caveat]) -> String {
@@ -44,7 +57,13 @@ fn sentences(caveats: &[&Caveat]) -> String {
 /// The subject of a conclusion, such as "Training ResNet with a batch of 64".
 fn subject(answer: &ModelFit) -> String {
     let verb = if answer.settings.inference { "Running" } else { "Training" };
-    format!("{verb} {} with a batch of {}", answer.model, grouped(answer.batch as u64))
+    let model = &answer.model;
+    let batch = grouped(answer.batch as u64);
+    let Some(language) = &answer.language else {
+        return format!("{verb} {model} with a batch of {batch}");
+    };
+    let verb = if language.generate { "Generating with" } else { verb };
+    format!("{verb} {model} on {batch} × {} tokens", grouped(language.seq as u64))
 }
 
 fn on_one_card(answer: &ModelFit, result: &OnCard, advice: &Advice) -> Document {
@@ -52,7 +71,10 @@ fn on_one_card(answer: &ModelFit, result: &OnCard, advice: &Advice) -> Document 
     let mut sentences = vec![
         format!("{} {verdict} on {}.", subject(answer), result.card),
         peak_sentence(result),
-        largest_batch_sentence(result),
+        match result.max_seq.zip(answer.language.as_ref()) {
+            Some((tokens, language)) => context_sentence(tokens, language.max_position_embeddings),
+            None => largest_batch_sentence(result),
+        },
     ];
     if !result.fits {
         sentences.push(remedy_sentence(advice));
@@ -84,6 +106,15 @@ fn largest_batch_sentence(result: &OnCard) -> String {
     }
 }
 
+fn context_sentence(longest: usize, positions: usize) -> String {
+    let start = format!("The longest context that fits is {} tokens", grouped(longest as u64));
+    match longest {
+        0 => "No context is short enough.".to_owned(),
+        _ if longest <= positions => format!("{start}."),
+        _ => format!("{start}, though the model was made for {}.", grouped(positions as u64)),
+    }
+}
+
 fn remedy_sentence(advice: &Advice) -> String {
     let Some(fix) = advice.recommended() else { return "No remedy makes it fit.".to_owned() };
     let peak = format_size(fix.trial.peak_allocated);
@@ -92,7 +123,7 @@ fn remedy_sentence(advice: &Advice) -> String {
 
 fn on_all_cards(answer: &ModelFit, peak_tensor_bytes: u64, cards: &[OnCard]) -> Document {
     let lacks_bf16 = |card: &OnCard| {
-        let names_card = |caveat: &Caveat| matches!(caveat, Caveat::NoBf16 { cards, .. } if cards.contains(&card.card));
+        let names_card = |caveat: &Caveat| matches!(caveat, Caveat::NoBf16 { cards, .. } | Caveat::NoBf16Weights { cards } if cards.contains(&card.card));
         answer.notes.iter().any(names_card)
     };
     let suitable = cards.iter().filter(|card| card.fits && !lacks_bf16(card));
@@ -103,15 +134,20 @@ fn on_all_cards(answer: &ModelFit, peak_tensor_bytes: u64, cards: &[OnCard]) -> 
     };
     let needed = format_size(peak_tensor_bytes);
     let conclusion = format!("{} needs {needed} for its tensors. {verdict}", subject(answer));
-    add_peak(Document::new(conclusion).table(card_table(cards)), answer).paragraph(
-        "Name one card, as in `--card t4`, for its largest batch and the effect of each remedy. `--card all` lists every card that oomph knows.",
-    )
+    let is_generation = answer.language.as_ref().is_some_and(|language| language.generate);
+    let limit = if is_generation { "longest context" } else { "largest batch" };
+    add_peak(Document::new(conclusion).table(card_table(cards)), answer).paragraph(format!(
+        "Name one card, as in `--card t4`, for its {limit} and the effect of each remedy. `--card all` lists every card that oomph knows.",
+    ))
 }
 
 fn card_table(cards: &[OnCard]) -> Table {
     let mut titles = vec!["card", ">available", ">peak", ">reserved", "fits"];
     if cards.iter().any(|card| card.max_batch.is_some()) {
         titles.push(">largest batch");
+    }
+    if cards.iter().any(|card| card.max_seq.is_some()) {
+        titles.push(">longest context");
     }
     let mut table = Table::new(&titles);
     for card in cards {
@@ -126,6 +162,7 @@ fn card_table(cards: &[OnCard]) -> Table {
             let prefix = if card.max_batch_is_export_limit { "all up to " } else { "" };
             row.push(format!("{prefix}{}", grouped(batch as u64)));
         }
+        row.extend(card.max_seq.map(|tokens| grouped(tokens as u64)));
         table.row(row);
     }
     table

@@ -5,12 +5,36 @@ use std::fmt;
 use oomph::units::grouped;
 use serde::{Serialize, Serializer};
 
-use crate::answer::{InputTensor, ModelFit};
+use crate::answer::{InputTensor, LanguageSetup, ModelFit};
 use crate::options::{Loss, Precision};
 
-/// The model and the loop around it, in two sentences.
+/// The model and the loop around it, in a few sentences.
 pub(super) fn describe(answer: &ModelFit) -> String {
-    format!("{} {}", describe_model(answer), describe_loop(answer))
+    let model = match &answer.language {
+        Some(language) => describe_language_model(answer, language),
+        None => describe_model(answer),
+    };
+    format!("{model} {}", describe_loop(answer))
+}
+
+fn describe_language_model(answer: &ModelFit, language: &LanguageSetup) -> String {
+    let parameters = grouped(answer.parameters);
+    let mut text = format!("The model has {parameters} parameters of {}", language.weights);
+    if let Some(format) = language.quantize {
+        text += &format!(", and its linear layers are quantised to {}", name_of(format));
+        if !answer.settings.inference {
+            text += ". `prepare_model_for_kbit_training` has made the rest f32";
+        }
+    }
+    if let Some(rank) = language.lora {
+        let layers = match language.lora_targets.as_slice() {
+            [] => "all linear layers".to_owned(),
+            names => names.join(", "),
+        };
+        let added = grouped(answer.trained_parameters);
+        text += &format!(". LoRA of rank {rank} on {layers} adds {added} parameters");
+    }
+    text + "."
 }
 
 fn describe_model(answer: &ModelFit) -> String {
@@ -24,7 +48,11 @@ fn describe_model(answer: &ModelFit) -> String {
 
 fn describe_loop(answer: &ModelFit) -> String {
     let settings = &answer.settings;
-    let work = match settings.loss {
+    let is_generation = answer.language.as_ref().is_some_and(|language| language.generate);
+    let mut work = match settings.loss {
+        None if is_generation => {
+            "It read the whole context as a prompt, and generated with a growing cache".to_owned()
+        }
         None => "Two forward passes ran under `torch.no_grad()`".to_owned(),
         Some(loss) => format!(
             "Two steps ran with {} and {}",
@@ -32,6 +60,9 @@ fn describe_loop(answer: &ModelFit) -> String {
             describe_loss(loss, answer.outputs)
         ),
     };
+    if settings.checkpoint {
+        work += ", with checkpoints";
+    }
     match settings.precision {
         Precision::Fp32 => format!("{work}."),
         half => format!("{work}, under autocast to {}.", name_of(half)),

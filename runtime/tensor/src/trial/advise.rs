@@ -42,13 +42,15 @@ pub(crate) fn advise_with(job: &dyn Fn(usize), argument: Option<usize>) -> Advic
     let argument = argument.unwrap_or(0);
     // A job that runs with 0 has no size for an argument.
     let job = if argument == 0 { Job::new(job).taking(0..=0) } else { Job::new(job) };
-    advise_in(Language::Rust, job, argument).unwrap_or_else(|error| error.raise())
+    advise_in(Language::Rust, job, argument, None).unwrap_or_else(|error| error.raise())
 }
 
+/// Tries the `chosen` remedies, or else those that any job can be given.
 pub(super) fn advise_in(
     language: Language,
     mut job: Job<'_>,
     argument: usize,
+    chosen: Option<&[Change]>,
 ) -> Result<Advice, Error> {
     job.may_catch_errors = true;
     let baseline = job.measure(Setup::new(argument))?;
@@ -63,7 +65,23 @@ pub(super) fn advise_in(
         job.arguments.start() < job.arguments.end() && job.arguments.contains(&argument);
     let search = Search::new(&job).about_as_long_as(&baseline);
     let sizes = has_other_sizes.then(|| search.agreeing_with(&baseline).ok()).flatten();
-    Ok(Adviser { job, baseline, steering, sizes, language }.advise())
+    let adviser = Adviser { job, baseline, steering, sizes, language };
+    let remedies = match chosen {
+        Some(chosen) => chosen.iter().map(|change| vec![change.clone()]).collect(),
+        None => adviser.remedies(),
+    };
+    Ok(adviser.advise(remedies))
+}
+
+/// The variant of checkpointing that advice would show.
+pub(super) fn best_checkpoints(
+    language: Language,
+    job: Job<'_>,
+    argument: usize,
+) -> Result<Change, Error> {
+    let baseline = job.measure(Setup::new(argument))?;
+    let adviser = Adviser { job, baseline, steering: None, sizes: None, language };
+    Ok(adviser.best_of(adviser.checkpoints())?.change)
 }
 
 struct Adviser<'a> {
@@ -83,7 +101,7 @@ struct Measured {
 }
 
 impl Adviser<'_> {
-    fn advise(&self) -> Advice {
+    fn advise(&self, remedies: Vec<Vec<Change>>) -> Advice {
         let Self { job, baseline, steering, sizes, .. } = self;
         let mut advice = Advice::default();
         advice.device = job.device.to_string();
@@ -96,7 +114,7 @@ impl Adviser<'_> {
 
         let mut fixes = Vec::new();
         let mut usable = Vec::new();
-        for variants in self.remedies() {
+        for variants in remedies {
             let name = variants[0].name(self.language);
             match self.best_of(variants) {
                 Ok(Measured { change, run }) => {
@@ -137,11 +155,17 @@ impl Adviser<'_> {
         let has_bf16 = self.job.device.card().is_none_or(Card::has_bf16);
         let half = if has_bf16 { HalfPrecision::BF16 } else { HalfPrecision::F16 };
         remedies.push(vec![Change::Autocast { half, is_training: seen.has_backward }]);
-        let plans = checkpoints::plans(seen, self.language);
-        remedies.push(plans.into_iter().map(Change::Checkpoints).collect());
+        if !self.job.standing.iter().any(|change| matches!(change, Change::Checkpoints(_))) {
+            remedies.push(self.checkpoints());
+        }
         remedies.push(AllocatorOption::ALL.map(Change::Allocator).into());
         remedies.extend(self.no_grad().map(|change| vec![change]));
         remedies
+    }
+
+    fn checkpoints(&self) -> Vec<Change> {
+        let plans = checkpoints::plans(&self.baseline.seen, self.language);
+        plans.into_iter().map(Change::Checkpoints).collect()
     }
 
     /// `no_grad` around the passes that no backward goes through, if there are any.

@@ -3,13 +3,17 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use oomph_diagnosis::{Advice, Language, Trial};
-pub use oomph_diagnosis::{OptimizerKind, Section};
+use oomph_diagnosis::{Advice, Trial};
+pub use oomph_diagnosis::{
+    AllocatorOption, Change, HalfPrecision, Language, ModelChange, ModelTask, OptimizerKind,
+    Section,
+};
 use oomph_kernels::DType;
 use oomph_memory::{Ledger, Role, Site};
 
-use super::advise::advise_in;
+use super::advise::{advise_in, best_checkpoints};
 use super::job::{Job, Setup};
+pub use super::remedies::model_changes;
 use super::search::Search;
 use crate::context;
 use crate::device::Device;
@@ -18,30 +22,47 @@ use crate::nn::{self, ModuleKind};
 pub use crate::ops::MemoryOnlyOp;
 use crate::tensor::Tensor;
 
-/// One run on the current card, or if that fails on one with no limit.
-pub fn measure(job: &dyn Fn(usize), batch: usize) -> Result<Trial, Error> {
-    Ok(Job::new(job).measure(Setup::new(batch))?.trial)
+/// A job whose argument is a size, such as its batch.
+pub struct ImportedJob<'a> {
+    /// Runs it on the current device.
+    pub code: &'a dyn Fn(usize),
+    /// The changes that every run has.
+    pub standing: &'a [Change],
 }
 
-/// The largest of the `allowed` batches that fits, or 0. It agrees with the run of `batch`.
-pub fn largest(
-    job: &dyn Fn(usize),
-    batch: usize,
-    allowed: RangeInclusive<usize>,
-) -> Result<usize, Error> {
-    let job = Job::new(job).taking(allowed);
-    let known = job.run(Setup::new(batch))?;
-    Ok(Search::new(&job).agreeing_with(&known)?.max())
-}
+impl ImportedJob<'_> {
+    fn job(&self) -> Job<'_> {
+        Job::new(self.code).always_under(self.standing)
+    }
 
-/// The remedies of [`crate::advise`], in PyTorch's terms. A fixed batch has no `allowed` others.
-pub fn remedies(
-    job: &dyn Fn(usize),
-    batch: usize,
-    allowed: Option<RangeInclusive<usize>>,
-) -> Result<Advice, Error> {
-    let job = Job::new(job).taking(allowed.unwrap_or(batch..=batch));
-    advise_in(Language::Python, job, batch)
+    /// One run on the current card, or if that fails on one with no limit.
+    pub fn measure(&self, size: usize) -> Result<Trial, Error> {
+        Ok(self.job().measure(Setup::new(size))?.trial)
+    }
+
+    /// The largest of the `allowed` sizes that fits, or 0. It agrees with the run of `size`.
+    pub fn largest(&self, size: usize, allowed: RangeInclusive<usize>) -> Result<usize, Error> {
+        let job = self.job().taking(allowed);
+        let known = job.run(Setup::new(size))?;
+        Ok(Search::new(&job).agreeing_with(&known)?.max())
+    }
+
+    /// The `chosen` remedies, or else those of [`crate::advise`], in PyTorch's terms. A fixed size
+    /// has no `allowed` others.
+    pub fn remedies(
+        &self,
+        size: usize,
+        allowed: Option<RangeInclusive<usize>>,
+        chosen: Option<&[Change]>,
+    ) -> Result<Advice, Error> {
+        let job = self.job().taking(allowed.unwrap_or(size..=size));
+        advise_in(Language::Python, job, size, chosen)
+    }
+
+    /// The checkpoints that advice would place.
+    pub fn best_checkpoints(&self, size: usize) -> Result<Change, Error> {
+        best_checkpoints(Language::Python, self.job(), size)
+    }
 }
 
 /// The current device's history, in the format of PyTorch's snapshots.

@@ -24,6 +24,8 @@ const LARGEST_ARGUMENT: usize = usize::MAX >> 2;
 pub(super) struct Job<'a> {
     code: &'a dyn Fn(usize),
     pub(super) device: Device,
+    /// The changes that every run has, beside those of its setup.
+    pub(super) standing: &'a [Change],
     /// The arguments that a search may try.
     pub(super) arguments: RangeInclusive<usize>,
     /// Whether a run counts in which the job caught an error that is not about memory. Such a run
@@ -69,6 +71,7 @@ impl<'a> Job<'a> {
             code,
             // A real device's free memory changes, so all runs go by the first look at it.
             device: Device::current().simulated_twin(Limit::Card),
+            standing: &[],
             arguments: 1..=LARGEST_ARGUMENT,
             may_catch_errors: false,
             has_caught_error: Cell::new(false),
@@ -78,6 +81,10 @@ impl<'a> Job<'a> {
     /// The job with only these arguments.
     pub(super) fn taking(self, arguments: RangeInclusive<usize>) -> Self {
         Self { arguments, ..self }
+    }
+
+    pub(super) fn always_under(self, standing: &'a [Change]) -> Self {
+        Self { standing, ..self }
     }
 
     /// Whether any run has failed with an error that the job itself had caught.
@@ -152,7 +159,7 @@ impl<'a> Job<'a> {
         let _depth = context::set(|context| &mut context.depth, 0);
         let mut guards = Guards::default();
         guards.install(stage.observer.clone());
-        for change in setup.changes {
+        for change in self.standing.iter().chain(setup.changes) {
             remedies::apply(change, stage, &mut guards);
         }
 

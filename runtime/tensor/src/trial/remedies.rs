@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use oomph_diagnosis::{Change, HalfPrecision};
+use oomph_diagnosis::{Change, HalfPrecision, ModelChange};
 use oomph_kernels::DType;
 use oomph_memory::Site;
 
@@ -15,7 +15,7 @@ use crate::autocast::Autocast;
 use crate::context;
 use crate::device::Device;
 use crate::dispatch::Op;
-use crate::interceptor::{Event, Guard, Guards, Interceptor, Reach};
+use crate::interceptor::{self, Event, Guard, Guards, Interceptor, Reach};
 use crate::optim::{OptimizerStep, ZeroGrad};
 use crate::tensor::{Tensor, WeakTensor};
 
@@ -50,8 +50,27 @@ pub(super) fn apply(change: &Change, stage: &Stage<'_>, guards: &mut Guards) {
         Change::Allocator(option) => {
             stage.card.memory().configure(option.setting().parse().expect("each option is valid"));
         }
+        Change::OfModel(change) => {
+            let mut changes = model_changes();
+            changes.push(*change);
+            guards.install(Rc::new(ModelChanges(changes)));
+        }
         // The job is simply called with another argument.
         Change::SmallerArgument { .. } | Change::OfProgram(_) => {}
+    }
+}
+
+/// The changes that the running job is to make to its own model.
+pub fn model_changes() -> Vec<ModelChange> {
+    interceptor::find::<ModelChanges>().map(|found| found.0.clone()).unwrap_or_default()
+}
+
+/// Only carries its list to the job.
+struct ModelChanges(Vec<ModelChange>);
+
+impl Interceptor for ModelChanges {
+    fn reach(&self) -> Reach {
+        Reach::Everything
     }
 }
 

@@ -41,6 +41,33 @@ pub enum Change {
     },
     /// A change that only a Python program can be given.
     OfProgram(ProgramChange),
+    /// A change that only a job which builds a language model itself can make.
+    OfModel(ModelChange),
+}
+
+/// The changes that transformers and peft offer for a language model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ModelChange {
+    /// Each layer is computed again in backward.
+    Checkpointing,
+    /// The weights are loaded in this type.
+    HalfWeights(HalfPrecision),
+    /// Adam keeps its state in 8 bits.
+    EightBitOptimizer,
+    /// Only adapters on all linear layers are trained.
+    Lora {
+        /// Their rank.
+        rank: usize,
+    },
+    /// The weights are stored as NF4.
+    FourBitWeights {
+        /// The type of products.
+        half: HalfPrecision,
+        /// Whether the job has a backward pass.
+        is_training: bool,
+        /// The rank of the adapters that a job needs if it has trained those weights.
+        added_lora: Option<usize>,
+    },
 }
 
 /// The changes that `oomph python --advise` has beyond those of `:advise`.
@@ -87,6 +114,13 @@ impl Change {
             }
             Self::Autocast { .. } => Results::HalfPrecision,
             Self::OfProgram(ProgramChange::EightBitOptimizer) => Results::EightBitState,
+            Self::OfModel(change) => match change {
+                ModelChange::Checkpointing => Results::Same,
+                ModelChange::HalfWeights(_) => Results::HalfPrecision,
+                ModelChange::EightBitOptimizer => Results::EightBitState,
+                ModelChange::FourBitWeights { added_lora: None, .. } => Results::FourBitWeights,
+                ModelChange::Lora { .. } | ModelChange::FourBitWeights { .. } => Results::Different,
+            },
             Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => {
                 Results::Different
             }
@@ -100,10 +134,13 @@ impl Change {
             Self::FreeGradients => 1,
             Self::LeanOptimizer(_) => 2,
             Self::Allocator(_) => 3,
-            Self::Checkpoints(_) => 4,
-            Self::Autocast { .. } => 5,
-            Self::OfProgram(ProgramChange::EightBitOptimizer) => 6,
+            Self::Checkpoints(_) | Self::OfModel(ModelChange::Checkpointing) => 4,
+            Self::Autocast { .. } | Self::OfModel(ModelChange::HalfWeights(_)) => 5,
+            Self::OfProgram(ProgramChange::EightBitOptimizer)
+            | Self::OfModel(ModelChange::EightBitOptimizer) => 6,
             Self::SmallerArgument { .. } | Self::OfProgram(ProgramChange::Accumulation { .. }) => 7,
+            Self::OfModel(ModelChange::Lora { .. }) => 8,
+            Self::OfModel(ModelChange::FourBitWeights { .. }) => 9,
         }
     }
 
@@ -274,6 +311,8 @@ pub enum Results {
     HalfPrecision,
     /// The optimizer's state is kept in 8 bits.
     EightBitState,
+    /// The weights are rounded to 4 bits.
+    FourBitWeights,
     /// It is another computation.
     Different,
 }

@@ -1,6 +1,6 @@
 //! What a fix is made of, and what it costs the user.
 
-use super::change::{Change, Results};
+use super::change::{Change, ModelChange, Results};
 
 /// Up to this share of extra arithmetic is no cost to speak of.
 const NEGLIGIBLE_COMPUTE: f64 = 0.02;
@@ -32,6 +32,10 @@ impl Recipe {
         results_of(self.changes())
     }
 
+    pub(crate) fn is_single(&self) -> bool {
+        matches!(self, Self::Single(_))
+    }
+
     /// Whether it is a combination that says nothing that the single changes do not.
     pub(crate) fn is_redundant(&self) -> bool {
         matches!(self, Self::Combination(changes) if changes.len() <= 1)
@@ -59,7 +63,9 @@ impl Cost {
 
     /// Of changes that have not run yet.
     pub fn expected(changes: &[Change]) -> Self {
-        let has_checkpoints = changes.iter().any(|change| matches!(change, Change::Checkpoints(_)));
+        let has_checkpoints = changes.iter().any(|change| {
+            matches!(change, Change::Checkpoints(_) | Change::OfModel(ModelChange::Checkpointing))
+        });
         Self {
             // Nobody minds another rounding.
             results: results_of(changes).max(Results::Rounding),

@@ -41,6 +41,7 @@ impl Results {
             Self::Rounding => "same but for rounding",
             Self::HalfPrecision => "half precision",
             Self::EightBitState => "state in 8 bits",
+            Self::FourBitWeights => "weights in 4 bits",
             Self::Different => "different",
         }
     }

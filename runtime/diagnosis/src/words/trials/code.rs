@@ -2,7 +2,7 @@
 
 use super::{python, rust};
 use crate::analysis::evidence::Language;
-use crate::analysis::trials::{Change, ProgramChange};
+use crate::analysis::trials::{Change, ModelChange, ProgramChange};
 
 impl Change {
     /// The name of its row in a report.
@@ -11,15 +11,20 @@ impl Change {
             Self::LeanOptimizer(_) => "fused optimizer",
             Self::FreeGradients => "freeing gradients",
             Self::Autocast { .. } => "autocast",
-            Self::Checkpoints(_) => "checkpointing",
+            Self::Checkpoints(_) | Self::OfModel(ModelChange::Checkpointing) => "checkpointing",
             Self::Allocator(_) => "allocator options",
             Self::NoGrad { .. } => "no_grad",
             Self::SmallerArgument { .. } => match language {
                 Language::Rust => "smaller argument",
                 Language::Python => "smaller batch",
             },
+            Self::OfModel(ModelChange::HalfWeights(_)) => "half-precision weights",
+            Self::OfModel(ModelChange::Lora { .. }) => "LoRA",
+            Self::OfModel(ModelChange::FourBitWeights { added_lora: Some(_), .. }) => "QLoRA",
+            Self::OfModel(ModelChange::FourBitWeights { .. }) => "4-bit weights",
             Self::OfProgram(ProgramChange::Release(_)) => "letting go of the leak",
-            Self::OfProgram(ProgramChange::EightBitOptimizer) => "8-bit optimizer",
+            Self::OfProgram(ProgramChange::EightBitOptimizer)
+            | Self::OfModel(ModelChange::EightBitOptimizer) => "8-bit optimizer",
             Self::OfProgram(ProgramChange::Accumulation { .. }) => {
                 "smaller batch with accumulation"
             }

@@ -8,8 +8,10 @@ mod fix;
 mod program;
 mod python;
 mod rust;
+mod transformers;
 
 pub use advice::Advice;
 pub use fit::Fit;
 pub use fix::Fix;
 pub use program::*;
+pub use transformers::ModelTask;

@@ -52,8 +52,8 @@ pub(super) fn code(change: &Change) -> String {
         ),
         Change::NoGrad { .. } => "with torch.no_grad(): ...  # each pass with no backward".into(),
         Change::SmallerArgument { from, to } => format!("batch_size={to}  # in place of {from}"),
-        // Only a `Prescription` knows the lines of a program.
-        Change::OfProgram(_) => String::new(),
+        // Only a `Prescription` knows the lines of a program, and a model's are in `transformers`.
+        Change::OfProgram(_) | Change::OfModel(_) => String::new(),
     }
 }
 

@@ -34,8 +34,8 @@ pub(super) fn code(change: &Change) -> String {
             format!("no_grad(|| …) // around {passes}{lines}")
         }
         Change::SmallerArgument { from, to } => format!("{to} in place of {from}"),
-        // Only a `Prescription` knows the lines of a program.
-        Change::OfProgram(_) => String::new(),
+        // Neither is tried on a job in Rust.
+        Change::OfProgram(_) | Change::OfModel(_) => String::new(),
     }
 }
 

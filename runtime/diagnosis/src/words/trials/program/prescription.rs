@@ -60,7 +60,7 @@ impl Prescription {
                 | Change::OfProgram(ProgramChange::Accumulation { to, .. }) => {
                     writer.set_batch(*to)
                 }
-                Change::Autocast { .. } | Change::FreeGradients => {}
+                Change::Autocast { .. } | Change::FreeGradients | Change::OfModel(_) => {}
             }
         }
         writer.rewrite_step(changes);
