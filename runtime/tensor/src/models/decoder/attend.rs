@@ -75,9 +75,8 @@ impl Heads<'_> {
     fn attend_ungrouped(&self, mask: Option<&Tensor>, is_causal: bool, dropout: f64) -> Tensor {
         let [query, key, value] = self.cast();
         let mut options = AttentionOptions::default().causal(is_causal).dropout(dropout);
-        let bias = mask.map(|mask| bias_of(mask, query.dtype()));
-        if let Some(bias) = &bias {
-            options = options.mask(&aligned(bias));
+        if let Some(mask) = mask {
+            options = options.mask(&aligned(&bias_of(mask, query.dtype())));
         }
         query.scaled_dot_product_attention(&key, &value, options)
     }
