@@ -59,6 +59,8 @@ optimizer = torch.optim.AdamW(
     lr=1e-3,
     foreach=True,  # the default
 )
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10)
+sizes = set()
 for epoch in range(2):
     for tokens in batches:
         tokens = tokens.cuda()
@@ -66,10 +68,15 @@ for epoch in range(2):
         F.cross_entropy(model(tokens), tokens.flatten()).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
+        sizes.update(tokens.shape)
+        if scheduler is not None:
+            scheduler.step()
     evaluate(model, batches)
 """
 
-STEP = TRAINING[TRAINING.index("        optimizer.zero_grad()") : TRAINING.index("    evaluate(")]
+STEP = TRAINING[
+    TRAINING.index("        optimizer.zero_grad()") : TRAINING.index("        sizes.up")
+]
 LOOP = "for epoch in range(2):\n"
 
 # Each remedy as a person would write it, as pairs of old and new text.
@@ -178,6 +185,39 @@ for step in range(3):
     optimizer.zero_grad()
 """
 
+CARRIED_STATE = """
+import torch
+from torch import nn
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.Linear(512, 512)
+        self.head = nn.Linear(512, 512)
+        self.state = 0
+
+    def forward(self, x):
+        self.state = torch.tanh(self.cell(x) + self.state)
+        return self.head(self.state)
+
+
+def main():
+    model = Recurrent().cuda()
+    first = torch.optim.SGD(model.cell.parameters(), 0.1, fused=True)
+    second = torch.optim.SGD(model.head.parameters(), 0.1, fused=True)
+    for step in range(9):
+        loss = model(torch.randn(4096, 512, device="cuda")).mean()
+        loss.backward(retain_graph=True)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        first.step()
+        second.step()
+        model.zero_grad()
+
+
+main()
+"""
+
 
 def write(folder, files, replacements=()):
     folder.mkdir()
@@ -248,7 +288,7 @@ def test_each_remedy_has_the_peak_of_the_program_edited_by_hand(plain, tmp_path)
 
 def test_a_leak_is_mended_first_even_where_the_program_fits(plain):
     assert plain["fits"] and plain["leaking"]
-    assert plain["recommended"] == "letting go of the leak"
+    assert (plain["recommended"], plain["still_leaks"]) == ("letting go of the leak", False)
     assert fixes_of(plain)["letting go of the leak"]["lines"] == [
         "# net.py, in place of line 33:\n\t\tlosses.append(loss.item())"
     ]
@@ -270,12 +310,56 @@ def test_the_edits_keep_the_layout_and_the_meaning_of_the_step(plain):
         if next(batch_numbers) % 2 == 0:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
+            if scheduler is not None:
+                scheduler.step()
             optimizer.zero_grad()
+        sizes.update(tokens.shape)
+    evaluate(model, batches)
 """
+    assert "An update now takes 2" in code_of(fixes_of(plain)["smaller batch with accumulation"])
     assert accumulated in edited("smaller batch with accumulation")
     assert "BATCH = 8  # größer" in edited("smaller batch with accumulation")
     assert "\t\twith torch.no_grad():\n\t\t\tscores = model(" in edited("no_grad")
     assert "    fused=True,\n    foreach=None,  # the default\n" in edited("fused optimizer")
+
+
+def test_a_models_own_state_and_two_optimizers_keep_their_meaning(tmp_path):
+    files = {"train.py": CARRIED_STATE}
+    job = write(tmp_path / "advised", files)
+    fixes = fixes_of(simulate(job["program"], "--advise", cwd=job["cwd"]).report)
+
+    def edited(name):
+        return with_edits(files, fixes[name]["edits"])["train.py"]
+
+    cut = "retain_graph=True)\n        model.state = model.state.detach()\n"
+    assert cut in edited("letting go of the leak")
+    scaled = """\
+        scaler.unscale_(first)
+        scaler.unscale_(second)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(first)
+        scaler.step(second)
+        scaler.update()
+"""
+    assert scaled in edited("autocast")
+
+
+def test_a_remedy_that_only_slows_a_leak_says_so_and_no_scaler_meets_a_manual_update():
+    program = """
+        import torch
+
+        model = torch.nn.Linear(1024, 1024).cuda()
+        kept = []
+        for step in range(9):
+            results = model(torch.randn(4096, 1024, device="cuda"))
+            results.mean().backward()
+            model.weight.data -= model.weight.grad
+            kept.append({"results": results.detach()})
+    """
+    report = simulate(program, "--advise").report
+    assert reasons_of(report)["autocast"] == "oomph found no line of yours to change for it."
+    report = simulate(program, "--advise", "--card", "a10").report
+    assert (report["recommended"], report["still_leaks"]) == ("autocast", True)
 
 
 def test_trainer_gets_fields_of_its_arguments_also_where_no_line_names_them(tmp_path):
@@ -412,6 +496,7 @@ def test_advice_reaches_each_rank_and_finds_a_batch_where_none_is_given():
     """
     report = simulate(program, "--advise", "--ranks", 2, args=["{batch}"]).report
     assert (report["batch"], report["max_batch"], report["fits"]) == (32, 32, True), report
+    assert [(rank["rank"], rank["fits"]) for rank in report["ranks"]] == [(0, True), (1, True)]
     # The critic's result is dropped, but a hook has taken the loss from within it.
     assert reasons_of(report)["no_grad"] == "No line records a graph in vain."
     halved = fixes_of(report)["smaller batch with accumulation"]

@@ -39,6 +39,10 @@ pub fn run(
     let mut advice =
         with_trials(console, |runner| advice::advise(&simulation, first, batch, runner))?;
     advice.is_batch_chosen = is_batch_chosen;
+    if as_it_is.ranks.is_some() {
+        let run = &simulated.run;
+        advice.ranks = as_it_is.all_ranks(&run.scratch, run.status)?.world.ranks;
+    }
     simulated.answer(arguments, &advice)
 }
 

@@ -2,17 +2,17 @@
 
 use std::env;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use oomph_diagnosis::{RankEvidence, RanksReport, Report};
-use oomph_python::{Ranks, Simulation, Steps};
+use oomph_python::{Ranks, Simulation};
 
 use super::Arguments;
-use super::simulated::RUNNING_AGAIN;
+use super::simulated::{needs_whole_evaluations, run_and_read};
 use crate::cli::outcome::Answer;
 use crate::cli::page;
 use crate::engine::Stream;
 use crate::notebook::save;
-use crate::program::{Console, Interrupted, Run};
+use crate::program::{Console, Run};
 
 /// The variable that chooses the ranks to simulate.
 const CHOICE: &str = "OOMPH_SIMULATED_RANKS";
@@ -35,11 +35,9 @@ pub fn run(
         drop(run);
         (run, ranks) = simulate(&simulation, console)?;
     }
-    let may_be_our_fault = matches!(&ranks.main,
-        RankEvidence::Program(main) if main.has_failed_after_short_evaluation());
-    if simulation.steps.is_none() && may_be_our_fault {
-        console.show(Stream::Stderr, RUNNING_AGAIN.as_bytes());
-        simulation.steps = Some(Steps::WholeEvaluations);
+    if let RankEvidence::Program(main) = &ranks.main
+        && needs_whole_evaluations(&mut simulation, main, console)
+    {
         drop(run);
         (run, ranks) = simulate(&simulation, console)?;
     }
@@ -58,9 +56,5 @@ pub fn run(
 }
 
 fn simulate(simulation: &Simulation, console: &mut dyn Console) -> Result<(Run, Ranks)> {
-    let run = Run::to_end(simulation, console)?;
-    let ranks = simulation.all_ranks(&run.scratch, run.status);
-    // Ctrl-C reaches the program too, and may have ended it before we heard of it.
-    ensure!(!console.is_interrupted(), Interrupted);
-    Ok((run, ranks?))
+    run_and_read(simulation, console, Simulation::all_ranks)
 }

@@ -1,9 +1,11 @@
 //! One run of a program on a simulated card.
 
+use std::process::ExitStatus;
+
 use anyhow::{Result, ensure};
 use oomph_diagnosis::{ProgramEvidence, ProgramReport, Report};
 use oomph_page::{Page, Side};
-use oomph_python::{Simulation, Steps};
+use oomph_python::{Scratch, Simulation, Steps};
 
 use super::Arguments;
 use crate::cli::outcome::Answer;
@@ -12,7 +14,7 @@ use crate::engine::Stream;
 use crate::notebook::save;
 use crate::program::{Console, Interrupted, Run};
 
-pub(super) const RUNNING_AGAIN: &str = "oomph: that error may come from an evaluation that was cut short, so \
+const RUNNING_AGAIN: &str = "oomph: that error may come from an evaluation that was cut short, so \
     the program runs again with whole ones.\n";
 
 /// A run that has been diagnosed.
@@ -32,19 +34,41 @@ pub fn run(
     simulated.answer(arguments, &simulated.report)
 }
 
+/// Runs a simulation to its end, and has `read` take up what it has left.
+pub(super) fn run_and_read<Evidence>(
+    simulation: &Simulation,
+    console: &mut dyn Console,
+    read: fn(&Simulation, &Scratch, ExitStatus) -> Result<Evidence>,
+) -> Result<(Run, Evidence)> {
+    let run = Run::to_end(simulation, console)?;
+    let evidence = read(simulation, &run.scratch, run.status);
+    // Ctrl-C reaches the program too, and may have ended it before we heard of it.
+    ensure!(!console.is_interrupted(), Interrupted);
+    Ok((run, evidence?))
+}
+
+/// Whether a run's error may come from a short evaluation. If so, the next run has whole ones.
+pub(super) fn needs_whole_evaluations(
+    simulation: &mut Simulation,
+    evidence: &ProgramEvidence,
+    console: &mut dyn Console,
+) -> bool {
+    let may_be_our_fault =
+        simulation.steps.is_none() && evidence.has_failed_after_short_evaluation();
+    if may_be_our_fault {
+        console.show(Stream::Stderr, RUNNING_AGAIN.as_bytes());
+        simulation.steps = Some(Steps::WholeEvaluations);
+    }
+    may_be_our_fault
+}
+
 impl Simulated {
     /// Changes the simulation's steps if the program cannot do with short evaluations.
     pub fn new(simulation: &mut Simulation, console: &mut dyn Console) -> Result<Self> {
-        let run = Run::to_end(simulation, console)?;
-        let evidence = simulation.evidence(&run.scratch, run.status);
-        // Ctrl-C reaches the program too, and may have ended it before we heard of it.
-        ensure!(!console.is_interrupted(), Interrupted);
-        let evidence = evidence?;
-        if simulation.steps.is_none() && evidence.has_failed_after_short_evaluation() {
-            console.show(Stream::Stderr, RUNNING_AGAIN.as_bytes());
-            simulation.steps = Some(Steps::WholeEvaluations);
+        let (mut run, mut evidence) = run_and_read(simulation, console, Simulation::evidence)?;
+        if needs_whole_evaluations(simulation, &evidence, console) {
             drop(run);
-            return Self::new(simulation, console);
+            (run, evidence) = run_and_read(simulation, console, Simulation::evidence)?;
         }
         Ok(Self { run, report: ProgramReport::new(&evidence), evidence })
     }

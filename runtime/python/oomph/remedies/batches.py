@@ -151,7 +151,7 @@ def _constants(filename: str) -> Iterator[tuple[str, ast.Constant]]:
             target, value = node.target, node.value
         else:
             continue
-        pairs = zip(getattr(target, "elts", [target]), getattr(value, "elts", [value]))
+        pairs = [(target, value), *zip(getattr(target, "elts", []), getattr(value, "elts", []))]
         for name, number in pairs:
             is_number = isinstance(number, ast.Constant) and type(number.value) is int
             if isinstance(name, ast.Name) and is_number:

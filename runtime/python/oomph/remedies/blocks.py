@@ -47,6 +47,8 @@ class Model:
     every: int
     # The method with which a model of transformers checkpoints itself.
     own_switch: str | None
+    # Whether one of its modules has a `forward` of its own, in place of its class's.
+    has_patched_forward: bool
     is_in_training_mode: bool
     has_batch_statistics: bool
 
@@ -80,6 +82,11 @@ def _describe(model: Any, frame: FrameType) -> Model:
         blocks=blocks,
         every=every,
         own_switch=_own_switch(model),
+        has_patched_forward=any(
+            "forward" in vars(part) or isinstance(part, torch.jit.ScriptModule)
+            for part in model.modules()
+            if part is not model
+        ),
         is_in_training_mode=model.training,
         has_batch_statistics=any(norm.training for norm in norms),
     )

@@ -38,8 +38,8 @@ class Survey:
 
     def _write(self) -> None:
         passes = self._passes
-        steps = passes.backward_passes
-        has_one_step = len(steps) == len(passes.updates) == 1
+        steps, updates = passes.backward_passes, passes.updates
+        has_one_step = len(steps) == len(updates) == 1
         facts = {
             "files": {
                 sites.shown_path(filename): text.describe_file(filename)
@@ -52,9 +52,9 @@ class Survey:
             "model": self._blocks.model,
             "batch": self._batches.describe(),
             "backward_passes": [training.describe_backward(*step) for step in steps.items()],
-            "updates": [training.describe_update(path) for path in passes.updates],
+            "updates": [training.describe_update(path, updates, steps) for path in updates],
             "accumulation": (
-                training.describe_accumulation(*steps, *passes.updates) if has_one_step else None
+                training.describe_accumulation(*steps, *updates) if has_one_step else None
             ),
             "calls": _statements_at([path[-1] for path in passes.calls if path]),
             "idle_calls": _statements_at(passes.idle_lines()),

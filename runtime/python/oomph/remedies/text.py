@@ -63,6 +63,8 @@ class File:
     imports: list[Span]
     modules: list[str]
     statements: list[Span]
+    # Its assignments that take several lines, at any level.
+    long_assignments: list[Span]
     names: list[str]
 
 
@@ -191,6 +193,11 @@ def describe_file(filename: str) -> File:
         imports=[span(filename, node) for node in imports],
         modules=[alias.name for alias in plain if alias.asname is None],
         statements=[_with_decorators(filename, statement) for statement in tree.body],
+        long_assignments=[
+            span(filename, node)
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Assign) and trees.last_line(node) > node.lineno
+        ],
         names=sorted(names),
     )
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +14,10 @@ from oomph.source import trees
 from oomph.source.stores import ATOMS
 
 CLIPPING = {"clip_grad_norm_", "clip_grad_value_"}
-# These follow an optimizer's step as parts of the update: a scaler's, a scheduler's and its own.
-AFTER_STEP = {"update", "step", "zero_grad"}
+# These are parts of an update: a scheduler's step, the clearing, and an average of the weights.
+AFTER_STEP = {"step", "zero_grad", "update_parameters"}
+# Their `update` follows the weights, where that of a meter or a progress bar counts each batch.
+NAME_OF_AN_AVERAGE = re.compile(r"(?:\w+_)?ema(?:_\w+)?", re.IGNORECASE)
 
 
 @dataclass
@@ -43,6 +47,8 @@ class Update:
     statement: Span
     optimizer: Span
     clipping: Span | None
+    # Whether no other optimizer steps after it with the gradients of the same backward pass.
+    is_last: bool
 
 
 @dataclass
@@ -50,8 +56,8 @@ class Accumulation:
     """The statements that have to wait until several batches have been through backward."""
 
     update: Span
-    # A `zero_grad()` before backward, which has to move behind the update.
-    early_clearing: Span | None
+    # What has to move to the end of the update: its later parts, and an early `zero_grad()`.
+    strays: list[Span]
 
 
 class _Pair(NamedTuple):
@@ -78,7 +84,9 @@ def describe_backward(path: Path, calls: list[Path]) -> Backward | None:
     return Backward(text.span(filename, backward.statement), loss, statements)
 
 
-def describe_update(path: Path) -> Update | None:
+def describe_update(
+    path: Path, updates: Iterable[Path], backward_passes: Iterable[Path]
+) -> Update | None:
     """`None` unless the user's line is a plain `optimizer.step()`."""
     around = text.statements_around(path[-1]) if path else []
     call = _method_call(around[-1].statement, {"step"}) if around else None
@@ -86,11 +94,24 @@ def describe_update(path: Path) -> Update | None:
         return None
     assert isinstance(call.func, ast.Attribute)
     filename, step = path[-1].filename, around[-1]
-    clipping = [each for each in step.block[: step.position] if _calls(each, CLIPPING)]
+
+    def leads_to(paths: Iterable[Path], statement: ast.stmt) -> bool:
+        lines = (line for each in paths for line in each if line.filename == filename)
+        return any(trees.spans(statement, line.number) for line in lines)
+
+    # The statements around it that see the same gradients.
+    passes = [place for place, each in enumerate(step.block) if leads_to(backward_passes, each)]
+    start = max((place + 1 for place in passes if place < step.position), default=0)
+    end = min((place for place in passes if place > step.position), default=len(step.block))
+    clipping = [each for each in step.block[start : step.position] if _calls(each, CLIPPING)]
+    later_steps = (
+        each for each in step.block[step.position + 1 : end] if _method_call(each, {"step"})
+    )
     return Update(
         statement=text.span(filename, step.statement),
         optimizer=text.span(filename, call.func.value),
         clipping=text.span(filename, clipping[0]) if clipping else None,
+        is_last=not any(leads_to(updates, each) for each in later_steps),
     )
 
 
@@ -100,18 +121,46 @@ def describe_accumulation(backward_path: Path, update_path: Path) -> Accumulatio
         return None
     filename, backward, update, _ = pair
     block = backward.block
-    if backward.position >= update.position or not _method_call(update.statement, {"step"}):
+    step = _method_call(update.statement, {"step"})
+    if backward.position >= update.position or step is None:
         return None
-    first = last = update.position
-    while first - 1 > backward.position and _calls(block[first - 1], {*CLIPPING, "unscale_"}):
-        first -= 1
-    while last + 1 < len(block) and _method_call(block[last + 1], AFTER_STEP):
+    between = range(backward.position + 1, update.position)
+    preparing = (place for place in between if _calls(block[place], {*CLIPPING, "unscale_"}))
+    first, last = min(preparing, default=update.position), update.position
+    while last + 1 < len(block) and _is_part_of_update(block[last + 1], step):
         last += 1
-    early = [each for each in block[: backward.position] if _method_call(each, {"zero_grad"})]
-    if not early and not any(_calls(each, {"zero_grad"}) for each in block[first : last + 1]):
+
+    early = [each for each in block[: backward.position] if _calls(each, {"zero_grad"})]
+    late = [each for each in block[last + 1 :] if _is_part_of_update(each, step)]
+    delayed = [*block[first : last + 1], *late, *early]
+    clearings = [each for each in block if _calls(each, {"zero_grad"})]
+    # A clearing that stayed behind would throw the gathered gradients away.
+    if not clearings or not all(
+        each in delayed and _is_part_of_update(each, step) for each in clearings
+    ):
         return None
-    clearing = text.span(filename, early[-1]) if early else None
-    return Accumulation(text.span(filename, block[first], block[last]), clearing)
+    strays = [text.span(filename, each) for each in (*late, *early)]
+    return Accumulation(text.span(filename, block[first], block[last]), strays)
+
+
+def _is_part_of_update(statement: ast.stmt, step: ast.Call) -> bool:
+    """Whether a statement belongs with each `step` of the optimizer, and not with each batch."""
+    if isinstance(statement, ast.If):
+        # As in `if scheduler is not None:`. A test with a number in it may count batches.
+        constants = (node for node in ast.walk(statement.test) if isinstance(node, ast.Constant))
+        is_setting = not any(type(constant.value) is int for constant in constants)
+        branches = (*statement.body, *statement.orelse)
+        return is_setting and all(_is_part_of_update(each, step) for each in branches)
+    if call := _method_call(statement, {"update"}):
+        owner = _owner_of(call)
+        return owner == _owner_of(step) or NAME_OF_AN_AVERAGE.fullmatch(owner) is not None
+    return _method_call(statement, AFTER_STEP) is not None
+
+
+def _owner_of(method_call: ast.Call) -> str:
+    """The last name before the method, such as `scaler` in `self.scaler.step(optimizer)`."""
+    assert isinstance(method_call.func, ast.Attribute)
+    return trees.last_name(method_call.func.value)
 
 
 def _in_one_block(earlier: Path, later: Path) -> _Pair | None:

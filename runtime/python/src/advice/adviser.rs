@@ -32,8 +32,13 @@ pub fn advise(
     let card: Card = simulation.card.parse()?;
     let candidates = survey.candidates(&card, &repairs);
     let trials = Trials::new(simulation, &survey, first.report.available(), grows, runner);
-    let (advice, obstructed) = Adviser { trials, baseline }.advise(candidates);
-    Ok(ProgramAdvice::new(first.report, &survey, advice, &obstructed))
+    let adviser = Adviser { trials, baseline };
+    let (advice, obstructed) = adviser.advise(candidates);
+    let under_first =
+        ProgramAdvice::first_to_try(&advice).map(|fix| adviser.trials.measure(fix.changes()));
+    let mut answer = ProgramAdvice::new(first.report, &survey, advice, &obstructed);
+    answer.still_leaks = matches!(under_first, Some(Ok(outcome)) if outcome.leaks);
+    Ok(answer)
 }
 
 /// What is known of the program as it is.

@@ -181,6 +181,8 @@ impl Survey {
         });
         let updates = self.updates.iter().map(|update| Some(&update.as_ref()?.statement.path));
         let files: Option<Vec<&String>> = losses.chain(updates).collect();
-        files.is_some_and(|files| files.iter().all(|&path| path == files[0]))
+        // Only an optimizer's step takes the scale out of the gradients again.
+        !self.updates.is_empty()
+            && files.is_some_and(|files| files.iter().all(|&path| path == files[0]))
     }
 }

@@ -46,6 +46,8 @@ pub(crate) struct SourceFile {
     pub modules: BTreeSet<String>,
     /// The statements at its top level.
     pub statements: Vec<Span>,
+    /// Its assignments that take several lines, at any level.
+    pub long_assignments: Vec<Span>,
     /// All names that it uses.
     pub names: BTreeSet<String>,
 }
@@ -121,6 +123,8 @@ pub(crate) struct Model {
     pub every: usize,
     /// The method with which a model of transformers checkpoints itself.
     pub own_switch: Option<String>,
+    /// Whether one of its modules has a `forward` of its own, in place of its class's.
+    pub has_patched_forward: bool,
     pub is_in_training_mode: bool,
     pub has_batch_statistics: bool,
 }
@@ -171,14 +175,16 @@ pub(crate) struct Update {
     pub optimizer: Span,
     /// A statement before it that clips the gradients.
     pub clipping: Option<Span>,
+    /// Whether no other optimizer steps after it with the gradients of the same backward pass.
+    pub is_last: bool,
 }
 
 /// The statements that have to wait until several batches have been through backward.
 #[derive(Debug, Clone, Deserialize)]
 pub(crate) struct Accumulation {
     pub update: Span,
-    /// A `zero_grad()` before backward, which has to move behind the update.
-    pub early_clearing: Option<Span>,
+    /// What has to move to the end of the update: its later parts, and an early `zero_grad()`.
+    pub strays: Vec<Span>,
 }
 
 /// A loader with workers holds several batches in the host's RAM, so no trial has larger ones.
@@ -242,6 +248,12 @@ impl Survey {
     pub(crate) fn text_of(&self, span: &Span) -> &str {
         let file = self.files.get(&span.path);
         file.and_then(|file| file.text.get(span.start..span.end)).unwrap_or_default()
+    }
+}
+
+impl Span {
+    pub(crate) fn contains(&self, other: &Span) -> bool {
+        self.path == other.path && self.start <= other.start && other.end <= self.end
     }
 }
 

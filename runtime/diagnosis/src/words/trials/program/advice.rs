@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::patch::Edit;
 use super::prescription::Prescription;
 use crate::analysis::evidence::Language;
+use crate::analysis::ranks::Rank;
 use crate::analysis::trials::{Candidate, Change, Obstacle, ProgramChange, Survey};
 use crate::render::document::{Document, Section, Table};
 use crate::words::program::ProgramReport;
@@ -24,8 +25,13 @@ pub struct ProgramAdvice {
     max_batch: Option<usize>,
     /// The name of the fix to try first.
     recommended: Option<String>,
+    /// Whether the program leaks under that fix too.
+    pub still_leaks: bool,
     fixes: Vec<WrittenFix>,
     not_applied: Vec<NotApplied>,
+    /// Each rank of the program as it is, if it has ranks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<Rank>,
     #[serde(skip)]
     advice: Advice,
     /// Whether oomph has chosen the batch, since the user named none.
@@ -73,6 +79,8 @@ impl ProgramAdvice {
             max_batch: advice.max,
             recommended: Self::first_to_try(&advice).map(|fix| fix.name.clone()),
             not_applied: failed.chain(hindered).collect(),
+            still_leaks: false,
+            ranks: Vec::new(),
             is_batch_chosen: false,
             report,
             fixes,
@@ -112,6 +120,9 @@ impl ProgramAdvice {
             None if self.advice.baseline.fits => "No remedy lowers that.".into(),
             None => "No remedy makes it fit. `--card all` says which cards would do.".into(),
         });
+        if self.still_leaks {
+            sentences.push("It still leaks then, so a longer run can fail.".into());
+        }
         sentences.extend(self.batch_sentence(first));
         sentences.join(" ")
     }

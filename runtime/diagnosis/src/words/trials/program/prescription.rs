@@ -22,6 +22,9 @@ pub struct Prescription {
     /// The value of `{batch}`.
     #[serde(skip)]
     pub batch_argument: Option<usize>,
+    /// How many turns the user's own loop now takes for each update.
+    #[serde(skip)]
+    pub(super) batches_of_an_update: Option<usize>,
 }
 
 /// An argument for each object of a class.
@@ -40,7 +43,7 @@ pub struct Keyword {
 pub(super) struct Writer<'a> {
     pub survey: &'a Survey,
     drafts: BTreeMap<&'a str, Draft<'a>>,
-    prescription: Prescription,
+    pub prescription: Prescription,
 }
 
 impl Prescription {
@@ -85,6 +88,12 @@ impl Prescription {
             pieces.push(format!("{}\n{name}={value}", python::comment(&heading)));
         }
         pieces.extend(self.edits.iter().map(in_words));
+        if let Some(batches) = self.batches_of_an_update {
+            pieces.push(format!(
+                "# An update now takes {batches} batches. Adjust anything that counts them as updates,\n\
+                 # such as `range(steps)` or a scheduler's `len(loader)`."
+            ));
+        }
         pieces
     }
 }

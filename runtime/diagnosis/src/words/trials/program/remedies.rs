@@ -98,8 +98,13 @@ impl Writer<'_> {
         let mut names: Vec<&str> = names.iter().map(String::as_str).collect();
         if model.every == 1 {
             let block = draft.unused_name(&["block", "repeated_block"]);
+            // The lines may run in each epoch. With the class's method, checkpoints never nest.
+            let forward = match model.has_patched_forward {
+                true => format!("{block}.forward"),
+                false => format!("type({block}).forward, {block}"),
+            };
             let body = format!(
-                "{block}.forward = functools.partial({CHECKPOINT}, {block}.forward, use_reentrant=False)"
+                "{block}.forward = functools.partial({CHECKPOINT}, {forward}, use_reentrant=False)"
             );
             return python::loop_over(&handle.expression, &block, &names, &body);
         }
@@ -118,28 +123,57 @@ impl Writer<'_> {
             {
                 self.set_keyword(&trainer.made, "eval_accumulation_steps", 1);
             } else if let Some((site, code)) = repair.site.as_ref().zip(repair.statement.as_ref()) {
-                self.repair(site, code, repair.replaces.as_deref());
+                match &repair.replaces {
+                    Some(old) => self.replace_statement(site, old, code),
+                    None => self.cut_state(site, repair.holder.as_deref(), code),
+                }
             }
         }
     }
 
-    /// Puts `code` in place of a statement on a line, or adds it at the end of that line's step.
-    fn repair(&mut self, site: &Site, code: &str, replaces: Option<&str>) {
-        let Site::Frame { path, line, .. } = site else { return };
-        let survey = self.survey;
-        let Some(draft) = self.file(path) else { return };
-        let Some((line_start, text)) = draft.line_numbered(*line as usize) else { return };
-        if let Some(old) = replaces {
-            if let Some(column) = text.find(old) {
-                draft.replace(line_start + column..line_start + column + old.len(), code);
-            }
-            return;
+    fn replace_statement(&mut self, site: &Site, old: &str, code: &str) {
+        let Some(line) = self.line_at(site) else { return };
+        if let Some(column) = self.survey.text_of(&line).find(old) {
+            let start = line.start + column;
+            self.at(&line).replace(start..start + old.len(), code);
         }
-        // The loss may need a state's graph, so it is cut only after backward.
-        let mut backward_passes = survey.backward_passes.iter().flatten();
-        let later = |statement: &&Span| *statement.path == **path && statement.start >= line_start;
-        let own = Span { path: path.to_string(), start: line_start, end: line_start };
-        let backward = backward_passes.find_map(|pass| Some(&pass.statement).filter(later));
-        draft.add_after(backward.unwrap_or(&own), code);
     }
+
+    /// Adds the `code` that cuts the graph of a state which is stored at `site`.
+    fn cut_state(&mut self, site: &Site, holder: Option<&str>, code: &str) {
+        let Some(line) = self.line_at(site) else { return };
+        let survey = self.survey;
+        let file = &survey.files[&line.path];
+        // The loss may need a state's graph, so it is cut only after backward.
+        let mut passes = survey.backward_passes.iter().flatten().map(|pass| &pass.statement);
+
+        if let Some(outside) = holder.and_then(|holder| seen_from_outside(code, holder))
+            && let Some(last) = passes.clone().next_back()
+        {
+            let class = file.statements.iter().find(|each| each.end > line.start);
+            let is_in_class = |pass: &&Span| class.is_some_and(|class| class.contains(pass));
+            return match passes.rfind(is_in_class) {
+                Some(own) => self.at(own).add_after(own, code),
+                None => self.at(last).add_after(last, &outside),
+            };
+        }
+        let later = passes.find(|pass| pass.path == line.path && pass.start >= line.start);
+        let starts_here = |each: &&Span| (line.start..line.end).contains(&each.start);
+        let statement = later.or(file.long_assignments.iter().find(starts_here)).unwrap_or(&line);
+        self.at(statement).add_after(statement, code);
+    }
+
+    fn line_at(&mut self, site: &Site) -> Option<Span> {
+        let Site::Frame { path, line, .. } = site else { return None };
+        let (start, text) = self.file(path)?.line_numbered(*line as usize)?;
+        Some(Span { path: path.to_string(), start, end: start + text.len() })
+    }
+}
+
+/// An assignment to a field of `self`, in the terms of its holder, such as `main():model.state`.
+fn seen_from_outside(assignment: &str, holder: &str) -> Option<String> {
+    let (target, _) = assignment.split_once(" = ")?;
+    let field = target.strip_prefix("self").filter(|field| field.starts_with('.'))?;
+    let (owner, _) = holder.rsplit("():").next()?.rsplit_once(field)?;
+    Some(assignment.replace(target, &format!("{owner}{field}")))
 }

@@ -119,7 +119,12 @@ impl Writer<'_> {
             let optimizer = survey.text_of(&update.optimizer);
             let Span { start, end, .. } = update.statement;
             let draft = self.at(&update.statement);
-            draft.replace(start..end, &format!("{scaler}.step({optimizer})\n{scaler}.update()"));
+            let mut code = format!("{scaler}.step({optimizer})");
+            // The scale has to stay until each optimizer has taken it out of its gradients.
+            if update.is_last {
+                code += &format!("\n{scaler}.update()");
+            }
+            draft.replace(start..end, &code);
             if let Some(Span { start, .. }) = update.clipping {
                 draft.replace(start..start, &format!("{scaler}.unscale_({optimizer})\n"));
             }
@@ -135,10 +140,12 @@ impl Writer<'_> {
         draft.import(update, "itertools");
         draft.define(update, &format!("{counter} = itertools.count(1)"));
         draft.wrap(update, &format!("if next({counter}) % {batches} == 0:"));
-        if let Some(clearing) = &accumulation.early_clearing {
-            draft.remove(clearing);
-            draft.append_to(update, survey.text_of(clearing));
+        for stray in &accumulation.strays {
+            let line_break = format!("\n{}", draft.indentation_at(stray));
+            draft.remove(stray);
+            draft.append_to(update, &survey.text_of(stray).replace(&line_break, "\n"));
         }
+        self.prescription.batches_of_an_update = Some(batches);
     }
 }
 
