@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+# The program carries this folder, so nothing may be written into it.
+sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).parents[1] / "runtime" / "python"))
-from oomph.remedies import training
-from oomph.remedies.text import Line
+from oomph.remedies import training  # noqa: E402
+from oomph.remedies.text import Line  # noqa: E402
 
 
 class Step:

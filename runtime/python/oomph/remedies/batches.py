@@ -153,6 +153,7 @@ def _constants(filename: str) -> Iterator[tuple[str, ast.Constant]]:
             continue
         pairs = [(target, value), *zip(getattr(target, "elts", []), getattr(value, "elts", []))]
         for name, number in pairs:
-            is_number = isinstance(number, ast.Constant) and type(number.value) is int
-            if isinstance(name, ast.Name) and is_number:
+            if isinstance(name, ast.Name) and isinstance(number, ast.Constant):
+                if type(number.value) is not int:
+                    continue
                 yield name.id, number
