@@ -89,11 +89,12 @@ impl Linear {
 
     pub(crate) fn add_lora(&mut self, lora: &Lora) {
         self.requires_grad_(false);
-        let [outputs, inputs] = match &self.quant_state {
+        let shape @ [_, inputs] = match &self.quant_state {
             Some(state) => state.shape(),
             None => [self.weight.size(0), self.weight.size(1)],
         };
-        let adapter = self.weight.device().scope(|| Adapter::new(lora, inputs, outputs));
+        let distribution = default_distribution(inputs as f64);
+        let adapter = self.weight.device().scope(|| Adapter::new(lora, shape, distribution));
         self.adapter = Some(Box::new(adapter));
     }
 }

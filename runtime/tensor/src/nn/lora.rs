@@ -1,8 +1,8 @@
 //! Low-rank adapters, with the operations and the names of peft's.
 
+use oomph_kernels::Distribution;
 use oomph_macros::Holds;
 
-use super::layers::default_distribution;
 use super::{Dropout, Forward, Module};
 use crate::context;
 use crate::error::fail;
@@ -68,8 +68,12 @@ pub(super) struct Adapter {
 }
 
 impl Adapter {
-    pub(super) fn new(lora: &Lora, inputs: usize, outputs: usize) -> Self {
-        let distribution = default_distribution(inputs as f64);
+    /// For a weight of this shape. The first matrix is drawn from `distribution`.
+    pub(super) fn new(
+        lora: &Lora,
+        [outputs, inputs]: [usize; 2],
+        distribution: Distribution,
+    ) -> Self {
         Self {
             down: Tensor::parameter("Lora", &[lora.rank, inputs], distribution),
             up: Tensor::zeros([outputs, lora.rank]).requires_grad_(true),

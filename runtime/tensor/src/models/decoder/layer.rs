@@ -10,6 +10,8 @@ use super::attend::Heads;
 use super::cache::LayerCache;
 use super::rotary::Angles;
 use super::source::Source;
+use crate::dispatch::{Call, Effect, Op, dispatch};
+use crate::graph::{Backward, Grads};
 use crate::nn::{Dropout, Forward, Linear, Module};
 use crate::tensor::Tensor;
 
@@ -130,11 +132,35 @@ impl FeedForward {
     }
 }
 
-impl Forward for FeedForward {
-    fn compute(&self, input: &Tensor) -> Tensor {
+/// It takes its input, and the residual that its result will be added to.
+impl Forward<[&Tensor; 2]> for FeedForward {
+    fn compute(&self, &[input, residual]: &[&Tensor; 2]) -> Tensor {
         let mut x = self.gate_proj.forward(input).silu();
         x = x * self.up_proj.forward(input);
+        x = dispatch(StillAlive, &[&x, &input.detach(), &residual.detach()]);
         self.down_proj.forward(&x)
+    }
+}
+
+/// Leaves its first input as it is, and counts as a use of the others. PyTorch's checkpoint runs
+/// the Python again, whose variables hold those up to here. Ours would free each after its last use.
+struct StillAlive;
+
+impl Op for StillAlive {
+    fn name(&self) -> &'static str {
+        "keep"
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::InPlace
+    }
+
+    fn forward(&self, call: &mut Call<'_>) -> Tensor {
+        call.input(0).clone()
+    }
+
+    fn backward(&self, grad: &Tensor, _: &Backward<'_>) -> Grads {
+        vec![Some(grad.clone()), None, None]
     }
 }
 
@@ -183,7 +209,8 @@ impl Forward<Tokens<'_>> for Layer {
         let hidden = self.input_layernorm.forward(&tokens.hidden);
         let attended = self.self_attn.forward(&Tokens { hidden, ..*tokens });
         let residual = &tokens.hidden + attended;
-        let fed_forward = self.mlp.forward(&self.post_attention_layernorm.forward(&residual));
+        let fed_forward =
+            self.mlp.forward(&[&self.post_attention_layernorm.forward(&residual), &residual]);
         residual + fed_forward
     }
 }
