@@ -6,6 +6,7 @@ It takes a model's folder, and then each job as the options of `oomph fit`. It p
 import argparse
 import gc
 import sys
+from typing import Any
 
 import peft
 import torch
@@ -22,7 +23,7 @@ parser.add_argument("--checkpoint", action="store_true")
 parser.add_argument("--generate", action="store_true")
 
 
-def load(folder, job):
+def load(folder: str, job: argparse.Namespace) -> Any:
     quantization = None
     if job.quantize == "int8":
         quantization = transformers.BitsAndBytesConfig(load_in_8bit=True)
@@ -38,7 +39,7 @@ def load(folder, job):
     )
 
 
-def train(model, ids, job):
+def train(model: Any, ids: torch.Tensor, job: argparse.Namespace) -> None:
     if job.quantize:
         model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
     if job.checkpoint:
@@ -58,7 +59,7 @@ def train(model, ids, job):
         optimizer.zero_grad()
 
 
-def run(folder, job):
+def run(folder: str, job: argparse.Namespace) -> None:
     model = load(folder, job)
     ids = torch.ones(job.batch, job.seq, dtype=torch.long).cuda()
     if job.generate:

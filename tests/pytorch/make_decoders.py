@@ -56,7 +56,7 @@ def with_lora(model: Any, ids: Tensor) -> dict[str, Tensor]:
     for weight in adapters.values():
         weight.data.normal_(std=0.1)
     adapted(input_ids=ids, labels=ids).loss.backward()
-    found = {}
+    found: dict[str, Tensor] = {}
     for name, weight in adapters.items():
         saved_name = name.replace(".default", "")
         found |= {f"lora/{saved_name}": weight.data, f"lora_grad/{saved_name}": weight.grad}
