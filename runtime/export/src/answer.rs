@@ -181,6 +181,8 @@ pub enum Caveat {
     },
     /// The texts are longer than the so many positions that a language model was made for.
     BeyondPositions(usize),
+    /// The model had checkpoints, which its export has lost, and none were added.
+    CheckpointsLost,
     /// Checkpoints were added to an export, as this Python adds them.
     CheckpointsPlaced(String),
     /// Recurrent layers ran as plain operations, and not as cuDNN's.
@@ -201,6 +203,7 @@ impl Caveat {
             // A real run needs more than these figures, or less.
             Self::ExportedInEvalMode => fits,
             Self::ExportedInTrainingMode
+            | Self::CheckpointsLost
             | Self::FrozenParametersUnknown
             | Self::TiesUnknown { .. } => !fits,
             Self::TiedWeights(_) | Self::RecurrentLayers | Self::Simulated { .. } => false,

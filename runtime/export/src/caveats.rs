@@ -26,6 +26,9 @@ pub fn find(program: &Program, settings: &Settings, devices: &[Device]) -> Vec<C
         if has_step_in(ExportMode::Eval) && !has_step_in(ExportMode::Training) {
             caveats.push(Caveat::ExportedInEvalMode);
         }
+        if program.had_checkpoints && !settings.checkpoint {
+            caveats.push(Caveat::CheckpointsLost);
+        }
         if program.assumes_all_trained {
             caveats.push(Caveat::FrozenParametersUnknown);
         }

@@ -56,6 +56,10 @@ impl fmt::Display for Caveat {
             Self::BeyondPositions(positions) => {
                 write!(f, "The model was made for at most {} tokens.", grouped(*positions as u64))
             }
+            Self::CheckpointsLost => f.write_str(
+                "The model uses checkpoints, and an export leaves those out. So these figures are \
+                 without them. Give `--checkpoint` to put them around its repeated blocks.",
+            ),
             Self::CheckpointsPlaced(code) => write!(f, "{CHECKPOINTS_HEADING}\n{code}"),
             Self::RecurrentLayers => f.write_str(
                 "Recurrent layers ran as plain operations. On a GPU, cuDNN keeps a buffer of \
