@@ -32,7 +32,7 @@ LAYERS = {
     "runtime/tensor": [
         CORE,
         "autocast checkpoint holds host never offload progress user_file",
-        "autograd nn optim",
+        "autograd nn optim resume",
         "data models",
         "commands leak trial",
         "cell injection",

@@ -1,6 +1,7 @@
 //! Blocks of a device's memory, and typed views of them.
 
 use std::any::Any;
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -153,10 +154,28 @@ impl Drop for Buffer {
 /// From this many places for each element, single reads are cheaper than one of the whole span.
 const SPARSE_VIEW: usize = 4096;
 
+/// How a view keeps its buffer from being freed.
+#[derive(Clone)]
+pub(crate) enum Held<'a> {
+    Borrowed(&'a Buffer),
+    Shared(Arc<Buffer>),
+}
+
+impl Deref for Held<'_> {
+    type Target = Buffer;
+
+    fn deref(&self) -> &Buffer {
+        match self {
+            Self::Borrowed(buffer) => buffer,
+            Self::Shared(buffer) => buffer,
+        }
+    }
+}
+
 /// Typed elements that are known to lie within a buffer.
 #[derive(Clone)]
 pub struct View<'a> {
-    pub(crate) buffer: &'a Buffer,
+    pub(crate) buffer: Held<'a>,
     pub(crate) dtype: DType,
     pub(crate) layout: Layout,
 }
@@ -164,6 +183,15 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     /// Panics if the layout reaches past the buffer.
     pub fn new(buffer: &'a Buffer, dtype: DType, layout: Layout) -> Self {
+        Self::holding(Held::Borrowed(buffer), dtype, layout)
+    }
+
+    /// Like [`View::new`], for a buffer that its tensor may give up meanwhile.
+    pub fn sharing(buffer: Arc<Buffer>, dtype: DType, layout: Layout) -> Self {
+        Self::holding(Held::Shared(buffer), dtype, layout)
+    }
+
+    fn holding(buffer: Held<'a>, dtype: DType, layout: Layout) -> Self {
         let span = layout.span();
         let fits = span == 0 || layout.offset.saturating_add(span) <= buffer.bytes / dtype.size();
         assert!(fits && layout.shape.len() == layout.strides.len(), "a view leaves its buffer");
@@ -215,7 +243,7 @@ impl<'a> View<'a> {
         let size = self.dtype.size();
         let mut bytes = with_room(count * size)?;
         bytes.resize(count * size, 0);
-        self.buffer.owner().read(self.buffer, start * size, &mut bytes)?;
+        self.buffer.owner().read(&self.buffer, start * size, &mut bytes)?;
         Ok(bytes)
     }
 }

@@ -34,6 +34,7 @@ pub use kernel::{
     Function, GELU_CUBIC, GELU_SCALE, Kernel, Loss, Normalization, Operand, Reduction, Resampling,
     Sampling, Update, UpdateRule, Window,
 };
+pub use kernel::{Coding, STATE_BLOCK, STATE_LEVELS};
 pub use layout::{Dims, Layout, MAX_RANK};
 pub use memory::DeviceMemory;
 

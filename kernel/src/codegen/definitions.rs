@@ -28,6 +28,10 @@ struct Definition {
 }
 
 impl Definitions {
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.texts.contains_key(name)
+    }
+
     /// Notes what an item defines, and returns the names that are new or mean something else now.
     pub(super) fn define(&mut self, item: &Item) -> Vec<String> {
         let mut changed = Vec::new();

@@ -60,6 +60,11 @@ impl Items {
         Source::parse(code, &self.definitions)
     }
 
+    /// Whether a cell has defined this name.
+    pub fn defines(&self, name: &str) -> bool {
+        self.definitions.has(name)
+    }
+
     pub(super) fn update(&self, source: &Source) -> Update {
         let mut update =
             Update { code: source.attributes.clone(), after: self.clone(), ..Update::default() };

@@ -70,15 +70,15 @@ impl<'a> Access<'a> {
         unsafe { std::slice::from_raw_parts(start, buffer.bytes() / size_of::<S>()) }
     }
 
-    pub(super) fn elements<'b>(&'b self, view: &View<'b>) -> Elements<'b> {
+    pub(super) fn elements<'b>(&'b self, view: &'b View<'_>) -> Elements<'b> {
         match view.dtype {
-            DType::Bool => Elements::Bool(self.cells(view.buffer)),
-            DType::U8 => Elements::U8(self.cells(view.buffer)),
-            DType::I64 => Elements::I64(self.cells(view.buffer)),
-            DType::F16 => Elements::F16(self.cells(view.buffer)),
-            DType::BF16 => Elements::BF16(self.cells(view.buffer)),
-            DType::F32 => Elements::F32(self.cells(view.buffer)),
-            DType::F64 => Elements::F64(self.cells(view.buffer)),
+            DType::Bool => Elements::Bool(self.cells(&view.buffer)),
+            DType::U8 => Elements::U8(self.cells(&view.buffer)),
+            DType::I64 => Elements::I64(self.cells(&view.buffer)),
+            DType::F16 => Elements::F16(self.cells(&view.buffer)),
+            DType::BF16 => Elements::BF16(self.cells(&view.buffer)),
+            DType::F32 => Elements::F32(self.cells(&view.buffer)),
+            DType::F64 => Elements::F64(self.cells(&view.buffer)),
         }
     }
 
@@ -230,7 +230,7 @@ struct Loaded {
 }
 
 impl<'a, T: Number, const N: usize> Runs<'a, T, N> {
-    pub(super) fn new(access: &'a Access<'_>, operands: &[Operand<'a>]) -> Self {
+    pub(super) fn new(access: &'a Access<'_>, operands: &'a [Operand<'a>]) -> Self {
         let mut runs = Self {
             sources: [None; N],
             values: [[T::ZERO; RUN]; N],

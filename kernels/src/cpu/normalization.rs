@@ -52,7 +52,7 @@ struct FormulaTerms<'a, T> {
 }
 
 impl<'a, T: Number> FormulaTerms<'a, T> {
-    fn new(access: &'a Access<'_>, step: &Normalization<'a>) -> Self {
+    fn new(access: &'a Access<'_>, step: &'a Normalization<'a>) -> Self {
         Self { formula: step.formula, operands: Runs::new(access, &step.operands) }
     }
 }

@@ -1,13 +1,16 @@
 //! An optimizer's whole step for one parameter.
 
-use super::elements::{Access, RUN};
+use super::elements::{Access, Elements, RUN};
 use super::number::Number;
 use super::simd::widely;
 use super::threads;
-use crate::kernel::update::{UPDATE_GRAD, UPDATE_TENSORS};
-use crate::kernel::{Update, UpdateRule};
+use crate::kernel::update::{UPDATE_GRAD, UPDATE_STATE, UPDATE_TENSORS};
+use crate::kernel::{Coding, STATE_BLOCK, STATE_LEVELS, Update, UpdateRule};
 
 pub(super) fn update<T: Number>(access: &Access<'_>, update: &Update<'_>) {
+    if let Some(codings) = &update.codings {
+        return update_coded::<T>(access, update, codings);
+    }
     let walk = update.walk();
     let steps = walk.steps();
     threads::share_ranges(walk.len(), 1, &|elements| {
@@ -32,6 +35,86 @@ pub(super) fn update<T: Number>(access: &Access<'_>, update: &Update<'_>) {
             }
         });
     });
+}
+
+/// An update whose state is bytes. Only one block at a time exists as numbers.
+fn update_coded<T: Number>(access: &Access<'_>, update: &Update<'_>, codings: &[Coding<'_>; 2]) {
+    let walk = update.walk();
+    let steps = walk.steps();
+    threads::share_ranges(walk.len().div_ceil(STATE_BLOCK), STATE_BLOCK, &|blocks| {
+        let views = update.views().map(|view| view.expect("coded state has two tensors"));
+        let tensors = views.map(|view| access.elements(view));
+        let coders = codings.each_ref().map(|coding| Coder::new(access, coding));
+        let mut runs = [[T::ZERO; RUN]; UPDATE_TENSORS];
+        for block in blocks {
+            let elements = block * STATE_BLOCK..walk.len().min((block + 1) * STATE_BLOCK);
+            let mut count = 0;
+            walk.runs_in(elements.clone(), RUN, |places, length| {
+                for (position, tensor) in tensors.iter().enumerate() {
+                    let run = &mut runs[position][count..][..length];
+                    tensor.load(places[position], steps[position], run);
+                }
+                count += length;
+            });
+
+            for (coder, run) in coders.iter().zip(&mut runs[UPDATE_STATE..]) {
+                coder.decode(block, &mut run[..count]);
+            }
+            apply(update, &mut runs);
+            for (coder, run) in coders.iter().zip(&mut runs[UPDATE_STATE..]) {
+                coder.encode(block, &mut run[..count]);
+            }
+
+            let mut stored = 0;
+            walk.runs_in(elements, RUN, |places, length| {
+                for (position, tensor) in tensors.iter().enumerate() {
+                    if position != UPDATE_GRAD {
+                        let run = &runs[position][stored..][..length];
+                        tensor.store(places[position], steps[position], run);
+                    }
+                }
+                stored += length;
+            });
+        }
+    });
+}
+
+/// Turns the bytes of one tensor of state into numbers, and back.
+struct Coder<'a> {
+    levels: [f32; STATE_LEVELS],
+    scales: Elements<'a>,
+    first_scale: usize,
+}
+
+impl<'a> Coder<'a> {
+    fn new(access: &'a Access<'_>, coding: &'a Coding<'_>) -> Self {
+        let mut levels = [0.0; STATE_LEVELS];
+        access.elements(&coding.levels).load(coding.levels.layout.offset, 1, &mut levels);
+        let scales = access.elements(&coding.scales);
+        Self { levels, scales, first_scale: coding.scales.layout.offset }
+    }
+
+    fn decode<T: Number>(&self, block: usize, values: &mut [T]) {
+        let scale: f32 = self.scales.get(self.first_scale + block);
+        for value in values {
+            *value = T::from_f64((self.levels[value.to_f64() as usize] * scale).into());
+        }
+    }
+
+    fn encode<T: Number>(&self, block: usize, values: &mut [T]) {
+        let scale = values.iter().map(|value| (value.to_f64() as f32).abs()).fold(0.0, f32::max);
+        self.scales.set(self.first_scale + block, scale);
+        for value in values {
+            let share = if scale > 0.0 { value.to_f64() as f32 / scale } else { 0.0 };
+            *value = T::from_f64(self.nearest_level(share) as f64);
+        }
+    }
+
+    fn nearest_level(&self, share: f32) -> usize {
+        let above = self.levels.partition_point(|&level| level <= share).clamp(1, STATE_LEVELS - 1);
+        let is_nearer_above = self.levels[above] - share < share - self.levels[above - 1];
+        if is_nearer_above { above } else { above - 1 }
+    }
 }
 
 /// The run of gradients turns into the directions of the step.

@@ -357,6 +357,9 @@ shared_structs! {
         correction: f64,
         momentum: f64,
         nesterov: Flag,
+        /// What the bytes of each tensor of state stand for, if it is coded.
+        levels: [Elements; 2],
+        scales: [Elements; 2],
         tensors: [Elements; UPDATE_TENSORS],
         loops: Loops<UPDATE_TENSORS>,
     }

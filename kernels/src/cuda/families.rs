@@ -136,5 +136,6 @@ families! {
     }
     "update" {
         UPDATE = update(UpdateArguments) in F32 | F64;
+        UPDATE_CODED = update_coded(UpdateArguments) in F32 | F64;
     }
 }

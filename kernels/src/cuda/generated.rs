@@ -13,7 +13,7 @@ use crate::kernel::function::{
     GELU_CUBIC, GELU_SCALE, LEAST_LOG, LEAST_VARIANCE, MAP_OPERANDS, MAP_TENSORS, SOFTPLUS_LIMIT,
 };
 use crate::kernel::normalization::{NORM_OPERANDS, NORM_TENSORS};
-use crate::kernel::update::{UPDATE_GRAD, UPDATE_TENSORS};
+use crate::kernel::update::{STATE_BLOCK, STATE_LEVELS, UPDATE_GRAD, UPDATE_STATE, UPDATE_TENSORS};
 use crate::kernel::{
     Activation, AttentionPass, Distribution, Formula, Function, Loss, Reduction, Sampling,
     UpdateRule,
@@ -44,6 +44,7 @@ fn header() -> String {
     let parts = [
         constants!(int "": THREADS, ITEMS, MAX_RANK, MAP_OPERANDS, MAP_TENSORS),
         constants!(int "": NORM_OPERANDS, NORM_TENSORS, UPDATE_TENSORS, UPDATE_GRAD),
+        constants!(int "": UPDATE_STATE, STATE_BLOCK, STATE_LEVELS),
         constants!(u64 "ull": SPLITMIX_STEP, SPLITMIX_FIRST_FACTOR, SPLITMIX_SECOND_FACTOR),
         constants!(f64 "": GELU_SCALE, GELU_CUBIC, SOFTPLUS_LIMIT, LEAST_LOG, LEAST_VARIANCE),
         enumeration::<Activation>(),

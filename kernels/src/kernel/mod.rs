@@ -16,7 +16,7 @@ pub use function::{Activation, Function, GELU_CUBIC, GELU_SCALE, Loss};
 pub use normalization::{Formula, Normalization};
 pub use operand::Operand;
 pub use resampling::{Resampling, Sampling};
-pub use update::{Update, UpdateRule};
+pub use update::{Coding, STATE_BLOCK, STATE_LEVELS, Update, UpdateRule};
 pub use window::{Convolution, ConvolutionPass, Window};
 
 use crate::buffer::{Buffer, View};

@@ -20,12 +20,30 @@ pub struct Update<'a> {
     pub grad: View<'a>,
     /// As many tensors of the parameter's shape as the rule keeps.
     pub state: &'a [View<'a>],
+    /// For Adam in 8 bits, what the bytes of its two tensors of state stand for.
+    pub codings: Option<[Coding<'a>; 2]>,
+}
+
+/// State in bytes has a scale for each block of this many elements.
+pub const STATE_BLOCK: usize = 256;
+/// The values that a byte can stand for.
+pub const STATE_LEVELS: usize = 256;
+
+/// A byte of state stands for its level times the scale of its block. Blocks follow the parameter's
+/// order in memory.
+pub struct Coding<'a> {
+    /// [`STATE_LEVELS`] rising numbers up to 1, without gaps.
+    pub levels: View<'a>,
+    /// The largest magnitude in each block, without gaps. The update writes them anew.
+    pub scales: View<'a>,
 }
 
 /// The tensors of an update: the parameter, its gradient, and up to two of state.
 pub(crate) const UPDATE_TENSORS: usize = 4;
 /// The gradient's position among those. The gradient is the only one that is not written back.
 pub(crate) const UPDATE_GRAD: usize = 1;
+/// The position of the first tensor of state.
+pub(crate) const UPDATE_STATE: usize = 2;
 
 impl<'a> Update<'a> {
     pub(crate) fn views(&self) -> [Option<&View<'a>>; UPDATE_TENSORS] {

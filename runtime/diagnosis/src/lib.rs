@@ -57,6 +57,7 @@ pub use words::chart::Chart;
 pub use words::findings::ExplainedFinding;
 pub use words::gauge::Gauge;
 pub use words::holder::Holder;
+pub use words::line_plot::{LinePlot, PlotValue, plot};
 pub use words::lines::{function_of, place, source_text};
 pub use words::message::{ExplainedMessage, Explanation};
 pub use words::oom::{Dropped, OutOfMemory};

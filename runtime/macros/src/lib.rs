@@ -10,7 +10,8 @@ const CLOSURE_TRAITS: [&str; 3] = ["Fn", "FnMut", "FnOnce"];
 
 /// Implements `Module` for a struct. Its tensors and modules are named after their fields, and
 /// fields of any other type are left alone. On a field, `#[module(name = "fc")]` gives another
-/// name, and `#[module(skip)]` keeps it out of the parameters and the saved weights.
+/// name, and `#[module(skip)]` keeps it out of the parameters and the saved weights. With
+/// `#[module(keep_dtype)]`, its tensors keep their types when the module is converted.
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
@@ -44,33 +45,52 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
 fn visit_fields(fields: &Fields) -> Code {
     let mut code = Code::new();
     for (field, member) in fields.iter().zip(fields.members()) {
-        match part_name(field, &member) {
-            Ok(Some(name)) => code.extend(quote! {
-                (&::oomph::nn::derive::Field(&self.#member)).visit_field(#name, visitor);
-            }),
-            Ok(None) => {}
+        match Part::of(field, &member) {
+            Ok(Part { name, is_skipped, keeps_dtype }) => {
+                let visit = quote! {
+                    (&::oomph::nn::derive::Field(&self.#member)).visit_field(#name, visitor);
+                };
+                code.extend(if is_skipped || keeps_dtype {
+                    quote! {
+                        visitor.special_field(#is_skipped, #keeps_dtype, &mut |visitor| { #visit });
+                    }
+                } else {
+                    visit
+                });
+            }
             Err(problem) => code.extend(problem.into_compile_error()),
         }
     }
     code
 }
 
-/// What a field is called among a module's parts, unless it is skipped.
-fn part_name(field: &Field, member: &Member) -> syn::Result<Option<String>> {
-    let mut name = Some(plain_name(member));
-    for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
-        attribute.parse_nested_meta(|option| {
-            if option.path.is_ident("skip") {
-                name = None;
-            } else if option.path.is_ident("name") {
-                name = Some(option.value()?.parse::<syn::LitStr>()?.value());
-            } else {
-                return Err(option.error("expected `skip` or `name = \"…\"`"));
-            }
-            Ok(())
-        })?;
+/// A field as a part of its module.
+struct Part {
+    name: String,
+    is_skipped: bool,
+    keeps_dtype: bool,
+}
+
+impl Part {
+    fn of(field: &Field, member: &Member) -> syn::Result<Self> {
+        let mut part = Self { name: plain_name(member), is_skipped: false, keeps_dtype: false };
+        for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("module"))
+        {
+            attribute.parse_nested_meta(|option| {
+                if option.path.is_ident("skip") {
+                    part.is_skipped = true;
+                } else if option.path.is_ident("keep_dtype") {
+                    part.keeps_dtype = true;
+                } else if option.path.is_ident("name") {
+                    part.name = option.value()?.parse::<syn::LitStr>()?.value();
+                } else {
+                    return Err(option.error("expected `skip`, `keep_dtype` or `name = \"…\"`"));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(part)
     }
-    Ok(name)
 }
 
 /// Implements `Holds` for a struct or an enum, field by field. A field of a type that is neither

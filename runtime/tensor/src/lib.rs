@@ -50,6 +50,7 @@ pub mod data;
 pub mod models;
 pub mod nn;
 pub mod optim;
+mod resume;
 
 // Questions about memory.
 mod commands;
@@ -74,6 +75,7 @@ pub use commands::{
 pub use context::{enable_grad, is_grad_enabled, no_grad};
 pub use device::Device;
 pub use error::{Error, ErrorKind, catch};
+pub use graph::{HookHandle, HookResult};
 pub use holds::Holds;
 pub use host::host_memory;
 pub use leak::{assert_no_leak, leak_check, leak_check_with};
@@ -91,7 +93,8 @@ pub use ops::{
     Operand, PaddingMode, PoolOptions, Reduction, Size, Size2, Size3,
 };
 pub use progress::{Progress, progress};
-pub use random::manual_seed;
+pub use random::{get_rng_state, manual_seed, set_rng_state};
+pub use resume::{Stateful, load_training, save_training};
 pub use tensor::{Element, Tensor};
 pub use tracer::Tracer;
 pub use trial::{advise, fit};
@@ -108,6 +111,7 @@ pub mod report {
         Rendered, Replay, Report, Results, SavedSnapshot, Segments, SinceMark, Table, Timeline,
         TimelinePoint, Trial, Verdict, WarmUp, WarmUpKind, Who, Why,
     };
+    pub use oomph_diagnosis::{LinePlot, PlotValue, plot};
 }
 
 /// What every cell has imported.
@@ -117,8 +121,10 @@ pub mod prelude {
     pub use crate::data::{self, Dataset};
     pub use crate::half::{self, bf16, f16};
     pub use crate::nn::{self, Forward, Module};
+    pub use crate::optim::lr_scheduler;
     pub use crate::optim::{self, Optimizer};
     pub use crate::report::{Chart, FindingKind, LeakKind, Verdict};
+    pub use crate::report::{LinePlot, plot};
     pub use crate::units::{GIB, KIB, MIB, format_size};
     pub use crate::{
         AttentionOptions, Conv3dOptions, ConvOptions, CrossEntropyOptions, DType, Device,
@@ -129,6 +135,7 @@ pub mod prelude {
         models, ndarray, no_grad, peak, progress, reset_peak, save_on_cpu, segments, set_allocator,
         set_device, since_mark, snapshot, timeline, timeline_since_mark, who, why,
     };
+    pub use crate::{Stateful, get_rng_state, load_training, save_training, set_rng_state};
 }
 
 /// The sources of the library crates, each a manifest and a `src` folder.

@@ -23,6 +23,16 @@ pub fn manual_seed(seed: u64) {
     context::update(|context| context.random.state = seed);
 }
 
+/// Where this thread's random numbers have got to.
+pub fn get_rng_state() -> u64 {
+    state()
+}
+
+/// Has this thread's random numbers go on from where [`get_rng_state`] found them.
+pub fn set_rng_state(state: u64) {
+    manual_seed(state);
+}
+
 /// Sets aside `count` random numbers, and returns the state that gives them.
 pub(crate) fn draw(count: usize) -> u64 {
     context::update(|context| {
@@ -41,6 +51,11 @@ pub(crate) fn state() -> u64 {
 pub(crate) fn replaying<T>(state: u64, body: impl FnOnce() -> T) -> T {
     let _generator = context::set(|context| &mut context.random, Generator { state });
     body()
+}
+
+/// The state of a sequence of its own, which follows from a state and a number.
+pub(crate) fn branch(state: u64, number: u64) -> u64 {
+    Distribution::bits(!state, number)
 }
 
 /// Puts items into a random order, by Fisher and Yates's method.

@@ -6,6 +6,7 @@
 mod arguments;
 mod blocks;
 mod completion;
+mod doc;
 mod evcxr;
 mod files;
 mod help;

@@ -7,7 +7,7 @@ use oomph::report::Report;
 
 use super::help::{CommandHelp, Entry, Help};
 use super::invocation::{Invocation, Outcome, suggestion};
-use super::{blocks, evcxr, files, memory, page, variables};
+use super::{blocks, doc, evcxr, files, memory, page, variables};
 use crate::engine::failure::Failure;
 use crate::engine::flag::{Flag, FlagValue};
 use crate::engine::runner::Settings;
@@ -116,7 +116,7 @@ const FROM_EVCXR: &[Command] = &[
         .takes("NAME")
         .reads(ArgumentKind::Variables)
         .about("Show a variable's type; also :t"),
-    Command::new(":doc", evcxr::forward)
+    Command::new(":doc", doc::show)
         .takes("NAME")
         .about("Show the documentation of a type or a function"),
     Command::new(":dep", evcxr::forward).takes("CRATE = \"1\"").about("Add a crate"),

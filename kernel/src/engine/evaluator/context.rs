@@ -85,6 +85,13 @@ impl Context {
         }
 
         let is_command = code.starts_with([':', '!']);
+        if code.starts_with(":doc") {
+            let mut outputs = self.evcxr.execute(code)?;
+            for form in outputs.content_by_mime_type.values_mut() {
+                *form = without_unknown_types(form);
+            }
+            return Ok(outputs);
+        }
         if self.has_prelude || is_command {
             return self.evcxr.execute(code);
         }
@@ -129,10 +136,18 @@ impl Context {
             }
             Question::Describe { code } => {
                 let (text, html) = self.evcxr.hover_at(&code, code.len()).ok()?;
-                Some(Answer::Description { text, html })
+                Some(Answer::Description {
+                    text: without_unknown_types(&text),
+                    html: without_unknown_types(&html),
+                })
             }
         }
     }
+}
+
+/// rust-analyzer sees no crate that the runtime uses, and so cannot name the types of some fields.
+fn without_unknown_types(description: &str) -> String {
+    description.replace("{unknown}", "_")
 }
 
 fn convert_output(outputs: EvalOutputs) -> EvcxrOutput {

@@ -64,3 +64,47 @@ template <typename T> INLINE void update(const UpdateArguments& args) {
         }
     }
 }
+
+static_assert(THREADS == STATE_BLOCK, "a block of threads takes a block of coded state");
+
+INLINE int nearest_level(const float* levels, float share) {
+    int below = 0;
+    for (int jump = STATE_LEVELS / 2; jump > 0; jump /= 2) {
+        if (below + jump < STATE_LEVELS - 1 && levels[below + jump] <= share) below += jump;
+    }
+    return levels[below + 1] - share < share - levels[below] ? below + 1 : below;
+}
+
+// An update whose state is bytes. A spare thread has zeros, and still meets the others.
+template <typename T> INLINE void update_coded(const UpdateArguments& args) {
+    bool exists = thread_index() < args.loops.count;
+    u64 places[UPDATE_TENSORS];
+    args.loops.locate(exists ? thread_index() : 0, places);
+
+    T state[2] = {};
+    if (exists) {
+        #pragma unroll
+        for (int which = 0; which < 2; which++) {
+            u8 code = ((u8*)args.tensors[UPDATE_STATE + which].data)[places[UPDATE_STATE + which]];
+            float scale = ((float*)args.scales[which].data)[blockIdx.x];
+            state[which] = ((float*)args.levels[which].data)[code] * scale;
+        }
+        T parameter = args.tensors[0].get<T>(places[0]);
+        T grad = args.tensors[UPDATE_GRAD].get<T>(places[UPDATE_GRAD]);
+        if (args.weight_decay != 0) grad += (T)args.weight_decay * parameter;
+        T direction = direction_of(args, grad, state[0], state[1]);
+        args.tensors[0].set(places[0], parameter * (T)args.shrink - (T)args.step_size * direction);
+    }
+
+    #pragma unroll
+    for (int which = 0; which < 2; which++) {
+        // All threads have read the old scale once they have met here.
+        float value = (float)state[which];
+        float scale = Teams::whole_block().largest(value < 0 ? -value : value);
+        if (threadIdx.x == 0) ((float*)args.scales[which].data)[blockIdx.x] = scale;
+        if (exists) {
+            int code = nearest_level((float*)args.levels[which].data, scale > 0 ? value / scale : 0);
+            ((u8*)args.tensors[UPDATE_STATE + which].data)[places[UPDATE_STATE + which]] = code;
+        }
+    }
+}

@@ -49,7 +49,7 @@ pub(super) fn matmul(
         }
         _ => queue.gpu.scratch.workspace(),
     };
-    multiply(queue, batches, mode, workspace, views.out.buffer)
+    multiply(queue, batches, mode, workspace, &views.out.buffer)
 }
 
 /// Calls cuBLAS. If that fails, it empties the cache that `out` comes from, and tries again.
@@ -111,7 +111,7 @@ pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> 
 
                     let tiles = Product { left: &left_tile, right: &right_tile, out: &out_tile };
                     let mode = WriteMode::add_if(inner.start > 0);
-                    let buffer = out.matrix.view.buffer;
+                    let buffer = &out.matrix.view.buffer;
                     multiply(queue, tiles.map(Tile::batch), mode, scratch.workspace(), buffer)?;
                 }
                 out_tile.transfer(queue, UNPACK, convolution.write_mode())?;

@@ -1,7 +1,7 @@
 //! The launch of `update.cu`, an optimizer's whole step for one parameter.
 
 use crate::cuda::arguments::{Elements, UpdateArguments};
-use crate::cuda::families::UPDATE;
+use crate::cuda::families::{UPDATE, UPDATE_CODED};
 use crate::cuda::modules::Grid;
 use crate::cuda::queue::{Queue, Queued};
 use crate::kernel::{Update, UpdateRule};
@@ -30,6 +30,13 @@ pub(super) fn update(queue: &Queue<'_>, update: &Update<'_>) -> Queued {
             UpdateArguments { betas: shares, eps, momentum, ..common }
         }
     };
+    if let Some(codings) = &update.codings {
+        let levels = codings.each_ref().map(|coding| queue.elements(&coding.levels));
+        let scales = codings.each_ref().map(|coding| queue.elements(&coding.scales));
+        let grid = Grid::thread_for_each(arguments.loops.count);
+        let arguments = UpdateArguments { levels, scales, ..arguments };
+        return queue.launch(UPDATE_CODED, update.parameter.dtype, grid, &arguments);
+    }
     let grid = Grid::thread_for_items(arguments.loops.count);
     queue.launch(UPDATE, update.parameter.dtype, grid, &arguments)
 }

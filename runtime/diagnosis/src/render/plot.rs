@@ -8,8 +8,8 @@ use crate::render::svg::{Anchor, BASELINE_DROP, LABEL_GAP, Svg};
 pub(crate) const MAX_INTERVALS: u64 = 8;
 /// The room under a plot, for the labels and the title of its horizontal axis.
 pub(crate) const BOTTOM_MARGIN: f64 = 40.0;
-const TICK_LABEL_DROP: f64 = 16.0;
-const AXIS_TITLE_DROP: f64 = 34.0;
+pub(super) const TICK_LABEL_DROP: f64 = 16.0;
+pub(super) const AXIS_TITLE_DROP: f64 = 34.0;
 /// A divider reaches this far below the plot, as a tick for its label.
 const TICK_LENGTH: f64 = 4.0;
 /// Stairs that differ by fewer pixels are drawn as one, since coordinates have one decimal.

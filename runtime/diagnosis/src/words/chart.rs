@@ -3,9 +3,10 @@
 use oomph_memory::units::format_size;
 
 use crate::render::bars::sparkline;
+use crate::render::curves::{AREA, LEGEND, LINE_WIDTH};
 use crate::render::document::Document;
-use crate::render::geometry::{Point, Rect};
-use crate::render::legend::{ENTRY_HEIGHT, Indents, LegendColumn};
+use crate::render::geometry::Point;
+use crate::render::legend::{ENTRY_HEIGHT, LegendColumn};
 use crate::render::plot::{BOTTOM_MARGIN, MAX_INTERVALS};
 use crate::render::style::{PALETTE, Pen};
 use crate::render::svg::Svg;
@@ -13,10 +14,6 @@ use crate::render::text::widest;
 use crate::words::byte_plot::byte_plot;
 use crate::words::report::Report;
 
-/// The area of the lines. It leaves much room on its right, because users name their own lines.
-const AREA: Rect = Rect { left: 76.0, top: 12.0, width: 440.0, height: 220.0 };
-const LEGEND: Indents = Indents { sample_start: 14.0, sample_end: 36.0, label: 42.0 };
-const LINE_WIDTH: f64 = 2.0;
 const MAX_TEXT_COLUMNS: usize = 56;
 
 /// Lines of bytes over evenly spaced readings:

@@ -9,6 +9,7 @@ use crate::analysis::since_mark::SinceMark;
 use crate::analysis::summary::MemorySummary;
 use crate::analysis::timeline::Timeline;
 use crate::words::chart::Chart;
+use crate::words::line_plot::LinePlot;
 use crate::words::oom::OutOfMemory;
 use crate::words::peak::Peak;
 use crate::words::report::Report;
@@ -28,4 +29,4 @@ macro_rules! display_as_text {
 }
 
 display_as_text!(Advice, CacheRelease, Chart, Fit, LeakReport, MemorySummary, OutOfMemory, Peak);
-display_as_text!(Replay, SavedSnapshot, Segments, SinceMark, Timeline, Who, Why);
+display_as_text!(LinePlot, Replay, SavedSnapshot, Segments, SinceMark, Timeline, Who, Why);

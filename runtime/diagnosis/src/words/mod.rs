@@ -15,6 +15,7 @@ pub(crate) mod gauge;
 pub(crate) mod holder;
 pub(crate) mod host;
 pub(crate) mod leak;
+pub(crate) mod line_plot;
 pub(crate) mod lines;
 pub(crate) mod message;
 pub(crate) mod oom;

@@ -1,13 +1,15 @@
 //! The order and the grouping of samples.
 
 use std::sync::Arc;
-use std::vec;
 
 use oomph_macros::Holds;
 
 use super::collate::Collate;
+use super::epoch::{Bookmark, Epoch, Order, Place, Position};
 use crate::error::fail;
-use crate::{context, dispatch, random};
+use crate::nn::StateDict;
+use crate::resume::{StateReader, StateWriter, Stateful, or_refuse};
+use crate::{context, random};
 
 /// Samples that can be fetched in any order.
 pub trait Dataset {
@@ -63,7 +65,8 @@ impl<D: Dataset + ?Sized> Dataset for Arc<D> {
 }
 
 /// Goes through a data set in batches.
-/// It fetches each on the caller's thread, when it is asked for.
+/// It fetches each on the caller's thread, when it is asked for, unless it has
+/// [workers](DataLoader::num_workers).
 #[derive(Debug, Clone, Holds)]
 pub struct DataLoader<D> {
     dataset: D,
@@ -72,6 +75,7 @@ pub struct DataLoader<D> {
     drop_last: bool,
     /// The length of each sample, if batches are to hold samples of similar length.
     lengths: Option<Vec<usize>>,
+    bookmark: Bookmark,
 }
 
 impl<D: Dataset> DataLoader<D> {
@@ -81,7 +85,8 @@ impl<D: Dataset> DataLoader<D> {
         if batch_size == 0 {
             fail!(InvalidInput, "DataLoader", "needs a batch size of at least 1");
         }
-        Self { dataset, batch_size, shuffle: false, drop_last: false, lengths: None }
+        let bookmark = Bookmark::default();
+        Self { dataset, batch_size, shuffle: false, drop_last: false, lengths: None, bookmark }
     }
 
     /// Gives each epoch a new order, which [`manual_seed`](crate::manual_seed) makes repeatable.
@@ -132,16 +137,26 @@ impl<D: Dataset> DataLoader<D> {
     where
         D::Item: Collate,
     {
-        Batches { dataset: &self.dataset, indices: self.epoch() }
+        Batches { dataset: &self.dataset, epoch: self.epoch() }
     }
 
     /// One epoch of plain samples, to be put together by the caller.
     pub fn samples(&self) -> impl ExactSizeIterator<Item = Vec<D::Item>> {
-        self.epoch().map(|indices| fetch(&self.dataset, indices))
+        self.epoch().map(|order| fetch(&self.dataset, &order))
+    }
+
+    /// The same loader, with a data set that threads can share.
+    pub(super) fn shared(self) -> DataLoader<Arc<D>> {
+        let Self { dataset, batch_size, shuffle, drop_last, lengths, bookmark } = self;
+        DataLoader { dataset: Arc::new(dataset), batch_size, shuffle, drop_last, lengths, bookmark }
+    }
+
+    pub(super) fn epoch(&self) -> Epoch<'_> {
+        Epoch::begin(&self.bookmark, &|| self.arrange())
     }
 
     /// The indices of the samples in each batch of a new epoch.
-    fn epoch(&self) -> vec::IntoIter<Vec<usize>> {
+    fn arrange(&self) -> Vec<Vec<usize>> {
         let mut order: Vec<_> = (0..self.dataset.len()).collect();
         if self.shuffle {
             random::shuffle(&mut order);
@@ -159,25 +174,70 @@ impl<D: Dataset> DataLoader<D> {
         if self.shuffle && self.lengths.is_some() {
             random::shuffle(&mut batches);
         }
-        batches.into_iter()
+        batches
+    }
+
+    /// All that decides which samples a batch has, apart from chance.
+    fn arrangement(&self) -> [(&'static str, u64); 5] {
+        [
+            ("samples", self.dataset.len() as u64),
+            ("batch_size", self.batch_size as u64),
+            ("shuffle", self.shuffle.into()),
+            ("drop_last", self.drop_last.into()),
+            ("bucket_by", self.lengths.is_some().into()),
+        ]
+    }
+
+    fn read(&self, state: &StateDict) -> Result<Position, String> {
+        let state = StateReader::new(state, "DataLoader")?;
+        if !state.has("batches_given") {
+            return Ok(Position::BetweenEpochs);
+        }
+        for (name, own) in self.arrangement() {
+            let saved = state.count(name)?;
+            if saved != own {
+                return Err(format!(
+                    "it stopped within an epoch, with {saved} for `{name}` and not {own}"
+                ));
+            }
+        }
+        let rng_state = state.bits("rng_state")?;
+        Ok(Position::ToResume(Place { rng_state, batches_given: state.count("batches_given")? }))
     }
 }
 
-/// The samples of one batch. Decoding can be slow, so an interrupt is noticed before each.
-fn fetch<D: Dataset>(dataset: &D, indices: Vec<usize>) -> Vec<D::Item> {
-    let mut samples = Vec::with_capacity(indices.len());
-    for index in indices {
-        dispatch::check_interrupt();
-        samples.push(dataset.sample(index));
+/// The state says how far its epoch has come. Once that is loaded, the next epoch is the rest of the
+/// saved one.
+impl<D: Dataset> Stateful for DataLoader<D> {
+    fn state_dict(&self) -> StateDict {
+        let mut state = StateWriter::new("DataLoader");
+        if let Position::Within(place) | Position::ToResume(place) = self.bookmark.get() {
+            state.count("rng_state", place.rng_state);
+            state.count("batches_given", place.batches_given);
+            for (name, value) in self.arrangement() {
+                state.count(name, value);
+            }
+        }
+        state.finish()
     }
-    samples
+
+    fn load_state_dict(&mut self, state: &StateDict) {
+        self.bookmark.set(or_refuse(self.read(state)));
+    }
+
+    fn check_state_dict(&self, state: &StateDict) -> Result<(), String> {
+        self.read(state).map(drop)
+    }
+}
+
+fn fetch<D: Dataset>(dataset: &D, order: &Order) -> Vec<D::Item> {
+    order.fetch(&|index| dataset.sample(index)).deliver()
 }
 
 /// One epoch of a [`DataLoader`].
 pub struct Batches<'a, D> {
     dataset: &'a D,
-    /// The samples of each batch that is still to come.
-    indices: vec::IntoIter<Vec<usize>>,
+    epoch: Epoch<'a>,
 }
 
 impl<D: Dataset<Item: Collate>> Iterator for Batches<'_, D> {
@@ -186,12 +246,12 @@ impl<D: Dataset<Item: Collate>> Iterator for Batches<'_, D> {
     #[track_caller]
     fn next(&mut self) -> Option<Self::Item> {
         context::note_caller();
-        let samples = fetch(self.dataset, self.indices.next()?);
+        let samples = fetch(self.dataset, &self.epoch.next()?);
         Some(Collate::collate(samples))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.indices.size_hint()
+        self.epoch.size_hint()
     }
 }
 

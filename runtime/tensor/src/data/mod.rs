@@ -15,11 +15,14 @@
 
 mod collate;
 mod decode;
+mod epoch;
 mod folder;
 mod image;
 mod loader;
+mod workers;
 
 pub use collate::{Collate, pad_sequences};
 pub use folder::ImageFolder;
 pub use image::Image;
 pub use loader::{Batches, DataLoader, Dataset};
+pub use workers::{WorkerBatches, WorkerLoader};

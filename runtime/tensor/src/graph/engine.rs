@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::backward::{Backward, Grads};
+use super::hooks;
 use super::node::{Edge, Node};
 use crate::context;
 use crate::interceptor::{self, Reach};
@@ -57,7 +58,8 @@ pub(super) fn run(root: Edge, seed: impl FnOnce() -> Tensor, goal: Goal<'_>) -> 
     };
 
     let mut found = vec![None; goal.targets().len()];
-    while let Some(Waiting { edge, sums, .. }) = schedule.next_ready() {
+    while let Some(Waiting { edge, mut sums, .. }) = schedule.next_ready() {
+        hooks::on_gradients(&edge, &mut sums, &|result| route.wants_result(&edge, result));
         for (target, found) in goal.targets().iter().zip(&mut found) {
             if target.identity() == edge.identity() {
                 *found = sums.get(target.result()).cloned().flatten();
@@ -69,7 +71,10 @@ pub(super) fn run(root: Edge, seed: impl FnOnce() -> Tensor, goal: Goal<'_>) -> 
         match edge {
             Edge::Leaf(leaf) => {
                 for grad in sums.into_iter().flatten() {
+                    // The leaf may have got another device or type since the graph was recorded.
+                    let grad = like(&leaf, grad);
                     accumulate(&leaf, grad);
+                    hooks::after_accumulation(&leaf);
                 }
             }
             Edge::Node(node, _) => {
@@ -230,10 +235,15 @@ impl Route {
 
     /// Whether the gradient that goes along an edge is of any use.
     fn wants(&self, edge: &Edge) -> bool {
+        self.wants_result(edge, edge.result())
+    }
+
+    /// The same for any result of the node that an edge leads to.
+    fn wants_result(&self, edge: &Edge, result: usize) -> bool {
         match self {
             Self::Everywhere => true,
             Self::ToTargets { targets, .. } => {
-                self.passes(edge) || targets.contains(&(edge.identity(), edge.result()))
+                self.passes(edge) || targets.contains(&(edge.identity(), result))
             }
         }
     }
@@ -246,6 +256,10 @@ fn add(earlier: Tensor, grad: &Tensor) -> Tensor {
     } else {
         earlier.add(grad)
     }
+}
+
+fn like(leaf: &Tensor, grad: Tensor) -> Tensor {
+    grad.to_dtype(leaf.dtype()).to(leaf.device())
 }
 
 /// A leaf's first gradient is taken over as it is, if it is free and laid out like the leaf.

@@ -6,6 +6,7 @@ use oomph_diagnosis::Link;
 use oomph_kernels::Layout;
 
 use super::backward::{Backward, Grads};
+use super::hooks::Hooks;
 use super::node::{Edge, Node};
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::error::fail;
@@ -25,6 +26,8 @@ pub(crate) struct History {
     pub(crate) grad: Option<Tensor>,
     /// The tensor's version when backward last added to `grad`, until that gradient is used up.
     pub(crate) version_at_grad: Option<u64>,
+    /// What users have attached to it.
+    pub(crate) hooks: Hooks,
     /// The operation that made the tensor.
     source: Option<Edge>,
     /// For a view, the tensor that it is part of.
@@ -75,6 +78,19 @@ impl Tensor {
 
     pub(crate) fn set_history(&self, source: Edge) {
         self.history().source = Some(source);
+    }
+
+    /// Takes over the place in the graph of the copy whose memory it has taken.
+    pub(crate) fn take_place_of(&self, copy: &Self, old_version: u64) {
+        let source = copy.history().source.take();
+        let mut history = self.history();
+        let earlier = (std::mem::replace(&mut history.source, source), history.base.take());
+        // The move is no step of an optimizer.
+        if history.version_at_grad == Some(old_version) {
+            history.version_at_grad = Some(self.version());
+        }
+        drop(history);
+        drop(earlier);
     }
 
     pub(crate) fn become_view_of(&self, parent: &Self) {

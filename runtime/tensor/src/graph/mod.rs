@@ -3,12 +3,14 @@
 mod backward;
 mod engine;
 mod history;
+mod hooks;
 mod node;
 mod saved;
 
 pub use backward::{Backward, Grads};
 use engine::Goal;
 pub(crate) use history::History;
+pub use hooks::{HookHandle, HookResult};
 pub(crate) use node::{Edge, Node, describe};
 use oomph_memory::{Mark, Role};
 pub(crate) use saved::{Saved, Slot, StandIn};

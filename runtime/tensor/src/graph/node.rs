@@ -7,6 +7,7 @@ use oomph_diagnosis::{Link, ObjectKind};
 use oomph_kernels::{DType, Dims};
 use oomph_memory::Site;
 
+use super::hooks::Hooks;
 use super::saved::Saved;
 use crate::context;
 use crate::dispatch::Op;
@@ -37,6 +38,14 @@ impl Edge {
         match self {
             Self::Node(_, result) => *result,
             Self::Leaf(_) => 0,
+        }
+    }
+
+    /// The hooks of type `H` on the node or the leaf.
+    pub(super) fn hooks<H: Send + Sync + 'static>(&self) -> Vec<Arc<H>> {
+        match self {
+            Self::Node(node, _) => node.hooks.of_type(),
+            Self::Leaf(tensor) => tensor.history().hooks.of_type(),
         }
     }
 
@@ -72,6 +81,8 @@ pub(crate) struct Node {
     pub(super) inputs: Vec<Input>,
     /// `None` once backward has freed them.
     pub(super) saved: Mutex<Option<Vec<Saved>>>,
+    /// The hooks on the gradients of its results.
+    pub(super) hooks: Hooks,
     /// Whether backward has been here and left the saved tensors.
     is_retained: AtomicBool,
     /// Counts the nodes of the process in the order of their making.
@@ -103,6 +114,7 @@ impl Node {
             inner: None,
             inputs: inputs.collect(),
             saved: Mutex::new(Some(saved)),
+            hooks: Hooks::default(),
             is_retained: AtomicBool::new(false),
             number,
             module: context::read(|context| context.module.clone()),

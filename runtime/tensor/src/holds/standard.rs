@@ -13,6 +13,7 @@ use oomph_memory::Role;
 use super::Holds;
 use crate::device::Device;
 use crate::error::Error;
+use crate::graph::HookHandle;
 use crate::tensor::Tensor;
 use crate::tracer::{SharedPointer, Tracer};
 
@@ -79,7 +80,7 @@ holds! {
     [] std::time::Duration, std::time::Instant, std::time::SystemTime => |_, _| ();
     [] std::path::Path, std::fs::File => |_, _| ();
     [] atomic::AtomicBool, atomic::AtomicUsize, atomic::AtomicU64 => |_, _| ();
-    [] DType, Device, Error, Role => |_, _| ();
+    [] DType, Device, Error, HookHandle, Role => |_, _| ();
 }
 
 /// Implements [`Holds`] for types that own nothing and can be written as the key of a map.

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::hooks::{self, Hookable};
 use super::module::{Module, Part, walk};
 use crate::context::{self, Restore};
+use crate::graph::{HookHandle, HookResult};
 use crate::holds::Holds;
 use crate::interceptor::{self, Guards};
 use crate::tensor::Tensor;
@@ -21,7 +23,41 @@ pub trait Forward<Input: ?Sized = Tensor, Output = Tensor>: Module {
     #[track_caller]
     fn forward(&self, input: &Input) -> Output {
         context::note_caller();
-        call_module(path_of(self), ModuleKind::of(self), || self.compute(input))
+        call_module(path_of(self), ModuleKind::of(self), || match hooks::of_call(self) {
+            None => self.compute(input),
+            Some(hooks) => hooks.around(input, &|input| self.compute(input)),
+        })
+    }
+
+    /// Calls `hook` with the input before each call of this module. It can return another input.
+    ///
+    /// A module is known by its first tensor, so its clones share its hooks. For one without
+    /// tensors, use [`Submodule`](super::Submodule).
+    #[track_caller]
+    fn register_forward_pre_hook<R: HookResult<Input>>(
+        &self,
+        hook: impl Fn(&Input) -> R + Send + Sync + 'static,
+    ) -> HookHandle
+    where
+        Self: Sized,
+        Input: Hookable,
+    {
+        hooks::Target::of(self).before(hook)
+    }
+
+    /// Calls `hook` with the input and the output after each call of this module. It can return
+    /// another output. An output that it keeps holds its graph, unless it is detached.
+    #[track_caller]
+    fn register_forward_hook<R: HookResult<Output>>(
+        &self,
+        hook: impl Fn(&Input, &Output) -> R + Send + Sync + 'static,
+    ) -> HookHandle
+    where
+        Self: Sized,
+        Input: Hookable,
+        Output: Hookable,
+    {
+        hooks::Target::of(self).after(hook)
     }
 }
 

@@ -28,6 +28,7 @@ mod containers;
 mod conv;
 mod forward;
 mod gru;
+mod hooks;
 #[doc(hidden)]
 pub mod inside;
 mod layers;
@@ -53,6 +54,7 @@ pub(crate) use forward::{ModuleCall, ModuleKind, call_as_module, call_module};
 pub use gru::next_gru_state;
 pub use gru::{GRU, GRUCell};
 pub use layers::{Embedding, Linear};
+pub use hooks::{Hookable, Submodule};
 pub use lora::Lora;
 pub use lstm::{LSTM, LSTMCell, LSTMState};
 #[doc(hidden)]

@@ -6,9 +6,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use oomph_diagnosis::Link;
+use oomph_kernels::DType;
 
 use super::weights::{self, LoadReport, Names, StateDict};
-use crate::context::TypedAddress;
+use crate::context::{self, TypedAddress};
+use crate::device::Device;
+use crate::error::fail;
 use crate::holds::Holds;
 use crate::tensor::Tensor;
 use crate::tracer::{SharedPointer, Tracer};
@@ -99,6 +102,64 @@ pub trait Module {
         }
     }
 
+    /// Moves its tensors and their gradients to a device, in place and one at a time. Tied weights
+    /// stay tied, and an optimizer that was made earlier goes on working.
+    ///
+    /// After a failure, some tensors have moved. Another call moves the rest, or moves them back.
+    #[track_caller]
+    fn to(&self, device: &Device) {
+        convert(self, &|tensor, _| tensor.convert_in_place(device, tensor.dtype()));
+    }
+
+    /// Like [`Module::to`], to the host of each tensor's device.
+    #[track_caller]
+    fn cpu(&self) {
+        convert(self, &|tensor, _| {
+            tensor.convert_in_place(&tensor.device().host(), tensor.dtype())
+        });
+    }
+
+    /// Like [`Module::to`], to a floating-point type. Tensors of integers keep their type.
+    #[track_caller]
+    fn to_dtype(&self, dtype: DType) {
+        if !dtype.is_floating_point() {
+            fail!(
+                InvalidDType,
+                "to_dtype",
+                "needs a floating-point type for a module, not {dtype}"
+            );
+        }
+        convert(self, &|tensor, keeps_dtype| {
+            if tensor.dtype().is_floating_point() && !keeps_dtype {
+                tensor.convert_in_place(tensor.device(), dtype);
+            }
+        });
+    }
+
+    /// Converts it to `f16`, in place.
+    #[track_caller]
+    fn half(&self) {
+        Module::to_dtype(self, DType::F16);
+    }
+
+    /// Converts it to `bf16`, in place.
+    #[track_caller]
+    fn bfloat16(&self) {
+        Module::to_dtype(self, DType::BF16);
+    }
+
+    /// Converts it to `f32`, in place.
+    #[track_caller]
+    fn float(&self) {
+        Module::to_dtype(self, DType::F32);
+    }
+
+    /// Converts it to `f64`, in place.
+    #[track_caller]
+    fn double(&self) {
+        Module::to_dtype(self, DType::F64);
+    }
+
     /// Switches dropout and batch statistics on, as they are at first.
     fn train(&self) {
         set_evaluating(self, false);
@@ -175,8 +236,17 @@ fn set_evaluating(module: &(impl Module + ?Sized), is_evaluating: bool) {
         Part::Mode(mode) => mode.is_evaluating.store(is_evaluating, Ordering::Relaxed),
         // Many models have no mode, so their tensors remember it for the diagnosis.
         Part::Tensor(tensor) => tensor.history().is_of_evaluation = is_evaluating,
-        Part::Module(_) => {}
+        Part::Module(_) | Part::Fieldless(_) => {}
     });
+}
+
+/// Calls `change` with each tensor, skipped ones too, and with whether it has to keep its type.
+#[track_caller]
+fn convert(module: &(impl Module + ?Sized), change: &dyn Fn(&Tensor, bool)) {
+    context::note_caller();
+    let _plain = context::plain();
+    let goal = Goal::Conversion { change, keeps_dtype: false };
+    module.visit(&mut Visitor { path: String::new(), goal });
 }
 
 /// What a walk over a module finds.
@@ -185,6 +255,8 @@ pub(super) enum Part<'a> {
     Mode(&'a Mode),
     /// A module that takes up room, so that its identity is its own.
     Module(TypedAddress),
+    /// Any other module, such as a `ReLU`, with the name of its type.
+    Fieldless(&'static str),
 }
 
 /// Walks over the parts of a module, keeping track of their names.
@@ -198,6 +270,8 @@ enum Goal<'a> {
     Parts(&'a mut dyn FnMut(&str, Part<'_>)),
     /// Showing what the module owns.
     Holdings(&'a mut Tracer),
+    /// Giving its tensors another device or type.
+    Conversion { change: &'a dyn Fn(&Tensor, bool), keeps_dtype: bool },
 }
 
 pub(super) fn walk(module: &(impl Module + ?Sized), found: &mut dyn FnMut(&str, Part<'_>)) {
@@ -217,11 +291,30 @@ impl Visitor<'_> {
             self.path.push('.');
         }
         self.path += &name;
-        if size_of_val(part) > 0 {
-            self.report(Part::Module(part.module_identity()));
-        }
+        let identity = part.module_identity();
+        self.report(if size_of_val(part) > 0 {
+            Part::Module(identity)
+        } else {
+            Part::Fieldless(identity.type_name)
+        });
         part.visit(self);
         self.path.truncate(outer_length);
+    }
+
+    /// Has `visit` visit a field that has options of the derive.
+    #[doc(hidden)]
+    pub fn special_field(
+        &mut self,
+        is_skipped: bool,
+        keeps_dtype: bool,
+        visit: &mut dyn FnMut(&mut Visitor<'_>),
+    ) {
+        if let Goal::Conversion { change, keeps_dtype: is_within_kept } = self.goal {
+            let goal = Goal::Conversion { change, keeps_dtype: keeps_dtype || is_within_kept };
+            visit(&mut Visitor { path: String::new(), goal });
+        } else if !is_skipped {
+            visit(self);
+        }
     }
 
     /// Visits what a pointer leads to, which has so many owners.
@@ -239,7 +332,10 @@ impl Visitor<'_> {
         match (&mut self.goal, part) {
             (Goal::Parts(found), part) => found(&self.path, part),
             (Goal::Holdings(tracer), Part::Tensor(tensor)) => tracer.tensor(Link::Within, tensor),
-            (Goal::Holdings(_), _) => {}
+            (Goal::Conversion { change, keeps_dtype }, Part::Tensor(tensor)) => {
+                change(tensor, *keeps_dtype);
+            }
+            (Goal::Holdings(_) | Goal::Conversion { .. }, _) => {}
         }
     }
 }

@@ -92,9 +92,9 @@ impl Transfer {
     /// the host.
     fn move_bytes(&self, values: &View<'_>, out: &Tensor) {
         let backend = self.to.backend();
-        let outcome = backend.copy_directly(values, out.buffer()).unwrap_or_else(|| {
+        let outcome = backend.copy_directly(values, &out.buffer()).unwrap_or_else(|| {
             let bytes = self.from.unwrap(self.name(), values.read());
-            backend.write(out.buffer(), &bytes)
+            backend.write(&out.buffer(), &bytes)
         });
         self.to.unwrap(self.name(), outcome);
     }

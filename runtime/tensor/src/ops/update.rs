@@ -1,12 +1,13 @@
 //! An optimizer's whole step for one parameter, as one operation with no temporary.
 
-use oomph_kernels::{Kernel, Update, UpdateRule};
+use oomph_kernels::{Coding, Kernel, Update, UpdateRule};
 
 use super::checks::check_writable;
 use crate::dispatch::{Call, Effect, Op, dispatch};
 use crate::tensor::Tensor;
 
 /// `parameter -= step_size * direction`. The inputs are the parameter, its gradient and its state.
+/// Two tensors of state in bytes are followed by the levels and the scales of each.
 pub(crate) struct FusedStep {
     /// How the gradient and the state give the direction.
     pub(crate) rule: UpdateRule,
@@ -25,6 +26,10 @@ impl FusedStep {
     }
 }
 
+fn coding<'a>(levels: &'a Tensor, scales: &'a Tensor) -> Coding<'a> {
+    Coding { levels: levels.elements(), scales: scales.elements() }
+}
+
 impl Op for FusedStep {
     fn name(&self) -> &'static str {
         "step"
@@ -37,7 +42,14 @@ impl Op for FusedStep {
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let parameter = call.input(0);
         let grad = call.input(1);
-        let state: Vec<_> = call.inputs()[2..].iter().map(|state| state.elements()).collect();
+        let (state, codings) = match &call.inputs()[2..] {
+            [state @ .., first_levels, first_scales, second_levels, second_scales] => {
+                let first = coding(first_levels, first_scales);
+                (state, Some([first, coding(second_levels, second_scales)]))
+            }
+            state => (state, None),
+        };
+        let state: Vec<_> = state.iter().map(|state| state.elements()).collect();
         check_writable(self.name(), parameter);
 
         call.launch(Kernel::Update(Update {
@@ -48,6 +60,7 @@ impl Op for FusedStep {
             parameter: parameter.elements(),
             grad: grad.elements(),
             state: &state,
+            codings,
         }));
         parameter.clone()
     }

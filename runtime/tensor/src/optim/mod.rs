@@ -8,16 +8,23 @@
 
 mod adagrad;
 mod adam;
+mod adam8bit;
 mod common;
+mod groups;
 mod hooks;
+pub mod lr_scheduler;
 mod nesterov;
 mod rmsprop;
+mod saved;
 mod scaler;
 mod sgd;
+mod slots;
 mod state;
 
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
+pub use adam8bit::{Adam8bit, AdamW8bit};
+pub use groups::ParamGroup;
 pub(crate) use hooks::{OptimizerStep, ZeroGrad};
 pub use nesterov::UnfusedNesterov;
 use oomph_diagnosis::OptimizerKind;
@@ -28,6 +35,8 @@ pub use state::as_state;
 
 use crate::error::fail;
 use crate::holds::Holds;
+use crate::nn::StateDict;
+use crate::resume::{Stateful, or_refuse};
 use crate::tensor::Tensor;
 use crate::tracer::Tracer;
 
@@ -108,12 +117,47 @@ pub trait Optimizer {
         hooks::step(self);
     }
 
-    /// The learning rate.
+    /// The learning rate, of the first group if there are several.
     fn lr(&self) -> f64;
 
-    /// Sets the learning rate.
+    /// Sets the learning rate, of all groups.
     #[track_caller]
     fn set_lr(&mut self, lr: f64);
+
+    /// The learning rate of each group of parameters. Schedulers go by this.
+    fn group_lrs(&self) -> Vec<f64> {
+        vec![self.lr()]
+    }
+
+    /// Sets the learning rate of one group.
+    #[track_caller]
+    fn set_group_lr(&mut self, group: usize, lr: f64) {
+        if group > 0 {
+            fail!(
+                InvalidIndex,
+                std::any::type_name::<Self>(),
+                "has one group, and no group {group}"
+            );
+        }
+        self.set_lr(lr);
+    }
+
+    /// Sets the momentum of all groups, or Adam's first beta, as
+    /// [`OneCycleLR`](lr_scheduler::OneCycleLR) does. Returns false if it has neither.
+    #[track_caller]
+    fn try_set_momentum(&mut self, _momentum: f64) -> bool {
+        false
+    }
+
+    /// `Some(self)` if it is [`Stateful`], so that it can be saved as a `dyn Optimizer` too.
+    fn as_stateful(&self) -> Option<&dyn Stateful> {
+        None
+    }
+
+    /// The same, for loading.
+    fn as_stateful_mut(&mut self) -> Option<&mut dyn Stateful> {
+        None
+    }
 
     /// Whether it has a form with fewer temporaries, such as a fused one. Only then does
     /// [`advise`](crate::advise) try [`Optimizer::use_lean_form`].
@@ -159,5 +203,24 @@ impl Holds for dyn Optimizer {
 impl Holds for dyn Optimizer + Send {
     fn show_holdings(&self, tracer: &mut Tracer) {
         self.show_optimizer(tracer);
+    }
+}
+
+const NOT_STATEFUL: &str = "the optimizer has to implement `Stateful`, and to return itself from `as_stateful` and `as_stateful_mut`";
+
+impl Stateful for dyn Optimizer {
+    fn state_dict(&self) -> StateDict {
+        match self.as_stateful() {
+            Some(optimizer) => optimizer.state_dict(),
+            None => fail!(InvalidInput, "state_dict", "found no state: {NOT_STATEFUL}"),
+        }
+    }
+
+    fn load_state_dict(&mut self, state: &StateDict) {
+        or_refuse(self.as_stateful_mut().ok_or(NOT_STATEFUL.into())).load_state_dict(state);
+    }
+
+    fn check_state_dict(&self, state: &StateDict) -> Result<(), String> {
+        self.as_stateful().ok_or(NOT_STATEFUL)?.check_state_dict(state)
     }
 }

@@ -1,43 +1,40 @@
 //! Nesterov's update from separate operations, as MXNet 0.11 built it.
 
 use oomph_diagnosis::OptimizerKind;
-use oomph_kernels::UpdateRule;
-use oomph_macros::Holds;
 
-use super::Optimizer;
-use super::common::{Common, Form, Update, methods, settings, zero_state};
+use super::common::{Common, Form, Group, Recipe, Update, constructors, optimizer, settings};
+use super::groups::{ParamGroup, Setting};
+use super::sgd::{VELOCITY, update_fused};
+use super::slots::State;
 use crate::error::fail;
 use crate::tensor::Tensor;
 
+const RECIPE: Recipe = Recipe {
+    name: "UnfusedNesterov",
+    kind: OptimizerKind::UnfusedNesterov,
+    defaults: &[(Setting::Momentum, 0.9), (Setting::WeightDecay, 0.0)],
+    slots: |_| &[VELOCITY],
+};
+
 /// What [`SGD`](super::SGD) with `nesterov` computes, with the temporaries of MXNet 0.11: a copy of
 /// the gradient, and beside it three products of the parameter's size, one after another.
-#[derive(Debug, Holds)]
+#[derive(Debug)]
 pub struct UnfusedNesterov {
     common: Common,
-    velocities: Vec<Option<Tensor>>,
-    momentum: f64,
     /// How many parameters are updated together.
     in_flight: usize,
 }
 
 impl UnfusedNesterov {
-    /// With a momentum of 0.9, no weight decay, and one update at a time.
-    #[track_caller]
-    pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Self {
-        let common = Common::new(OptimizerKind::UnfusedNesterov, parameters, lr);
-        Self {
-            velocities: vec![None; common.parameters.len()],
-            common,
-            momentum: 0.9,
-            in_flight: 1,
-        }
+    constructors! {
+        /// With a momentum of 0.9, no weight decay, and one update at a time.
     }
 
     settings! {
         /// Sets how much of the last step's velocity carries over.
-        momentum;
+        momentum: Momentum;
         /// Adds this multiple of each parameter to its gradient.
-        weight_decay in common;
+        weight_decay: WeightDecay;
     }
 
     /// Lets the updates of so many parameters advance together, each with its temporaries. That is
@@ -45,28 +42,46 @@ impl UnfusedNesterov {
     #[track_caller]
     pub fn set_in_flight(&mut self, updates: usize) {
         if updates == 0 {
-            fail!(InvalidInput, self.common.kind.name(), "needs at least one update in flight");
+            fail!(InvalidInput, RECIPE.name, "needs at least one update in flight");
         }
         self.in_flight = updates;
     }
 
-    fn velocity(&self, update: &Update<'_>) -> &Tensor {
-        self.velocities[update.index].as_ref().expect("the state was made")
+    #[track_caller]
+    fn from_groups(groups: Vec<ParamGroup>, lr: f64) -> Self {
+        Self { common: Common::new(RECIPE, groups, lr), in_flight: 1 }
     }
 
-    fn update_together(&self, group: &[Update<'_>]) {
-        let weights: Vec<Tensor> = group.iter().map(|update| update.parameter.clone()).collect();
-        let velocities: Vec<Tensor> =
-            group.iter().map(|update| self.velocity(update).clone()).collect();
-        let grads: Vec<Tensor> = group.iter().map(|update| update.grad.copy()).collect();
-
-        add_products(&grads, self.common.weight_decay, &weights);
-        for (velocity, grad) in velocities.iter().zip(&grads) {
-            velocity.mul_(self.momentum).add_(grad);
-        }
-        add_products(&grads, self.momentum, &velocities);
-        add_products(&weights, -self.common.lr, &grads);
+    fn update(&mut self) {
+        self.common.each_group(&mut |group, state| {
+            // Its lean form is SGD's fused kernel, which computes the same.
+            if group.form == Form::Fused {
+                let nesterov = true;
+                return update_fused(group, state, nesterov);
+            }
+            group.make_state(state, &[VELOCITY]);
+            for batch in group.batches_of(self.in_flight) {
+                update_together(group, state, &batch);
+            }
+        });
     }
+}
+
+optimizer!(UnfusedNesterov);
+
+fn update_together(group: &Group<'_>, state: &[State], batch: &[Update<'_>]) {
+    let momentum = group.get(Setting::Momentum);
+    let weights: Vec<Tensor> = batch.iter().map(|update| update.parameter.clone()).collect();
+    let velocities: Vec<Tensor> =
+        batch.iter().map(|update| state[update.index].get(VELOCITY).clone()).collect();
+    let grads: Vec<Tensor> = batch.iter().map(|update| update.grad.copy()).collect();
+
+    add_products(&grads, group.get(Setting::WeightDecay), &weights);
+    for (velocity, grad) in velocities.iter().zip(&grads) {
+        velocity.mul_(momentum).add_(grad);
+    }
+    add_products(&grads, momentum, &velocities);
+    add_products(&weights, -group.get(Setting::Lr), &grads);
 }
 
 /// `target += factor * source` for each pair, where all products exist before any is added.
@@ -74,25 +89,5 @@ fn add_products(targets: &[Tensor], factor: f64, sources: &[Tensor]) {
     let products: Vec<Tensor> = sources.iter().map(|source| source * factor).collect();
     for (target, product) in targets.iter().zip(products) {
         target.add_(product);
-    }
-}
-
-impl Optimizer for UnfusedNesterov {
-    methods!();
-
-    fn update_params(&mut self) {
-        self.common.make_state(&mut self.velocities, zero_state);
-        // Its lean form is SGD's fused kernel, which computes the same.
-        if self.common.form() == Form::Fused {
-            let rule = UpdateRule::Momentum { momentum: self.momentum, nesterov: true };
-            for update in self.common.updates() {
-                let velocity = self.velocity(&update);
-                self.common.kernel(rule).run(update.parameter, &update.grad, &[velocity]);
-            }
-            return;
-        }
-        for group in self.common.groups_of(self.in_flight) {
-            self.update_together(&group);
-        }
     }
 }

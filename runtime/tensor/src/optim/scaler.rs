@@ -10,6 +10,8 @@ use oomph_memory::Phase;
 use super::Optimizer;
 use crate::context;
 use crate::error::fail;
+use crate::nn::StateDict;
+use crate::resume::{StateReader, StateWriter, Stateful, or_refuse};
 use crate::tensor::Tensor;
 
 /// PyTorch's defaults: the scale to start with,
@@ -196,5 +198,37 @@ impl GradScaler {
             self.scale *= 2.0;
             self.good_steps = 0;
         }
+    }
+}
+
+impl GradScaler {
+    fn from_state(state: &StateDict) -> Result<Self, String> {
+        let state = StateReader::new(state, "GradScaler")?;
+        let scale = state.number("scale")?;
+        if scale.is_nan() || scale < 0.0 {
+            return Err(format!("its scale is {scale}"));
+        }
+        let growth_interval = state.bits("growth_interval")? as usize;
+        let good_steps = state.count("growth_tracker")? as usize;
+        Ok(Self { scale, growth_interval, good_steps, ..Self::default() })
+    }
+}
+
+/// Save it between iterations, after [`GradScaler::update`].
+impl Stateful for GradScaler {
+    fn state_dict(&self) -> StateDict {
+        let mut state = StateWriter::new("GradScaler");
+        state.number("scale", self.scale);
+        state.count("growth_interval", self.growth_interval as u64);
+        state.count("growth_tracker", self.good_steps as u64);
+        state.finish()
+    }
+
+    fn load_state_dict(&mut self, state: &StateDict) {
+        *self = or_refuse(Self::from_state(state));
+    }
+
+    fn check_state_dict(&self, state: &StateDict) -> Result<(), String> {
+        Self::from_state(state).map(drop)
     }
 }

@@ -104,7 +104,7 @@ impl Op for Upload {
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let out = call.empty_as(self.layout.clone(), self.dtype);
         let device = out.device();
-        device.unwrap(self.name, device.backend().write(out.buffer(), &self.bytes));
+        device.unwrap(self.name, device.backend().write(&out.buffer(), &self.bytes));
         out
     }
 }

@@ -1,12 +1,15 @@
 //! The tensor: a typed, strided view of shared storage.
 
 mod convert;
+mod form;
+mod moves;
 mod print;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 pub use convert::Element;
+use form::{Form, Forms};
 use oomph_kernels::{Buffer, DType, Layout, MAX_RANK, View};
 use oomph_memory::{Origin, Role, Site};
 
@@ -24,17 +27,16 @@ pub struct Tensor(Arc<Shared>);
 
 /// What the clones of a tensor share.
 struct Shared {
-    storage: Arc<Storage>,
-    layout: Layout,
-    dtype: DType,
+    /// Only [`Tensor::convert_in_place`] replaces the storage and the form.
+    storage: Mutex<Arc<Storage>>,
+    forms: Forms,
     is_view: bool,
     history: Mutex<History>,
 }
 
 /// What the views of a tensor share.
 struct Storage {
-    buffer: Buffer,
-    device: Device,
+    buffer: Arc<Buffer>,
     /// Counts changes in place, so that backward notices if a saved value is gone.
     version: AtomicU64,
     last_change: Mutex<Option<Change>>,
@@ -127,7 +129,7 @@ pub(crate) fn check_shape(operation: &str, shape: &[usize], dtype: DType) {
 impl Tensor {
     /// The size of each dimension.
     pub fn shape(&self) -> &[usize] {
-        &self.0.layout.shape
+        &self.layout().shape
     }
 
     /// The size of one dimension. Here and everywhere, -1 is the last.
@@ -138,12 +140,12 @@ impl Tensor {
 
     /// The number of dimensions.
     pub fn dim(&self) -> usize {
-        self.0.layout.rank()
+        self.layout().rank()
     }
 
     /// The number of elements.
     pub fn numel(&self) -> usize {
-        self.0.layout.numel()
+        self.layout().numel()
     }
 
     /// The bytes of its elements. A view can keep more than that alive.
@@ -153,27 +155,27 @@ impl Tensor {
 
     /// The type of its elements.
     pub fn dtype(&self) -> DType {
-        self.0.dtype
+        self.0.forms.current().dtype
     }
 
     /// The device that holds it.
     pub fn device(&self) -> &Device {
-        &self.0.storage.device
+        &self.0.forms.current().device
     }
 
     /// The distance between neighbours in each dimension, in elements.
     pub fn stride(&self) -> &[usize] {
-        &self.0.layout.strides
+        &self.layout().strides
     }
 
     /// Whether its elements are in row-major order without gaps.
     pub fn is_contiguous(&self) -> bool {
-        self.0.layout.is_contiguous()
+        self.layout().is_contiguous()
     }
 
     /// Whether both are views of one block of memory.
     pub fn shares_storage(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.storage, &other.0.storage)
+        self.storage_serial() == other.storage_serial()
     }
 
     /// The one place where tensors get memory.
@@ -189,30 +191,40 @@ impl Tensor {
         let buffer = device.allocate(layout.span() * dtype.size(), origin);
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let storage = Arc::new(Storage {
-            buffer,
-            device: device.clone(),
+            buffer: Arc::new(buffer),
             version: 0.into(),
             last_change: Mutex::default(),
             serial,
         });
-        Self::new(Shared { storage, layout, dtype, is_view: false, history: Mutex::default() })
+        let is_view = false;
+        Self::new(storage, Form { device: device.clone(), layout, dtype }, is_view)
     }
 
-    fn new(shared: Shared) -> Self {
-        let tensor = Self(Arc::new(shared));
+    fn new(storage: Arc<Storage>, form: Form, is_view: bool) -> Self {
+        let tensor = Self(Arc::new(Shared {
+            storage: Mutex::new(storage),
+            forms: Forms::new(form),
+            is_view,
+            history: Mutex::default(),
+        }));
         interceptor::notify(Event::TensorMade(&tensor));
         tensor
     }
 
     /// Other elements of the same storage, with no history.
     pub(crate) fn alias(&self, layout: Layout) -> Self {
-        let storage = self.0.storage.clone();
-        let dtype = self.dtype();
-        Self::new(Shared { storage, layout, dtype, is_view: true, history: Mutex::default() })
+        let storage = self.storage().clone();
+        let is_view = true;
+        let form = Form { device: self.device().clone(), layout, dtype: self.dtype() };
+        Self::new(storage, form, is_view)
+    }
+
+    fn storage(&self) -> MutexGuard<'_, Arc<Storage>> {
+        lock(&self.0.storage)
     }
 
     pub(crate) fn layout(&self) -> &Layout {
-        &self.0.layout
+        &self.0.forms.current().layout
     }
 
     pub(crate) fn history(&self) -> MutexGuard<'_, History> {
@@ -221,15 +233,15 @@ impl Tensor {
 
     /// Its elements, for a kernel.
     pub(crate) fn elements(&self) -> View<'_> {
-        self.elements_as(self.0.layout.clone())
+        self.elements_as(self.layout().clone())
     }
 
     pub(crate) fn elements_as(&self, layout: Layout) -> View<'_> {
-        View::new(&self.0.storage.buffer, self.dtype(), layout)
+        View::sharing(self.buffer(), self.dtype(), layout)
     }
 
-    pub(crate) fn buffer(&self) -> &Buffer {
-        &self.0.storage.buffer
+    pub(crate) fn buffer(&self) -> Arc<Buffer> {
+        self.storage().buffer.clone()
     }
 
     pub(crate) fn set_role(&self, role: Role) {
@@ -238,17 +250,19 @@ impl Tensor {
 
     /// How often its storage was changed in place.
     pub(crate) fn version(&self) -> u64 {
-        self.0.storage.version.load(Ordering::Relaxed)
+        self.storage().version.load(Ordering::Relaxed)
     }
 
     pub(crate) fn count_change(&self, operation: &'static str) {
-        self.0.storage.version.fetch_add(1, Ordering::Relaxed);
-        *lock(&self.0.storage.last_change) = Some(Change { operation, site: context::site() });
+        let storage = self.storage();
+        storage.version.fetch_add(1, Ordering::Relaxed);
+        *lock(&storage.last_change) = Some(Change { operation, site: context::site() });
     }
 
     /// The operation and the line that last changed it in place, for an error.
     pub(crate) fn last_change(&self) -> Option<String> {
-        let last_change = lock(&self.0.storage.last_change);
+        let storage = self.storage();
+        let last_change = lock(&storage.last_change);
         last_change.as_ref().map(|change| describe(change.operation, change.site.as_ref()))
     }
 
@@ -267,7 +281,8 @@ impl Tensor {
     }
 
     pub(crate) fn weak_storage(&self) -> WeakStorage {
-        WeakStorage { storage: Arc::downgrade(&self.0.storage), serial: self.storage_serial() }
+        let storage = self.storage();
+        WeakStorage { storage: Arc::downgrade(&storage), serial: storage.serial }
     }
 
     /// How many clones of it exist.
@@ -282,13 +297,14 @@ impl Tensor {
 
     pub(crate) fn show_parts(&self, tracer: &mut Tracer) {
         tracer.heap(size_of::<Shared>());
-        tracer.storage(SharedPointer::of(&self.0.storage), self);
+        let storage = SharedPointer::of(&self.storage());
+        tracer.storage(storage, self);
         self.history().show_parts(tracer);
     }
 
     /// A number that no other storage ever has.
     pub(crate) fn storage_serial(&self) -> u64 {
-        self.0.storage.serial
+        self.storage().serial
     }
 
     pub(crate) fn is_view(&self) -> bool {
@@ -297,7 +313,7 @@ impl Tensor {
 
     /// Whether nothing else can see its storage.
     pub(crate) fn is_sole_owner(&self) -> bool {
-        Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.0.storage) == 1
+        Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.storage()) == 1
     }
 
     /// Resolves a dimension that may count from the end.

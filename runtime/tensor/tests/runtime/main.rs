@@ -21,6 +21,7 @@ mod ordering;
 mod pytorch;
 mod remedies;
 mod snapshots;
+mod training;
 mod trials;
 mod values;
 mod verdicts;
