@@ -88,7 +88,17 @@ def eight_bit(make: Callable[[list[Tensor]], optim.Optimizer]) -> Tensor:
     return torch.cat(parameters).detach()
 
 
+def round_to_the_nearest_level() -> None:
+    """Has bitsandbytes quantise with its portable kernel. Its C++ for the CPU is less exact."""
+    name = "bitsandbytes::quantize_blockwise"
+    # A device for which it has no kernel of its own gets the portable one.
+    portable = torch.library.get_kernel(name, "XLA")
+    keys = torch.DispatchKeySet(torch.DispatchKey.CPU)
+    torch.library.register_kernel(name, "cpu", lambda *given: portable.call_boxed(keys, *given))
+
+
 def main() -> None:
+    round_to_the_nearest_level()
     values = {f"schedule/{name}": scheduled(make) for name, make in SCHEDULES.items()}
     values["Adam8bit"] = eight_bit(lambda p: bitsandbytes.optim.Adam8bit(p, 0.01, weight_decay=0.5))
     values["AdamW8bit"] = eight_bit(lambda p: bitsandbytes.optim.AdamW8bit(p, 0.01, (0.8, 0.9)))

@@ -44,6 +44,7 @@ pub struct Linear {
     pub weight: Tensor,
     /// `[outputs]`.
     pub bias: Option<Tensor>,
+    #[module(keep_dtype)]
     quant_state: Option<Box<QuantState>>,
     #[module(name = "")]
     adapter: Option<Box<Adapter>>,

@@ -36,7 +36,7 @@ fn it_follows_bitsandbytes() {
         for (ours, name) in [(adam, "Adam8bit"), (adamw, "AdamW8bit")] {
             let (share, largest) = disagreement(&ours, &recorded(name));
             println!("{name}: {share} differ, by up to {largest}");
-            assert!(share < 0.05 && largest < LEARNING_RATE / 10.0);
+            assert!(share < 0.002 && largest < LEARNING_RATE / 10.0);
         }
 
         // The comparison can tell 8 bits from 32.

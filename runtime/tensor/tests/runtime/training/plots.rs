@@ -4,11 +4,15 @@ use oomph::prelude::*;
 use oomph::report::Report;
 
 #[test]
-fn the_manuals_plot_is_what_it_prints() {
+fn a_loss_falls_from_the_top_left_to_the_bottom_right() {
     let losses: Vec<f64> = (0..300).map(|step| 0.5 + 2.0 * 0.98f64.powi(step)).collect();
     let text = plot("loss", &losses).to_string();
     assert!(text.starts_with("loss goes from 2.5 to 0.5048."), "{text}");
-    assert!(include_str!("../../../../../docs/tensors.md").contains(&text), "\n{text}");
+    let lines: Vec<&str> = text.lines().collect();
+    assert_eq!(lines[2], "     2.5 ┤•");
+    assert_eq!(lines[7], "   1.502 ┤      •••");
+    assert!(lines[12].starts_with("  0.5048 ┤ ") && lines[12].ends_with('•'));
+    assert_eq!(Vec::from_iter(lines[14].split_whitespace()), ["0", "step", "299"]);
 }
 
 #[test]
