@@ -443,3 +443,10 @@ def test_a_notebook_gives_the_same_answer(kernel):
     assert kernel.json(f"{command} --json") == answer("mlp", "--card", "t4")
     assert "<table>" in kernel.run(command).shown("text/html")
     assert "No such file" in kernel.fail(":fit absent.pt2", "File")
+
+
+def test_a_notebook_takes_a_config_or_its_folder(kernel):
+    folder = Path(__file__).parents[1] / "runtime/tensor/tests/runtime/decoders/mistral"
+    expected = answer(folder, "--card", "t4", "--generate")
+    for path in [folder, folder / "config.json"]:
+        assert kernel.json(f":fit '{path}' --card t4 --generate --json") == expected

@@ -117,6 +117,8 @@ def test_training_all_weights_is_told_of_adapters_also_in_a_combination(shallow)
     found = answer(shallow, "--card 4GiB --seq 2048 --batch 2")
     fixes = {fix["name"]: fix for fix in found["fixes"]}
     assert {"LoRA", "QLoRA", "fused optimizer"} <= fixes.keys()
+    in_eight_bits = answer(shallow, "--card 4GiB --seq 2048 --batch 2 --optimizer adamw8bit")
+    assert in_eight_bits["peak_allocated"] == fixes["8-bit optimizer"]["peak_allocated"]
     best = fixes["best combination"]
     assert {"LoRA", "checkpointing"} <= set(best["parts"])
     assert best["peak_allocated"] < fixes["LoRA"]["peak_allocated"]
@@ -197,7 +199,9 @@ def test_a_config_that_cannot_be_used_points_to_python(shallow, config, cause):
     ],
 )
 def test_options_that_make_no_sense(shallow, options, cause):
-    assert cause in refusal(shallow, options, MISUSE)
+    message = refusal(shallow, options, MISUSE)
+    assert cause in message
+    assert ".rs" not in message
 
 
 def test_an_absurd_job_is_refused(shallow):

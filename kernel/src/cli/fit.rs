@@ -175,6 +175,7 @@ enum OptimizerName {
     Rmsprop,
     Adam,
     Adamw,
+    Adamw8bit,
 }
 
 impl From<OptimizerName> for Optimizer {
@@ -186,6 +187,7 @@ impl From<OptimizerName> for Optimizer {
             OptimizerName::Adagrad => Self::Adagrad,
             OptimizerName::Rmsprop => Self::Rmsprop,
             OptimizerName::Adam => Self::Adam,
+            OptimizerName::Adamw8bit => Self::Adamw8bit,
             OptimizerName::Adamw => Self::Adamw,
         }
     }

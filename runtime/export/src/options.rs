@@ -111,6 +111,8 @@ pub enum Optimizer {
     Adam,
     /// `AdamW`.
     Adamw,
+    /// bitsandbytes' `AdamW8bit`.
+    Adamw8bit,
 }
 
 /// The loss on a model's first floating-point output.

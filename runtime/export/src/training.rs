@@ -186,6 +186,7 @@ fn make_optimizer(kind: Optimizer, parameters: Vec<Tensor>) -> Box<dyn optim::Op
         Optimizer::Adagrad => Box::new(Adagrad::new(parameters, LEARNING_RATE)),
         Optimizer::Rmsprop => Box::new(optim::RMSprop::new(parameters, LEARNING_RATE)),
         Optimizer::Adam => Box::new(optim::Adam::new(parameters, LEARNING_RATE)),
+        Optimizer::Adamw8bit => Box::new(optim::AdamW8bit::new(parameters, LEARNING_RATE)),
         Optimizer::Adamw => Box::new(optim::AdamW::new(parameters, LEARNING_RATE)),
     }
 }

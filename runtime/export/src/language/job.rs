@@ -5,7 +5,7 @@ use oomph::models::{Decoder, DecoderConfig, GenerateOptions};
 use oomph::nn::{Forward, Lora, Module, Quantization};
 use oomph::{DType, Tensor, no_grad, reset_peak};
 
-use crate::options::Settings;
+use crate::options::{Optimizer, Settings};
 use crate::training::{STEPS, Updater, in_precision};
 
 /// The first comes from reading the prompt, and the second from a step with the whole cache.
@@ -43,7 +43,7 @@ impl ModelJob {
         match change {
             ModelChange::Checkpointing => self.settings.checkpoint = true,
             ModelChange::HalfWeights(half) => self.config.dtype = dtype_of(half),
-            ModelChange::EightBitOptimizer => {}
+            ModelChange::EightBitOptimizer => self.settings.optimizer = Optimizer::Adamw8bit,
             ModelChange::Lora { rank } => self.rank = Some(rank),
             ModelChange::FourBitWeights { half, added_lora, .. } => {
                 self.config.dtype = dtype_of(half);

@@ -12,6 +12,7 @@ use anyhow::anyhow;
 use job::ModelJob;
 use oomph::imported::{
     AllocatorOption, Change, HalfPrecision, ImportedJob, ModelChange, ModelTask, OptimizerKind,
+    at_line,
 };
 use oomph::models::DecoderConfig;
 use oomph::nn::Module;
@@ -154,7 +155,7 @@ fn plan(mut config: DecoderConfig, options: &Options) -> Result<ModelJob, Error>
 fn count_trained(job: &ModelJob, device: &Device) -> Result<u64, Error> {
     let count = Cell::new(0);
     let code = &|_| {
-        let parameters = job.model().parameters();
+        let parameters = at_line(None, || job.model()).parameters();
         count.set(
             parameters.iter().filter(|weight| weight.requires_grad()).map(Tensor::numel).sum(),
         );
@@ -184,6 +185,7 @@ fn remedies(job: &ModelJob, device: &Device) -> Vec<Change> {
     let of_model = [
         (is_training && !settings.checkpoint, ModelChange::Checkpointing),
         (config.dtype == DType::F32 && !trains_all, ModelChange::HalfWeights(half)),
+        (trains_all && has_foreach_adam, ModelChange::EightBitOptimizer),
         (trains_all, ModelChange::Lora { rank: ADVISED_RANK }),
         (
             config.quantization.is_none(),

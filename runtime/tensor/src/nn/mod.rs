@@ -53,8 +53,8 @@ pub(crate) use forward::{ModuleCall, ModuleKind, call_as_module, call_module};
 #[doc(hidden)]
 pub use gru::next_gru_state;
 pub use gru::{GRU, GRUCell};
-pub use layers::{Embedding, Linear};
 pub use hooks::{Hookable, Submodule};
+pub use layers::{Embedding, Linear};
 pub use lora::Lora;
 pub use lstm::{LSTM, LSTMCell, LSTMState};
 #[doc(hidden)]

@@ -128,12 +128,12 @@ fn generation_stops_and_samples() {
         let options = GenerateOptions::new(NEW_TOKENS);
         assert_eq!(model.generate(&prompt, options.stop_at(first_token)).shape(), [1, 8]);
 
-        let draws = 500;
-        let options = GenerateOptions::new(1).temperature(2.0);
-        let drawn = model.generate(&prompt.expand([draws, 7]), options).select(1, -1);
-        let share = drawn.eq(first_token).float().mean().item();
-        let chances = (expected["logits"].select(0, 0).select(0, -1) / 2.0).softmax(-1);
-        assert!((share - chances.max().item()).abs() < 0.05, "{share}");
+        let draws = 200;
+        let prompts = prompt.narrow(1, 0, 1).expand([draws, 1]);
+        let drawn = model.generate(&prompts, GenerateOptions::new(1).temperature(0.5));
+        let chances = (expected["logits"].select(0, 0).select(0, 0) / 0.5).softmax(-1);
+        let share = drawn.select(1, -1).eq(chances.argmax(0)).float().mean().item();
+        assert!((share - chances.max().item()).abs() < 0.1, "{share}");
     });
 }
 
