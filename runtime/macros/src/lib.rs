@@ -24,6 +24,8 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
     let visit_fields = visit_fields(&data.fields);
     let show_fields = show_fields(&input);
     quote! {
+        impl #generics ::oomph::nn::Convert for #name #arguments #bounds {}
+
         impl #generics ::oomph::nn::Module for #name #arguments #bounds {
             #[allow(unused, clippy::needless_borrow)]
             fn visit(&self, visitor: &mut ::oomph::nn::Visitor<'_>) {

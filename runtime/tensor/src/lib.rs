@@ -120,7 +120,7 @@ pub mod prelude {
     pub use crate::cell::{input, last_report};
     pub use crate::data::{self, Dataset};
     pub use crate::half::{self, bf16, f16};
-    pub use crate::nn::{self, Forward, Module};
+    pub use crate::nn::{self, Convert as _, Forward, Module};
     pub use crate::optim::lr_scheduler;
     pub use crate::optim::{self, Optimizer};
     pub use crate::report::{Chart, FindingKind, LeakKind, Verdict};

@@ -58,14 +58,21 @@ pub(super) struct Fetched<T> {
 }
 
 impl Order {
-    /// Decoding can be slow, so an interrupt is noticed before each sample.
+    /// Its samples, with the thread's own random numbers. Decoding can be slow, so an interrupt is
+    /// noticed before each.
+    pub(super) fn samples<T>(&self, sample: &dyn Fn(usize) -> T) -> Vec<T> {
+        let mut samples = Vec::with_capacity(self.indices.len());
+        for &index in &self.indices {
+            dispatch::check_interrupt();
+            samples.push(sample(index));
+        }
+        samples
+    }
+
+    /// The same with the batch's random numbers, as a worker needs them.
     pub(super) fn fetch<T>(&self, sample: &dyn Fn(usize) -> T) -> Fetched<T> {
         random::replaying(self.rng_state, || {
-            let mut samples = Vec::with_capacity(self.indices.len());
-            for &index in &self.indices {
-                dispatch::check_interrupt();
-                samples.push(sample(index));
-            }
+            let samples = self.samples(sample);
             Fetched { samples, has_drawn: random::state() != self.rng_state }
         })
     }

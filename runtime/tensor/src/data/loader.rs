@@ -231,7 +231,7 @@ impl<D: Dataset> Stateful for DataLoader<D> {
 }
 
 fn fetch<D: Dataset>(dataset: &D, order: &Order) -> Vec<D::Item> {
-    order.fetch(&|index| dataset.sample(index)).deliver()
+    order.samples(&|index| dataset.sample(index))
 }
 
 /// One epoch of a [`DataLoader`].

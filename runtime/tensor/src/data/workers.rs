@@ -24,8 +24,9 @@ const QUEUED_BATCHES: usize = 1;
 const INTERRUPT_CHECK: Duration = Duration::from_millis(20);
 
 impl<D: Dataset<Item: Send> + Send + Sync + 'static> DataLoader<D> {
-    /// Has so many threads fetch samples ahead. The batches and their order stay the same, also
-    /// where samples draw random numbers. With 0, the loop fetches them itself.
+    /// Has so many threads fetch samples ahead. The batches and their order stay the same. With
+    /// 0, the loop fetches them itself. Each batch gets random numbers of its own, which do not
+    /// depend on the number of workers.
     pub fn num_workers(self, workers: usize) -> WorkerLoader<D> {
         WorkerLoader { loader: self.shared(), workers }
     }

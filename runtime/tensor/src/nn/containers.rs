@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Module, Visitor};
+use super::{Convert, Module, Visitor};
 
 impl<M: Module> Module for [M] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
@@ -77,6 +77,8 @@ impl<M: Module + ?Sized> Module for Arc<M> {
 /// Implements [`Module`] for the tuple with these positions and types.
 macro_rules! tuple_module {
     ($($index:tt: $type:ident),*) => {
+        impl<$($type: Module),*> Convert for ($($type,)*) {}
+
         impl<$($type: Module),*> Module for ($($type,)*) {
             fn visit(&self, visitor: &mut Visitor<'_>) {
                 $(visitor.part($index, &self.$index);)*

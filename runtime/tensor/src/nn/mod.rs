@@ -25,6 +25,7 @@
 mod chunked_loss;
 mod clip;
 mod containers;
+mod convert;
 mod conv;
 mod forward;
 mod gru;
@@ -48,6 +49,7 @@ mod weights;
 pub use chunked_loss::chunked_cross_entropy;
 pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use convert::Convert;
 pub use forward::Forward;
 pub(crate) use forward::{ModuleCall, ModuleKind, call_as_module, call_module};
 #[doc(hidden)]

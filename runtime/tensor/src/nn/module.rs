@@ -6,12 +6,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use oomph_diagnosis::Link;
-use oomph_kernels::DType;
 
 use super::weights::{self, LoadReport, Names, StateDict};
 use crate::context::{self, TypedAddress};
-use crate::device::Device;
-use crate::error::fail;
 use crate::holds::Holds;
 use crate::tensor::Tensor;
 use crate::tracer::{SharedPointer, Tracer};
@@ -102,64 +99,6 @@ pub trait Module {
         }
     }
 
-    /// Moves its tensors and their gradients to a device, in place and one at a time. Tied weights
-    /// stay tied, and an optimizer that was made earlier goes on working.
-    ///
-    /// After a failure, some tensors have moved. Another call moves the rest, or moves them back.
-    #[track_caller]
-    fn to(&self, device: &Device) {
-        convert(self, &|tensor, _| tensor.convert_in_place(device, tensor.dtype()));
-    }
-
-    /// Like [`Module::to`], to the host of each tensor's device.
-    #[track_caller]
-    fn cpu(&self) {
-        convert(self, &|tensor, _| {
-            tensor.convert_in_place(&tensor.device().host(), tensor.dtype())
-        });
-    }
-
-    /// Like [`Module::to`], to a floating-point type. Tensors of integers keep their type.
-    #[track_caller]
-    fn to_dtype(&self, dtype: DType) {
-        if !dtype.is_floating_point() {
-            fail!(
-                InvalidDType,
-                "to_dtype",
-                "needs a floating-point type for a module, not {dtype}"
-            );
-        }
-        convert(self, &|tensor, keeps_dtype| {
-            if tensor.dtype().is_floating_point() && !keeps_dtype {
-                tensor.convert_in_place(tensor.device(), dtype);
-            }
-        });
-    }
-
-    /// Converts it to `f16`, in place.
-    #[track_caller]
-    fn half(&self) {
-        Module::to_dtype(self, DType::F16);
-    }
-
-    /// Converts it to `bf16`, in place.
-    #[track_caller]
-    fn bfloat16(&self) {
-        Module::to_dtype(self, DType::BF16);
-    }
-
-    /// Converts it to `f32`, in place.
-    #[track_caller]
-    fn float(&self) {
-        Module::to_dtype(self, DType::F32);
-    }
-
-    /// Converts it to `f64`, in place.
-    #[track_caller]
-    fn double(&self) {
-        Module::to_dtype(self, DType::F64);
-    }
-
     /// Switches dropout and batch statistics on, as they are at first.
     fn train(&self) {
         set_evaluating(self, false);
@@ -242,7 +181,7 @@ fn set_evaluating(module: &(impl Module + ?Sized), is_evaluating: bool) {
 
 /// Calls `change` with each tensor, skipped ones too, and with whether it has to keep its type.
 #[track_caller]
-fn convert(module: &(impl Module + ?Sized), change: &dyn Fn(&Tensor, bool)) {
+pub(super) fn convert(module: &(impl Module + ?Sized), change: &dyn Fn(&Tensor, bool)) {
     context::note_caller();
     let _plain = context::plain();
     let goal = Goal::Conversion { change, keeps_dtype: false };

@@ -354,6 +354,8 @@ macro_rules! recurrent_layer {
         }
 
         /// The parameters have PyTorch's names, such as `weight_ih_l0` and `bias_hh_l1_reverse`.
+        impl crate::nn::Convert for $layer {}
+
         impl Module for $layer {
             fn visit(&self, visitor: &mut Visitor<'_>) {
                 self.stack().visit(visitor);

@@ -110,3 +110,16 @@ fn a_conversion_needs_room_for_one_tensor_and_can_be_finished_after_a_failure() 
         assert_eq!(who!(model).holders[0].freed_if_dropped, 40 * MIB);
     });
 }
+
+#[test]
+fn a_pointer_converts_as_what_it_points_to() {
+    with_values(|| {
+        let tensor = std::sync::Arc::new(Tensor::ones([2]));
+        assert_eq!([tensor.half().dtype(), tensor.dtype()], [DType::F16, DType::F32]);
+        let layers: Vec<Box<dyn Forward>> = vec![Box::new(nn::Linear::new(2, 2))];
+        layers[0].half();
+        assert_eq!(layers.parameters()[0].dtype(), DType::F16);
+        layers.double();
+        assert_eq!(layers.parameters()[0].dtype(), DType::F64);
+    });
+}

@@ -51,9 +51,9 @@ fn two_epochs<I: Iterator<Item = (Tensor, Tensor)>>(epoch: impl Fn() -> I) -> Ve
 fn workers_change_no_batch() {
     with_values(|| {
         let loader = || data::DataLoader::new(Noisy(11), 3);
-        let alone = loader().shuffle(true);
+        let alone = loader().num_workers(0).shuffle(true);
         let expected = two_epochs(|| alone.iter());
-        for workers in [0, 1, 3, 50] {
+        for workers in [1, 3, 50] {
             let helped = loader().num_workers(workers).shuffle(true);
             assert_eq!(two_epochs(|| helped.iter()), expected);
         }
@@ -66,6 +66,24 @@ fn workers_change_no_batch() {
     simulated("t4", || {
         let loader = data::DataLoader::new(Noisy(4), 2).num_workers(2);
         assert!(loader.iter().all(|(x, _)| *x.device() == Device::current()));
+    });
+}
+
+#[test]
+fn a_plain_loader_draws_from_the_loops_random_numbers_and_has_the_order_of_workers() {
+    with_values(|| {
+        let loader = || data::DataLoader::new(Noisy(6), 2);
+        manual_seed(3);
+        let loaded: Vec<f32> = loader().iter().flat_map(|(x, _)| x.to_vec::<f32>()).collect();
+        manual_seed(3);
+        let drawn: Vec<f32> = (0..6).flat_map(|_| Tensor::randn([2]).to_vec::<f32>()).collect();
+        assert_eq!(loaded, drawn);
+
+        let labels = |(_, labels): (Tensor, Tensor)| labels.to_vec::<i64>();
+        manual_seed(3);
+        let order = Vec::from_iter(loader().shuffle(true).iter().map(labels));
+        manual_seed(3);
+        assert!(loader().shuffle(true).num_workers(2).iter().map(labels).eq(order));
     });
 }
 
