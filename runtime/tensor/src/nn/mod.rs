@@ -25,8 +25,8 @@
 mod chunked_loss;
 mod clip;
 mod containers;
-mod convert;
 mod conv;
+mod convert;
 mod forward;
 mod gru;
 mod hooks;

@@ -353,9 +353,9 @@ macro_rules! recurrent_layer {
             }
         }
 
-        /// The parameters have PyTorch's names, such as `weight_ih_l0` and `bias_hh_l1_reverse`.
         impl crate::nn::Convert for $layer {}
 
+        /// The parameters have PyTorch's names, such as `weight_ih_l0` and `bias_hh_l1_reverse`.
         impl Module for $layer {
             fn visit(&self, visitor: &mut Visitor<'_>) {
                 self.stack().visit(visitor);
