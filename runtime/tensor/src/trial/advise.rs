@@ -65,7 +65,10 @@ pub(super) fn advise_in(
         job.arguments.start() < job.arguments.end() && job.arguments.contains(&argument);
     let search = Search::new(&job).about_as_long_as(&baseline);
     let sizes = has_other_sizes.then(|| search.agreeing_with(&baseline).ok()).flatten();
-    let adviser = Adviser { job, baseline, steering, sizes, language };
+    // A language model's training is slow to simulate, and the searches would be most of its runs.
+    let is_in_no_need = chosen.is_some() && baseline.trial.fits && baseline.seen.has_backward;
+    let adviser =
+        Adviser { job, baseline, steering, sizes, searches_fixes: !is_in_no_need, language };
     let remedies = match chosen {
         Some(chosen) => chosen.iter().map(|change| vec![change.clone()]).collect(),
         None => adviser.remedies(),
@@ -80,7 +83,8 @@ pub(super) fn best_checkpoints(
     argument: usize,
 ) -> Result<Change, Error> {
     let baseline = job.measure(Setup::new(argument))?;
-    let adviser = Adviser { job, baseline, steering: None, sizes: None, language };
+    let adviser =
+        Adviser { job, baseline, steering: None, sizes: None, searches_fixes: false, language };
     Ok(adviser.best_of(adviser.checkpoints())?.change)
 }
 
@@ -91,6 +95,8 @@ struct Adviser<'a> {
     steering: Option<Steering>,
     /// The arguments with which the job fits as it is, if it has any others.
     sizes: Option<Found>,
+    /// Whether each fix gets a search for its largest argument.
+    searches_fixes: bool,
     language: Language,
 }
 
@@ -242,7 +248,8 @@ impl Adviser<'_> {
     /// Adds the largest argument that fits with a fix, given its run and the fixes before it. Where
     /// memory does not limit the job's own argument, no remedy can raise that.
     fn with_largest(&self, mut fix: Fix, run: &Run, earlier: &[Fix]) -> Fix {
-        let Some(sizes) = self.sizes.as_ref().filter(|sizes| sizes.is_limit()) else { return fix };
+        let sizes = self.sizes.as_ref().filter(|sizes| self.searches_fixes && sizes.is_limit());
+        let Some(sizes) = sizes else { return fix };
         let changes_job = |change: &Change| {
             self.applies(change) && !matches!(change, Change::SmallerArgument { .. })
         };
