@@ -8,7 +8,7 @@ use super::recorded::{Row, rows, shape_from};
 use crate::{simulated, tensor_bytes, with_values};
 
 /// PyTorch saves the sizes of 8 packed steps as a tensor, which is on the host also for a GPU.
-const BATCH_SIZES_BYTES: usize = i64::BITS as usize;
+const BATCH_SIZES_BYTES: usize = size_of::<[i64; 8]>();
 
 /// The cases in which the size of the result depends on values.
 const NEEDING_VALUES: [&str; 2] = ["masked_select", "index_by_mask"];
