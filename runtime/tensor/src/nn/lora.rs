@@ -97,7 +97,7 @@ impl Adapter {
     pub(super) fn add_to(&self, mut result: Tensor, input: &Tensor) -> Tensor {
         let dtype = result.dtype();
         let input = input.to_dtype(self.down.dtype());
-        result = result.add(&self.update(&input));
+        result = result.add(self.update(&input));
         result.to_dtype(dtype)
     }
 

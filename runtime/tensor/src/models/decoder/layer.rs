@@ -32,7 +32,7 @@ impl Forward for Norm {
     fn compute(&self, input: &Tensor) -> Tensor {
         let mut x = input.float();
         let variance = x.pow(2).mean_dim(-1, true);
-        x = x.mul(&(&variance + self.eps).rsqrt());
+        x = x.mul((&variance + self.eps).rsqrt());
         &self.weight * x.to_dtype(input.dtype())
     }
 }
@@ -136,7 +136,7 @@ impl FeedForward {
 impl Forward<[&Tensor; 2]> for FeedForward {
     fn compute(&self, &[input, residual]: &[&Tensor; 2]) -> Tensor {
         let mut x = self.gate_proj.forward(input).silu();
-        x = x.mul(&self.up_proj.forward(input));
+        x = x.mul(self.up_proj.forward(input));
         x = dispatch(StillAlive, &[&x, &input.detach(), &residual.detach()]);
         self.down_proj.forward(&x)
     }
