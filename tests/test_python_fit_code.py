@@ -56,7 +56,7 @@ def results():
     cases["peft"] = ("peft", code_of("peft_llama")["checkpointing"])
     for optimizer in OPTIMIZERS:
         cases[optimizer] = ("stack", code_of("stack", "--optimizer", optimizer)["fused optimizer"])
-    recipe = textwrap.dedent(refusal(MODELS / "exports/peaks.json").partition("\n\n")[2])
+    recipe = textwrap.dedent(refusal(MODELS / "small_archive.py").partition("\n\n")[2])
     assert "torch.export.save" in recipe
 
     run = simulate(PROGRAM, args=[MODELS], stdin=json.dumps([cases, recipe]))
