@@ -51,7 +51,9 @@ pub fn is_config(path: &Path) -> bool {
 }
 
 pub fn fit(path: &Path, options: &Options, devices: &[Device]) -> Result<ModelFit, Error> {
-    let config = DecoderConfig::try_read(path).map_err(|problem| anyhow!("{problem}."))?;
+    // A byte order mark chooses UTF-16, in which PowerShell saves files.
+    let config = DecoderConfig::try_read(path, |bytes| encoding_rs::UTF_8.decode(bytes).0)
+        .map_err(|problem| anyhow!("{problem}."))?;
     let job = plan(config, options)?;
     // Older cards have other kernels for attention, so a recent one stands for all.
     let main = devices.iter().position(has_bf16).unwrap_or(0);

@@ -2,6 +2,7 @@
 //!
 //! An error of type `String` here is the end of a sentence about the file.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -119,17 +120,17 @@ pub struct DecoderConfig {
 }
 
 impl DecoderConfig {
-    /// Reads a `config.json`, or that of a folder.
+    /// Reads a `config.json` in UTF-8, or that of a folder.
     #[track_caller]
     pub fn read(path: impl AsRef<Path>) -> Self {
         context::note_caller();
-        Self::try_read(path.as_ref())
+        Self::try_read(path.as_ref(), String::from_utf8_lossy)
             .unwrap_or_else(|problem| fail!(File, "DecoderConfig::read", "{problem}"))
     }
 
-    /// Like [`DecoderConfig::read`]. The error starts with "cannot".
+    /// Like [`DecoderConfig::read`], for any encoding. The error starts with "cannot".
     #[doc(hidden)]
-    pub fn try_read(path: &Path) -> Result<Self, String> {
+    pub fn try_read(path: &Path, decode: fn(&[u8]) -> Cow<'_, str>) -> Result<Self, String> {
         let file = if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() };
         let mut bytes = Vec::new();
         File::open(&file)
@@ -253,17 +254,6 @@ impl DecoderConfig {
             is_tied: fields.flag("tie_word_embeddings")?,
         })
     }
-}
-
-/// The text of a file in UTF-8, or in the UTF-16 that PowerShell writes.
-fn decode(bytes: &[u8]) -> String {
-    let unit_of: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let units: Vec<u16> = bytes.chunks_exact(2).map(|pair| unit_of([pair[0], pair[1]])).collect();
-    String::from_utf16_lossy(&units)
 }
 
 fn family_of(fields: Fields<'_>) -> Result<Family, String> {
