@@ -3,11 +3,8 @@
 use crate::checkpoint::checkpoint;
 use crate::context;
 use crate::error::fail;
-use crate::ops::{CrossEntropyOptions, Reduction};
+use crate::ops::{CrossEntropyOptions, DEFAULT_IGNORE_INDEX, Reduction};
 use crate::tensor::Tensor;
-
-/// The label that does not count, as in [`Tensor::cross_entropy`].
-const IGNORED_LABEL: i64 = -100;
 
 /// The mean cross-entropy of the logits `hidden @ weight.T` against `labels`, for `chunk_rows` rows
 /// at a time.
@@ -48,7 +45,7 @@ pub fn chunked_cross_entropy(
     for (rows, labels) in rows.split(chunk_rows, 0).iter().zip(&labels.split(chunk_rows, 0)) {
         sums.push(checkpoint(|| summed_loss(rows, weight, labels)));
     }
-    Tensor::stack(&sums, 0).sum() / labels.ne(IGNORED_LABEL).sum()
+    Tensor::stack(&sums, 0).sum() / labels.ne(DEFAULT_IGNORE_INDEX).sum()
 }
 
 fn summed_loss(rows: &Tensor, weight: &Tensor, labels: &Tensor) -> Tensor {

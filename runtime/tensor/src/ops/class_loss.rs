@@ -19,7 +19,7 @@ use crate::tensor::Tensor;
 const CLASS_DIM: isize = 1;
 
 /// The label that PyTorch skips unless it is given another.
-const DEFAULT_IGNORE_INDEX: i64 = -100;
+pub(crate) const DEFAULT_IGNORE_INDEX: i64 = -100;
 
 /// The keyword arguments of PyTorch's `cross_entropy`.
 #[derive(Debug, Clone)]

@@ -79,6 +79,7 @@ mod update;
 pub use attention::AttentionOptions;
 pub(crate) use checks::check_share;
 pub use class_loss::CrossEntropyOptions;
+pub(crate) use class_loss::DEFAULT_IGNORE_INDEX;
 pub use conv::ConvOptions;
 pub use conv3d::{Conv3dOptions, Size3};
 pub use loss::Reduction;

@@ -27,10 +27,9 @@ use crate::checkpoint::checkpoint;
 use crate::context;
 use crate::error::fail;
 use crate::nn::{Embedding, Forward, Linear, Lora, Module, call_as_module};
+use crate::ops::DEFAULT_IGNORE_INDEX;
 use crate::tensor::Tensor;
 
-/// The label of a position that has no loss.
-const IGNORED_LABEL: i64 = -100;
 const HEAD: &str = "lm_head";
 
 /// A language model, from token ids `[batch, length]` to logits `[batch, length, vocabulary]`. Its
@@ -190,7 +189,7 @@ impl Decoder {
         call_as_module(self, || {
             let hidden = self.read(ids, None);
             let logits = self.lm_head.forward(&hidden);
-            let next_labels = labels.pad([0, 1], IGNORED_LABEL).narrow(1, 1, labels.size(1));
+            let next_labels = labels.pad([0, 1], DEFAULT_IGNORE_INDEX).narrow(1, 1, labels.size(1));
             let rows = logits.float().view([ids.numel(), logits.size(-1)]);
             rows.cross_entropy(&next_labels.flatten(0))
         })
