@@ -25,7 +25,7 @@ MISTRAL_7B: dict[str, Any] = LLAMA_3_8B | {
     "sliding_window": 4096,
     "vocab_size": 32000,
 }
-BF16_BYTES = 2
+HALF_BYTES = 2
 
 
 def weight_shapes(config: dict[str, Any]) -> dict[str, list[int]]:
@@ -54,12 +54,17 @@ def weight_shapes(config: dict[str, Any]) -> dict[str, list[int]]:
 def write_hollow_model(folder: Path, config: dict[str, Any]) -> Path:
     """A model in bf16 whose weights are one hole, so that they take no room on the disk."""
     (folder / "config.json").write_text(json.dumps(config))
+    return write_hollow_weights(folder, weight_shapes(config), "BF16")
+
+
+def write_hollow_weights(folder: Path, shapes: dict[str, list[int]], dtype: str) -> Path:
+    """A safetensors file of a 16-bit type, whose values are one hole."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     end = 0
-    for name, shape in weight_shapes(config).items():
+    for name, shape in shapes.items():
         start = end
-        end += BF16_BYTES * math.prod(shape)
-        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+        end += HALF_BYTES * math.prod(shape)
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     with open(folder / "model.safetensors", "wb") as file:

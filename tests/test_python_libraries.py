@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 import pytest
+from language_models import write_hollow_weights
 from python_harness import simulate
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -56,18 +57,7 @@ def checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
     configuration = {"model_type": "llama", "dtype": "float16"}
     (folder / "config.json").write_text(json.dumps(configuration))
-    header = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, shape in llama_shapes().items():
-        start = end
-        end += 2 * math.prod(shape)
-        header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with open(folder / "model.safetensors", "wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.truncate(file.tell() + end)
-    return folder
+    return write_hollow_weights(folder, llama_shapes(), "F16")
 
 
 def run_healthy(name, *options, args=()):
