@@ -31,7 +31,7 @@ CORE = "context device dispatch error front_end graph interceptor ops random ten
 LAYERS = {
     "runtime/tensor": [
         CORE,
-        "autocast checkpoint holds host never offload progress user_file",
+        "autocast budget checkpoint holds host never offload progress replay user_file",
         "autograd nn optim resume",
         "data models",
         "commands leak trial",
@@ -121,7 +121,7 @@ def test_analysis_and_rendering_know_nothing_of_each_other():
 
 def test_the_tensor_core_names_none_of_its_clients():
     # An import would show above. This finds methods that a client adds to a type of the core.
-    clients = re.compile(r"(?i:trial|remed|autocast|checkpoint|save_on_cpu)|\bModule\b")
+    clients = re.compile(r"(?i:trial|remed|autocast|budget|evict|checkpoint|save_on_cpu)|\bModule\b")
     patterns = [
         f"runtime/tensor/src/{name}{end}" for name in CORE.split() for end in [".rs", "/**/*.rs"]
     ]

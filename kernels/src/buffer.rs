@@ -116,6 +116,16 @@ impl Buffer {
         self.awaits_backward.store(awaits, Relaxed);
     }
 
+    /// Whether a graph has saved the buffer, and backward has not come for it.
+    pub fn awaits_backward(&self) -> bool {
+        self.awaits_backward.load(Relaxed)
+    }
+
+    /// The free bytes that touch its block.
+    pub fn free_beside(&self) -> u64 {
+        self.pool.ledger().free_beside(self.address)
+    }
+
     /// The bytes that were asked for.
     pub fn bytes(&self) -> usize {
         self.bytes

@@ -75,6 +75,16 @@ impl DeviceMemory {
         self.pool.allocate(bytes, origin)
     }
 
+    /// Has a block ready for a request that is about to come, and returns whether it could.
+    pub fn prepare(&self, bytes: usize) -> bool {
+        self.pool.ledger().prepare(bytes as u64)
+    }
+
+    /// Takes no memory from the driver beyond so many bytes in all.
+    pub fn set_limit(&self, limit: Option<u64>) {
+        self.pool.ledger().set_limit(limit);
+    }
+
     /// Looks at the ledger.
     pub fn inspect<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
         look(&self.pool.ledger())
@@ -98,6 +108,11 @@ impl DeviceMemory {
     /// The most bytes in live blocks since the last call.
     pub fn take_recent_peak(&self) -> u64 {
         self.pool.ledger().take_recent_peak()
+    }
+
+    /// The most bytes taken from the driver since the last call.
+    pub fn take_recent_reserved_peak(&self) -> u64 {
+        self.pool.ledger().take_recent_reserved_peak()
     }
 
     /// Changes the allocator's options.

@@ -15,6 +15,7 @@ mod render;
 mod words;
 
 pub use analysis::breakdown::Breakdown;
+pub use analysis::budget::{BudgetPoint, BudgetReport, BudgetUse, OverBudget};
 pub use analysis::cache::CacheRelease;
 pub use analysis::cache_at_failure::CacheAtFailure;
 pub use analysis::change::LineChange;

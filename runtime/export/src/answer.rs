@@ -117,6 +117,7 @@ fn serialize_fixes_alone<S: serde::Serializer>(
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("fixes", &advice.fixes)?;
     map.serialize_entry("recommended", &advice.recommended().map(|fix| &fix.name))?;
+    map.serialize_entry("budget_curve", &advice.budget_curve)?;
     map.end()
 }
 

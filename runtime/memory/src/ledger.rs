@@ -34,6 +34,8 @@ pub struct Ledger {
     high_water: HighWater,
     /// The most bytes in live blocks since that was last asked for.
     recent_peak: u64,
+    /// The same for the bytes taken from the driver.
+    recent_reserved_peak: u64,
 }
 
 /// A request that a ledger could not serve. It has all that is needed to try again.
@@ -71,6 +73,7 @@ impl Ledger {
             freed_since_peak: Vec::new(),
             high_water: HighWater::default(),
             recent_peak: 0,
+            recent_reserved_peak: 0,
         }
     }
 
@@ -113,10 +116,29 @@ impl Ledger {
         self.high_water.allocated = self.high_water.allocated.max(allocated);
         self.high_water.reserved = self.high_water.reserved.max(reserved);
         self.recent_peak = self.recent_peak.max(allocated);
+        self.recent_reserved_peak = self.recent_reserved_peak.max(reserved);
         if allocated > peak_before {
             self.peak_is_now();
         }
         Ok(placed.address)
+    }
+
+    /// Has a block ready for a request that is about to come, and returns whether it could.
+    pub fn prepare(&mut self, bytes: u64) -> bool {
+        let is_ready = self.allocator.prepare(bytes, STREAM);
+        self.note_driver_events(None);
+        is_ready
+    }
+
+    /// Takes no memory from the driver beyond so many bytes in all.
+    pub fn set_limit(&mut self, limit: Option<u64>) {
+        self.allocator.set_limit(limit);
+        self.note_driver_events(None);
+    }
+
+    /// The free bytes that touch the live block at `address`.
+    pub fn free_beside(&self, address: u64) -> u64 {
+        self.allocator.free_beside(address)
     }
 
     /// Frees the block at `address`.
@@ -184,6 +206,12 @@ impl Ledger {
     pub fn take_recent_peak(&mut self) -> u64 {
         let allocated = self.level().allocated;
         std::mem::replace(&mut self.recent_peak, allocated)
+    }
+
+    /// The most bytes taken from the driver since the last call.
+    pub fn take_recent_reserved_peak(&mut self) -> u64 {
+        let reserved = self.level().reserved;
+        std::mem::replace(&mut self.recent_reserved_peak, reserved)
     }
 
     fn peak_is_now(&mut self) {

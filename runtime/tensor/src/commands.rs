@@ -8,6 +8,7 @@ use oomph_diagnosis::{
 };
 use oomph_memory::{Ledger, MemoryStats};
 
+use crate::budget::budget_report;
 use crate::device::{Bookmark, Device, last_failure};
 use crate::error::{Error, ErrorKind};
 use crate::host::host_memory;
@@ -134,7 +135,8 @@ pub fn who_among(variables: impl FnOnce(&mut Tracer)) -> Who {
     let device = Device::current();
     let holdings = holds::trace(&device, variables);
     let state = device.memory().inspect(Ledger::state);
-    let who = Who::new(&holdings, &state);
+    let mut who = Who::new(&holdings, &state);
+    who.evicted_bytes = budget_report().evicted_bytes;
     last_failure::with(|last| match last {
         Some(last) => who.after(&last.report, &state),
         None => who,

@@ -70,7 +70,10 @@ pub(crate) struct Context {
 }
 
 thread_local! {
-    static CONTEXT: RefCell<Context> = RefCell::default();
+    static CONTEXT: RefCell<Context> = RefCell::new(Context {
+        modes: Modes { no_grad: false, interceptors: interceptor::of_new_thread() },
+        ..Context::default()
+    });
 }
 
 /// Looks at the context. `look` must not call into the runtime.

@@ -33,7 +33,7 @@ impl Interceptor for Countdown {
     }
 
     fn notice(&self, event: &Event<'_>) {
-        let Event::Allocating { device, origin } = *event else { return };
+        let Event::Allocating { device, origin, .. } = *event else { return };
         let Some(remaining) = self.remaining.get() else { return };
         self.remaining.set(remaining.checked_sub(1));
         if remaining == 0 {

@@ -6,7 +6,7 @@
 
 use std::any::Any;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use oomph_memory::{Origin, Refused};
 use smallvec::SmallVec;
@@ -16,7 +16,7 @@ use crate::device::Device;
 use crate::dispatch::{Op, Outcome, Precision};
 use crate::error::Error;
 use crate::graph::Saved;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, lock};
 
 /// Changes or watches what runs on this thread, from [`install`] until its guard is dropped.
 ///
@@ -56,6 +56,12 @@ pub(crate) trait Interceptor: Any {
         None
     }
 
+    /// Called when an operation is about to run, with its inputs after any cast. A guard that is
+    /// returned lives until the operation has been recorded.
+    fn before_forward(&self, _op: &dyn Op, _inputs: &[&Tensor]) -> Option<Guard> {
+        None
+    }
+
     /// Called when an operation has run, before it joins the graph. The graph keeps whatever is
     /// then in `outcome.saved`.
     fn after_operation(&self, _operation: &Operation<'_>, _outcome: &mut Outcome) {}
@@ -92,12 +98,18 @@ pub(crate) enum Reach {
 /// Something that the core tells interceptors, and that needs no answer.
 pub(crate) enum Event<'a> {
     /// A device is about to be asked for a block.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only tests act on a request so far"))]
-    Allocating { device: &'a Device, origin: &'a Origin },
+    Allocating {
+        device: &'a Device,
+        bytes: usize,
+        #[cfg_attr(not(test), expect(dead_code, reason = "only tests ask who makes a request"))]
+        origin: &'a Origin,
+    },
     /// A tensor or a view was made, or a change in place gave it a new history.
     TensorMade(&'a Tensor),
     /// A method that is no operation, such as `set_grad`, is about to use a tensor.
     Using { method: &'a str, tensor: &'a Tensor },
+    /// The values of a tensor are about to be handed to the user's code.
+    ReadingValues,
     /// A kernel is about to do so much arithmetic, as [`oomph_kernels::Kernel::work`] counts it.
     Work(f64),
     /// The graph got the node of this number. Later nodes have higher numbers.
@@ -141,7 +153,12 @@ pub(crate) struct Guards(SmallVec<[Guard; 1]>);
 impl Guards {
     /// Puts an interceptor in force until these guards are dropped.
     pub(crate) fn install<I: Interceptor>(&mut self, interceptor: Rc<I>) {
-        self.0.push(Box::new(install(interceptor)));
+        self.keep(install(interceptor));
+    }
+
+    /// Drops a value along with these guards.
+    pub(crate) fn keep(&mut self, guard: impl Any) {
+        self.0.push(Box::new(guard));
     }
 }
 
@@ -194,6 +211,40 @@ pub(crate) fn install<I: Interceptor>(interceptor: Rc<I>) -> Restore<Stack> {
     let still_visible = outer.iter().filter(|other| !(&***other as &dyn Any).is::<I>());
     let list = still_visible.cloned().chain([interceptor as Rc<dyn Interceptor>]).collect();
     context::set(|context| &mut context.modes.interceptors, Stack::new(list))
+}
+
+/// Makes the interceptor that a thread starts with.
+type Maker = fn() -> Rc<dyn Interceptor>;
+
+/// A maker is listed once for each guard that asks for it.
+static FOR_NEW_THREADS: Mutex<Vec<Maker>> = Mutex::new(Vec::new());
+
+/// See [`install_on_new_threads`].
+#[must_use]
+pub(crate) struct ForNewThreads(Maker);
+
+/// Gives an interceptor to each thread that first uses the runtime before the guard is dropped. The
+/// thread keeps it for life.
+pub(crate) fn install_on_new_threads(make: Maker) -> ForNewThreads {
+    lock(&FOR_NEW_THREADS).push(make);
+    ForNewThreads(make)
+}
+
+impl Drop for ForNewThreads {
+    fn drop(&mut self) {
+        let mut makers = lock(&FOR_NEW_THREADS);
+        if let Some(own) = makers.iter().position(|&make| std::ptr::fn_addr_eq(make, self.0)) {
+            makers.remove(own);
+        }
+    }
+}
+
+/// What is in force on a thread that has not used the runtime yet.
+pub(crate) fn of_new_thread() -> Stack {
+    let mut interceptors: Vec<_> = lock(&FOR_NEW_THREADS).iter().map(|make| make()).collect();
+    interceptors.sort_by_key(|interceptor| (&**interceptor as &dyn Any).type_id());
+    interceptors.dedup_by_key(|interceptor| (&**interceptor as &dyn Any).type_id());
+    Stack::new(interceptors.into_iter().collect())
 }
 
 /// Hides the interceptors that do not reach so far, until the guard is dropped.

@@ -35,12 +35,14 @@ mod tracer;
 
 // What is built on the core alone.
 mod autocast;
+mod budget;
 mod checkpoint;
 mod holds;
 mod host;
 mod never;
 mod offload;
 mod progress;
+mod replay;
 #[doc(hidden)]
 pub mod user_file;
 
@@ -66,6 +68,7 @@ pub mod cell;
 mod injection;
 
 pub use autocast::autocast;
+pub use budget::{budget, budget_report};
 pub use checkpoint::checkpoint;
 pub use commands::{
     display, empty_cache, mark, max_memory_allocated, max_memory_reserved, memory_allocated,
@@ -111,6 +114,7 @@ pub mod report {
         Rendered, Replay, Report, Results, SavedSnapshot, Segments, SinceMark, Table, Timeline,
         TimelinePoint, Trial, Verdict, WarmUp, WarmUpKind, Who, Why,
     };
+    pub use oomph_diagnosis::{BudgetPoint, BudgetReport, OverBudget};
     pub use oomph_diagnosis::{LinePlot, PlotValue, plot};
 }
 
@@ -136,6 +140,7 @@ pub mod prelude {
         set_device, since_mark, snapshot, timeline, timeline_since_mark, who, why,
     };
     pub use crate::{Stateful, get_rng_state, load_training, save_training, set_rng_state};
+    pub use crate::{budget, budget_report};
 }
 
 /// The sources of the library crates, each a manifest and a `src` folder.

@@ -101,6 +101,7 @@ fn next_operands(runner: &Runner, command: &Command, earlier: &[&str], typed: &s
         (ArgumentKind::Device, []) => Offer::among(typed, DEVICE_KINDS),
         (ArgumentKind::Device, [_kind]) => cards(typed),
         (ArgumentKind::AllocatorOptions, _) => allocator_options(typed),
+        (ArgumentKind::Budget, []) => Offer::among(typed, ["card", "off"]),
         (ArgumentKind::CommandName, []) if typed.starts_with(':') => {
             Offer::among(typed, table::names())
         }

@@ -14,6 +14,11 @@ pub fn allocator(call: &mut Invocation<'_, '_>) -> Outcome {
     call.ask_runtime(Command::Allocator(options))
 }
 
+pub fn budget(call: &mut Invocation<'_, '_>) -> Outcome {
+    let choice = call.arguments.text();
+    call.ask_runtime(Command::Budget(choice))
+}
+
 pub fn summary(call: &mut Invocation<'_, '_>) -> Outcome {
     let full = call.arguments.flag("--full");
     call.ask_runtime(Command::MemorySummary { full })

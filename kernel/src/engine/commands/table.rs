@@ -29,6 +29,10 @@ const OWN: &[Command] = &[
         .takes("[OPTIONS]")
         .reads(ArgumentKind::AllocatorOptions)
         .about("Show or set the allocator, as in PYTORCH_CUDA_ALLOC_CONF"),
+    Command::new(":budget", memory::budget)
+        .takes("[SIZE | card | off]")
+        .reads(ArgumentKind::Budget)
+        .about("Stay within so much memory by computing tensors again, or show the cost"),
     Command::new(":memory_summary", memory::summary)
         .takes("[--full]")
         .with_flags(&[("--full", None, "Add PyTorch's table of statistics")])
@@ -185,6 +189,8 @@ pub enum ArgumentKind {
     Device,
     /// As in `PYTORCH_CUDA_ALLOC_CONF`.
     AllocatorOptions,
+    /// A size, or a word that stands for one.
+    Budget,
     Files,
     /// A file, and then arguments that are that program's own.
     Program,

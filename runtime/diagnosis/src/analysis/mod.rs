@@ -1,6 +1,7 @@
 //! From evidence to conclusions. Everything here is data: no English, and nothing that is drawn.
 
 pub(crate) mod breakdown;
+pub(crate) mod budget;
 pub(crate) mod cache;
 pub(crate) mod cache_at_failure;
 pub(crate) mod change;

@@ -1,5 +1,6 @@
 //! A report prints as its text.
 
+use crate::analysis::budget::BudgetReport;
 use crate::analysis::cache::CacheRelease;
 use crate::analysis::leak::LeakReport;
 use crate::analysis::replay::Replay;
@@ -29,4 +30,5 @@ macro_rules! display_as_text {
 }
 
 display_as_text!(Advice, CacheRelease, Chart, Fit, LeakReport, MemorySummary, OutOfMemory, Peak);
+display_as_text!(BudgetReport);
 display_as_text!(LinePlot, Replay, SavedSnapshot, Segments, SinceMark, Timeline, Who, Why);

@@ -1,6 +1,7 @@
 //! Conclusions as reports: sentences and tables, and remedies in the reader's language.
 
 pub(crate) mod breakdown;
+pub(crate) mod budget;
 pub(crate) mod byte_plot;
 pub(crate) mod cache;
 pub(crate) mod card_picture;

@@ -7,6 +7,7 @@ use oomph_memory::units::{counted, format_size, grouped};
 use oomph_memory::{DeviceState, DriverMemory, Origin, Refusal, Refused, Role, Site};
 
 use crate::analysis::breakdown::Breakdown;
+use crate::analysis::budget::OverBudget;
 use crate::analysis::diagnose::diagnose;
 use crate::analysis::evidence::{
     Evidence, Figures, Language, LiveRefusal, MemoryKind, Request, Source, Variables,
@@ -84,6 +85,9 @@ pub struct OutOfMemory {
     pub dropped: Vec<Dropped>,
     /// Whether an optimizer's step had changed some parameters or state by then, and not the rest.
     pub half_applied_step: bool,
+    /// The budget that had no room, if one was in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<OverBudget>,
     /// The number of blocks before the request.
     #[serde(skip)]
     time: u64,
@@ -154,6 +158,16 @@ impl OutOfMemory {
         Self::of_evidence(&Evidence::of_refusal(live), refused, device)
     }
 
+    /// Diagnoses a request that a budget had no room for, as if the device were no larger.
+    #[doc(hidden)]
+    pub fn over_budget(mut live: LiveRefusal, budget: OverBudget) -> Self {
+        let figures = live.refused.refusal;
+        let capacity = budget.budget_bytes.min(figures.driver.room(figures.reserved));
+        let free = capacity.saturating_sub(figures.reserved);
+        live.refused.refusal.driver = DriverMemory { capacity, free };
+        Self { figures, budget: Some(budget), ..Self::new(live) }
+    }
+
     /// Diagnoses a request that PyTorch has refused in a notebook, if the evidence has all its
     /// figures. `present` has the notebook's variables as they are now.
     #[doc(hidden)]
@@ -198,6 +212,7 @@ impl OutOfMemory {
             holders: diagnosis.holders.into_iter().map(Holder::new).collect(),
             dropped: Vec::new(),
             half_applied_step: false,
+            budget: None,
             time,
             is_one_pass: diagnosis.is_one_pass,
             source: evidence.source,
@@ -260,7 +275,8 @@ impl OutOfMemory {
             MemoryKind::Host => "CPU",
             MemoryKind::Gpu => "CUDA",
         };
-        let allowed = figures.allowed.map(|allowed| format!("{} allowed; ", format_size(allowed)));
+        let allowed = self.budget.map(|budget| budget.budget_bytes).or(figures.allowed);
+        let allowed = allowed.map(|allowed| format!("{} allowed; ", format_size(allowed)));
         format!(
             "{memory} out of memory. Tried to allocate {}. Device {} has a total capacity of {} of which {} is free. \
              {}Of the allocated memory {} is allocated by oomph, and {} is reserved by oomph but unallocated.",
@@ -280,6 +296,13 @@ impl OutOfMemory {
             Request { bytes: self.requested, origin: Arc::new(self.origin.clone()), stream: 0 };
         let figures = Figures::from(&self.figures);
         let cause = causes::of_live_failure(self.verdict, &figures, &request, self.growth.as_ref());
+        let cause = match self.budget.map(|budget| budget.cause(&self.alive, self.requested)) {
+            Some(over_budget) if self.verdict == Verdict::Growth => {
+                format!("{over_budget} {cause}")
+            }
+            Some(over_budget) => return over_budget,
+            None => cause,
+        };
         match self.blame() {
             Some(blame) => format!("{cause} {blame}"),
             None => cause,
@@ -434,6 +457,10 @@ impl OutOfMemory {
 
     /// What to do next in a cell or a Cargo project.
     fn next_step(&self) -> String {
+        if let Some(budget) = self.budget.filter(|_| self.verdict != Verdict::Growth) {
+            let Refusal { reserved, driver, .. } = self.figures;
+            return budget.next_step(reserved + self.requested, driver.room(reserved));
+        }
         if let Some(finding) = self.leading_finding() {
             return finding.fix.clone();
         }

@@ -9,6 +9,7 @@ use crate::analysis::language::Language;
 use crate::analysis::lines::{LineUse, total_bytes};
 use crate::render::document::{Document, Table};
 use crate::render::text::shortened;
+use crate::words::budget::evicted_sentence;
 use crate::words::holder::{self, Holder, HostColumn, Release};
 use crate::words::lines;
 use crate::words::oom::OutOfMemory;
@@ -44,6 +45,8 @@ pub struct Who {
     pub unreached: Vec<LineUse>,
     /// The bytes that cuBLAS keeps for as long as the device exists.
     pub workspace_bytes: u64,
+    /// The bytes of the live tensors that a budget has freed. No other figure includes them.
+    pub evicted_bytes: u64,
     /// The parts of variables that cannot be seen into, each with its type.
     pub opaque: Vec<String>,
     /// The variables that the user has asked about, if the report is only about those.
@@ -79,6 +82,7 @@ impl Who {
             unreached_bytes: total_bytes(&unreached.lines),
             unreached: unreached.lines,
             workspace_bytes: unreached.workspace_bytes,
+            evicted_bytes: 0,
             opaque: survey.opaque.iter().map(with_type).collect(),
             selected: None,
             aftermath: None,
@@ -143,6 +147,8 @@ impl Who {
             let workspace = format_size(self.workspace_bytes);
             document = document.paragraph(format!("{workspace} is cuBLAS's workspace."));
         }
+        document =
+            evicted_sentence(self.evicted_bytes).into_iter().fold(document, Document::paragraph);
         if self.unreached_bytes > 0 {
             document = self.add_unreached(document);
         }

@@ -1,11 +1,11 @@
 //! Segments as linked lists of blocks, and the pools that index the idle ones.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use crate::config::TieBreak;
 use crate::segment::PoolKey;
-use crate::sizes::{LEAST_UNSHARED_REQUEST, SMALL_SEGMENT, SizeClass};
+use crate::sizes::SizeClass;
 
 /// A block's index in [`Blocks`]. It is used again once the block has been merged or removed.
 pub(crate) type BlockId = usize;
@@ -34,6 +34,8 @@ pub(crate) struct Block {
     /// The start of the block's segment or range.
     pub base: u64,
     pub expandable: bool,
+    /// The unit in which the driver takes it back: a page of its range, or its whole segment.
+    pub page: u64,
     /// When the block's segment was made, on the clock [`Blocks::births`].
     pub segment_birth: u64,
     /// When PyTorch would have made the object that stands for the block, on the same clock.
@@ -48,6 +50,14 @@ impl Block {
     /// Whether the block shares its segment with another.
     pub fn is_split(&self) -> bool {
         self.prev.is_some() || self.next.is_some()
+    }
+
+    /// The addresses of the pages that lie wholly within it. The range can end before it starts.
+    pub fn whole_pages(&self) -> Range<u64> {
+        let offset = self.address - self.base;
+        let start = offset.next_multiple_of(self.page);
+        let end = (offset + self.size) / self.page * self.page;
+        self.base + start..self.base + end
     }
 
     pub fn is_idle(&self) -> bool {
@@ -116,25 +126,27 @@ pub(crate) struct Blocks {
 }
 
 impl Blocks {
-    /// Adds a segment as one unlisted block.
-    pub fn add_segment(&mut self, address: u64, size: u64, pool: PoolKey, state: State) -> BlockId {
+    /// Adds a segment as one unlisted free block. With a page size, it is an unmapped range.
+    pub fn add_segment(
+        &mut self,
+        address: u64,
+        size: u64,
+        pool: PoolKey,
+        page: Option<u64>,
+    ) -> BlockId {
         let birth = self.next_birth();
-        let piece = match (state, pool.size_class) {
-            (State::Unmapped, SizeClass::Small) => SMALL_SEGMENT,
-            // No setting makes a page of the large pool smaller.
-            (State::Unmapped, SizeClass::Large) => LEAST_UNSHARED_REQUEST,
-            _ => size,
-        };
+        let piece = page.unwrap_or(size);
         let smallest_piece = &mut self.pools.entry(pool).or_default().smallest_piece;
         *smallest_piece = Some(smallest_piece.map_or(piece, |smallest| smallest.min(piece)));
         self.store(Block {
             address,
             size,
             requested: 0,
-            state,
+            state: if page.is_some() { State::Unmapped } else { State::Free },
             pool,
             base: address,
-            expandable: state == State::Unmapped,
+            expandable: page.is_some(),
+            page: piece,
             segment_birth: birth,
             birth,
             cached_at: 0,

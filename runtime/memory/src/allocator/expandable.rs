@@ -6,6 +6,7 @@ use std::iter::successors;
 
 use crate::allocator::Allocator;
 use crate::allocator::blocks::{BlockId, Heir, State};
+use crate::allocator::limit::large_page_under;
 use crate::segment::PoolKey;
 use crate::sizes::{SMALL_SEGMENT, SizeClass};
 use crate::source::SegmentSource;
@@ -37,10 +38,10 @@ impl<S: SegmentSource> Allocator<S> {
                 State::Free => (block.next?, size - block.size),
                 _ => (id, size),
             };
-            let page = self.page_size(pool);
+            let page = block.page;
             let address = self.blocks[gap].address;
             let length = missing.next_multiple_of(page).min(self.blocks[gap].size);
-            if !self.source.map(address, length, page) {
+            if length > self.left_of_limit() || !self.source.map(address, length, page) {
                 self.drop_range_if_empty(gap);
                 return None;
             }
@@ -51,16 +52,13 @@ impl<S: SegmentSource> Allocator<S> {
     /// Unmaps every page that lies wholly in a free block.
     pub(super) fn unmap_pages(&mut self, id: BlockId) {
         let block = self.blocks[id];
-        let page = self.page_size(block.pool);
-        let offset = block.address - block.base;
-        let start = offset.next_multiple_of(page);
-        let end = (offset + block.size) / page * page;
-        if start >= end {
+        let whole_pages = block.whole_pages();
+        if whole_pages.is_empty() {
             return;
         }
 
-        let address = block.base + start;
-        let size = end - start;
+        let address = whole_pages.start;
+        let size = whole_pages.end - address;
         let pages = self.blocks.carve(id, address, size, Heir::Part);
         self.source.unmap(address, size);
         self.count_reserved(Action::SegmentUnmap, address, size, block.pool);
@@ -80,7 +78,7 @@ impl<S: SegmentSource> Allocator<S> {
 
     /// Books a range, as one gap.
     pub(super) fn add_range(&mut self, address: u64, size: u64, pool: PoolKey) -> BlockId {
-        let id = self.blocks.add_segment(address, size, pool, State::Unmapped);
+        let id = self.blocks.add_segment(address, size, pool, Some(self.page_size(pool)));
         self.blocks.list(id);
         id
     }
@@ -101,7 +99,8 @@ impl<S: SegmentSource> Allocator<S> {
     /// The start of the lowest run of idle blocks that includes a gap and has room for `size`.
     fn lowest_room(&self, size: u64, pool: PoolKey) -> Option<BlockId> {
         let blocks = &self.blocks;
-        for gap in blocks.unmapped(pool) {
+        let page = self.page_size(pool);
+        for gap in blocks.unmapped(pool).filter(|&gap| blocks[gap].page == page) {
             let start = blocks[gap].prev.filter(|&prev| blocks[prev].is_idle()).unwrap_or(gap);
             let onwards = successors(Some(start), |&id| blocks[id].next).map(|id| &blocks[id]);
             let room: u64 =
@@ -122,10 +121,11 @@ impl<S: SegmentSource> Allocator<S> {
         }
     }
 
-    fn page_size(&self, pool: PoolKey) -> u64 {
+    /// The page size of the ranges that grow now.
+    pub(super) fn page_size(&self, pool: PoolKey) -> u64 {
         match pool.size_class {
             SizeClass::Small => SMALL_SEGMENT,
-            SizeClass::Large => self.config.large_segment(),
+            SizeClass::Large => self.limit.map_or(self.config.large_segment(), large_page_under),
         }
     }
 }

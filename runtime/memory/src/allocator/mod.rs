@@ -1,14 +1,15 @@
 //! PyTorch's caching allocator. `docs/allocator.md` states its rules.
 //!
 //! This file serves requests and frees, on the data structure in `blocks`. The other files add
-//! expandable segments, the release of cached memory, the statistics, snapshots of the layout, and
-//! the ages of blocks that were adopted from one.
+//! expandable segments, the release of cached memory, a limit, the statistics, snapshots of the
+//! layout, and the ages of blocks that were adopted from one.
 
 mod ages;
 mod blocks;
 mod counters;
 mod expandable;
 mod layout;
+mod limit;
 mod release;
 
 use rustc_hash::FxHashMap;
@@ -39,6 +40,8 @@ pub struct Allocation {
 pub struct Allocator<S: SegmentSource> {
     source: S,
     config: AllocatorConfig,
+    /// The most bytes that may be reserved.
+    limit: Option<u64>,
     blocks: Blocks,
     /// The blocks that are allocated or awaiting their free, by address.
     live: FxHashMap<u64, BlockId>,
@@ -55,6 +58,7 @@ impl<S: SegmentSource> Allocator<S> {
         let mut allocator = Self {
             source,
             config: AllocatorConfig::default(),
+            limit: None,
             blocks: Blocks::default(),
             live: FxHashMap::default(),
             stats: MemoryStats::default(),
@@ -221,13 +225,16 @@ impl<S: SegmentSource> Allocator<S> {
         if self.uses_expandable() {
             return self.grow_expandable(size, pool);
         }
+        if segment > self.left_of_limit() {
+            return None;
+        }
         let address = self.source.allocate(segment)?;
         Some(self.add_segment(address, segment, pool))
     }
 
     /// Books a segment, as one free block.
     fn add_segment(&mut self, address: u64, size: u64, pool: PoolKey) -> BlockId {
-        let id = self.blocks.add_segment(address, size, pool, State::Free);
+        let id = self.blocks.add_segment(address, size, pool, None);
         self.blocks.list(id);
         self.count_reserved(Action::SegmentAlloc, address, size, pool);
         id
@@ -266,7 +273,7 @@ impl<S: SegmentSource> Allocator<S> {
     }
 
     fn uses_expandable(&self) -> bool {
-        self.config.expandable && self.config.policy == Policy::Native
+        (self.config.expandable || self.limit.is_some()) && self.config.policy == Policy::Native
     }
 
     fn reserved(&self) -> u64 {

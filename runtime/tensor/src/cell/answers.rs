@@ -6,7 +6,8 @@ use oomph_memory::{Card, Role};
 use serde_json::{Value, json};
 
 use super::protocol::{Command, PageFiles};
-use super::variables;
+use super::{budgets, variables};
+use crate::budget::budget_report;
 use crate::commands::{self, display};
 use crate::device::Device;
 use crate::error::{Error, ErrorKind};
@@ -38,6 +39,8 @@ pub(super) fn answer(command: Command) -> Result<(), Error> {
     match command {
         Command::Device(name) => choose_device(name.as_deref())?,
         Command::Allocator(options) => choose_allocator(options.as_deref())?,
+        Command::Budget(None) => display(&budget_report()),
+        Command::Budget(Some(choice)) => choose_budget(&choice)?,
         Command::MemorySummary { full: true } => display(&commands::memory_summary().full()),
         Command::MemorySummary { full: false } => display(&commands::memory_summary()),
         Command::EmptyCache => display(&commands::empty_cache()),
@@ -124,6 +127,22 @@ fn choose_allocator(options: Option<&str>) -> Result<(), Error> {
         text += &format!(" {note}");
     }
     confirm(text, json!({"options": config.to_string(), "notes": notes}));
+    Ok(())
+}
+
+fn choose_budget(choice: &str) -> Result<(), Error> {
+    budgets::choose(choice)?;
+    let report = budget_report();
+    let Some(bytes) = report.budget_bytes else {
+        display(&report);
+        return Ok(());
+    };
+    let text = format!(
+        "{} now stays within {} of reserved memory. Tensors that do not fit are freed, and computed again when they are needed.",
+        report.device,
+        format_size(bytes)
+    );
+    confirm(text, json!(report));
     Ok(())
 }
 

@@ -6,6 +6,7 @@
 mod answers;
 mod blame;
 pub mod blocks;
+mod budgets;
 mod channel;
 mod gauge;
 pub mod lines;
@@ -127,6 +128,7 @@ fn serve(work: impl FnOnce()) {
     INTERRUPTED.store(false, Ordering::Relaxed);
     let _no_line_yet = context::set(|context| &mut context.site, None);
     attempt(|| {
+        let _budgets = budgets::enforce();
         work();
         Ok(())
     });

@@ -26,6 +26,8 @@ pub struct Reply {
 pub enum Command {
     Device(Option<String>),
     Allocator(Option<String>),
+    /// A size, `card` or `off`, or nothing for a report.
+    Budget(Option<String>),
     MemorySummary {
         full: bool,
     },

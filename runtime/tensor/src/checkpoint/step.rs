@@ -1,32 +1,24 @@
 //! One recorded operation, and how it is run again.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use oomph_kernels::Layout;
-use oomph_memory::Site;
 
-use crate::device::Device;
-use crate::dispatch::{Effect, Op, Outcome, Pass, check_interrupt, execute};
-use crate::graph::{Saved, describe};
+use crate::dispatch::{Effect, Outcome};
+use crate::graph::Saved;
 use crate::interceptor::Operation;
+use crate::replay::Replay;
 use crate::tensor::Tensor;
-use crate::{context, random};
 
 /// The serial number that a storage had when its operation first ran.
 pub(super) type StorageId = u64;
 
 /// An operation as data. It holds no tensor that the checkpoint has made.
 pub(super) struct Step {
-    op: Arc<dyn Op>,
+    replay: Replay,
     pub(super) inputs: Vec<Source>,
-    needs_grad: Vec<bool>,
-    /// For each of [`Outcome::tensors`], its storage if this step made or changed that.
-    writes: Vec<Option<StorageId>>,
-    random_state: u64,
-    device: Device,
-    module: Option<Arc<str>>,
-    site: Option<Site>,
+    /// The storages that it made or changed, each with its place among [`Outcome::tensors`].
+    writes: Vec<(usize, StorageId)>,
 }
 
 /// Where a replay gets an input from.
@@ -41,43 +33,28 @@ impl Step {
     /// Describes an operation that has just run.
     pub(super) fn new(operation: &Operation<'_>, inputs: Vec<Source>, outcome: &Outcome) -> Self {
         let changed = changed_storage(operation);
-        let written_storage = |tensor: &Tensor| {
+        let written_storage = |(place, tensor): (usize, &Tensor)| {
             let storage = tensor.storage_serial();
             let is_new = operation.inputs.iter().all(|input| input.storage_serial() != storage);
-            if is_new || changed == Some(storage) { Some(storage) } else { None }
+            (is_new || changed == Some(storage)).then_some((place, storage))
         };
-        Self {
-            op: operation.op.clone(),
-            inputs,
-            needs_grad: operation.needs_grad.into(),
-            writes: outcome.tensors().map(written_storage).collect(),
-            random_state: operation.random_state,
-            device: outcome.output.device().clone(),
-            module: context::read(|context| context.module.clone()),
-            site: context::site(),
-        }
+        let writes = outcome.tensors().filter_map(written_storage).collect();
+        Self { replay: Replay::new(operation, outcome), inputs, writes }
     }
 
     /// The storages that it made or changed.
     pub(super) fn writes(&self) -> impl Iterator<Item = StorageId> {
-        self.writes.iter().flatten().copied()
+        self.writes.iter().map(|&(_, storage)| storage)
     }
 
     /// Runs the operation again. It reads from `storages`, and adds what it writes to them.
     pub(super) fn replay(&self, storages: &mut HashMap<StorageId, Tensor>) {
-        check_interrupt();
         let inputs: Vec<Tensor> =
             self.inputs.iter().map(|source| self.fetch(source, storages)).collect();
-        let borrowed_inputs: Vec<&Tensor> = inputs.iter().collect();
-
-        let _module = context::set(|context| &mut context.module, self.module.clone());
-        let _site = context::set(|context| &mut context.site, self.site.clone());
-        let run = || execute(&*self.op, &borrowed_inputs, &self.needs_grad, Pass::Replay);
-        let outcome = self.device.scope(|| random::replaying(self.random_state, run));
-
-        for (storage, tensor) in self.writes.iter().zip(outcome.tensors()) {
-            if let Some(storage) = storage {
-                storages.insert(*storage, tensor.clone());
+        let outcome = self.replay.run(&inputs);
+        for (place, tensor) in outcome.tensors() {
+            if let Some(&(_, storage)) = self.writes.iter().find(|&&(at, _)| at == place) {
+                storages.insert(storage, tensor.clone());
             }
         }
     }
@@ -85,9 +62,9 @@ impl Step {
     fn fetch(&self, source: &Source, storages: &HashMap<StorageId, Tensor>) -> Tensor {
         match source {
             Source::Made { storage, layout } => storages[storage].alias(layout.clone()),
-            Source::Outside(saved) => saved.clone().values(|| {
-                format!("the checkpoint around {}", describe(self.op.name(), self.site.as_ref()))
-            }),
+            Source::Outside(saved) => {
+                saved.clone().values(|| format!("the checkpoint around {}", self.replay.describe()))
+            }
         }
     }
 }

@@ -29,7 +29,7 @@ impl Workspaces {
 impl Device {
     /// Allocates a block. A refusal is cheap for as long as an interceptor can make room.
     pub(crate) fn allocate(&self, bytes: usize, mut origin: Origin) -> Buffer {
-        interceptor::notify(Event::Allocating { device: self, origin: &origin });
+        interceptor::notify(Event::Allocating { device: self, bytes, origin: &origin });
         loop {
             let refused = match self.memory().allocate(bytes, origin) {
                 Ok(buffer) => return buffer,
@@ -42,7 +42,7 @@ impl Device {
                 .iter()
                 .any(|interceptor| interceptor.on_refusal(self, &refused) == Response::Retry);
             if !should_retry {
-                self.out_of_memory(refused).raise()
+                self.out_of_memory(refused, OutOfMemory::new).raise()
             }
             origin = refused.origin;
         }
@@ -50,14 +50,18 @@ impl Device {
 
     /// The error for a request that has failed for good. The evidence has to be copied now, before
     /// unwinding frees anything, but only if someone will read it.
-    fn out_of_memory(&self, refused: Refused) -> Error {
+    pub(crate) fn out_of_memory(
+        &self,
+        refused: Refused,
+        explain: impl FnOnce(LiveRefusal) -> OutOfMemory,
+    ) -> Error {
         if context::read(|context| context.handler) == Handler::ReadsKind {
             let message = format!("`{}` ran out of memory on {self}.", refused.origin.operation);
             return Error::new(ErrorKind::OutOfMemory, message);
         }
         let (state, history) = self.memory().inspect(|ledger| (ledger.state(), ledger.history()));
         let evidence = LiveRefusal { refused, memory: self.memory_kind(), state, history };
-        let report = Box::new(OutOfMemory::new(evidence));
+        let report = Box::new(explain(evidence));
         last_failure::remember(self, &report);
         Error::from(report)
     }

@@ -47,10 +47,11 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// Its tensors, in an order that running the operation again repeats.
-    pub(crate) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        let saved = self.saved.iter().filter_map(Saved::in_place);
-        std::iter::once(&self.output).chain(&self.extras).chain(saved)
+    /// Its tensors, each with a place that running the operation again gives it too.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (usize, &Tensor)> {
+        let results = std::iter::once(&self.output).chain(&self.extras).map(Some);
+        let all = results.chain(self.saved.iter().map(Saved::in_place));
+        all.enumerate().filter_map(|(place, tensor)| Some((place, tensor?)))
     }
 }
 
@@ -73,6 +74,9 @@ pub(crate) fn execute(op: &dyn Op, inputs: &[&Tensor], needs_grad: &[bool], pass
         extras: SmallVec::new(),
     };
 
+    if op.effect() == Effect::InPlace {
+        inputs[0].prepare_change();
+    }
     let output = op.forward(&mut call);
     if op.effect() == Effect::InPlace {
         output.count_change(name);
@@ -210,7 +214,7 @@ impl<'a> Call<'a> {
     pub(super) fn origin(&self) -> Origin {
         let mut origin = context::origin(self.name);
         for (serial, input) in origin.inputs.iter_mut().zip(self.inputs) {
-            *serial = input.buffer().serial();
+            *serial = input.buffer_if_present().and_then(|buffer| buffer.serial());
         }
         if let Some(enclosing) = self.enclosing {
             origin.operation = enclosing.name;

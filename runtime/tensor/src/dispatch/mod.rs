@@ -65,6 +65,8 @@ fn run_and_record(op: Arc<dyn Op>, inputs: &[&Tensor], interceptors: &List) -> O
     }
 
     let needs_grad: SmallVec<[bool; 8]> = edges.iter().map(Option::is_some).collect();
+    let _guards =
+        interceptors.collect_guards(|interceptor| interceptor.before_forward(&*op, inputs));
     let random_state = random::state();
     let mut outcome = execute(&*op, inputs, &needs_grad, Pass::First);
 

@@ -55,7 +55,8 @@ pub trait Op: Send + Sync + 'static {
     /// Computes the result, and saves what backward needs.
     ///
     /// The operations that it calls record no graph and are not autocast. It must leave its inputs
-    /// unchanged. A checkpoint may call it again, with the same inputs and random numbers.
+    /// unchanged. A checkpoint or a [`budget`](crate::budget) may call it again, with the same inputs
+    /// and random numbers.
     fn forward(&self, call: &mut Call<'_>) -> Tensor;
 
     /// The gradient of each input, given that of the result. A gradient may still be broadcast, or
@@ -84,6 +85,12 @@ pub trait Op: Send + Sync + 'static {
     #[doc(hidden)]
     fn effect(&self) -> Effect {
         Effect::New
+    }
+
+    /// Whether its results can be freed and computed again from its inputs alone.
+    #[doc(hidden)]
+    fn is_repeatable(&self) -> bool {
+        true
     }
 
     /// Like [`Op::backward`], for an operation with several results, of which some got no gradient.

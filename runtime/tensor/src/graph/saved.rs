@@ -70,9 +70,9 @@ impl Saved {
 
     /// Tells the ledger that a graph has saved the tensor, or that backward has come for it.
     pub(super) fn set_awaits_backward(&self, awaits: bool) {
-        if let Some(values) = self.in_place() {
-            values.buffer().set_awaits_backward(awaits);
-            values.buffer().note_use();
+        if let Some(buffer) = self.in_place().and_then(Tensor::buffer_if_present) {
+            buffer.set_awaits_backward(awaits);
+            buffer.note_use();
         }
     }
 

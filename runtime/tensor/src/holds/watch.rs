@@ -25,7 +25,7 @@ impl Watch {
         let mut devices: Vec<(Device, u64)> = Vec::new();
         self.for_each_survivor(|tensor| {
             if tensor.storage_serial() >= first_storage
-                && let Some(block) = tensor.buffer().serial()
+                && let Some(block) = tensor.buffer_if_present().and_then(|buffer| buffer.serial())
             {
                 match devices.iter_mut().find(|(device, _)| device == tensor.device()) {
                     Some((_, first)) => *first = block.min(*first),

@@ -4,12 +4,12 @@ use oomph_kernels::Distribution;
 use oomph_macros::Holds;
 use oomph_memory::Role;
 
-use crate::context;
 use crate::dispatch::Precision;
 use crate::error::fail;
 use crate::nn::{Dropout, Embedding, Forward, LayerNorm, Module};
 use crate::ops::AttentionOptions;
 use crate::tensor::Tensor;
+use crate::{checkpoint, context};
 
 /// The standard deviation of GPT-2's new weights.
 const INITIAL_STD: f64 = 0.02;
@@ -32,6 +32,7 @@ pub struct Gpt2Config {
     layers: usize,
     dropout: f64,
     written_out: bool,
+    checkpoint_every: usize,
 }
 
 impl Default for Gpt2Config {
@@ -44,6 +45,7 @@ impl Default for Gpt2Config {
             layers: 12,
             dropout: 0.0,
             written_out: false,
+            checkpoint_every: 0,
         }
     }
 }
@@ -82,6 +84,11 @@ impl Gpt2Config {
     /// Chooses [attention that is written out](AttentionOptions::written_out).
     pub fn written_out(self, written_out: bool) -> Self {
         Self { written_out, ..self }
+    }
+
+    /// Puts each run of so many blocks into a [`checkpoint`](crate::checkpoint()). 0 is none.
+    pub fn checkpoint_every(self, blocks: usize) -> Self {
+        Self { checkpoint_every: blocks, ..self }
     }
 }
 
@@ -236,6 +243,8 @@ pub struct Gpt2 {
     h: Vec<Block>,
     /// The final norm.
     ln_f: LayerNorm,
+    /// The number of blocks in each checkpoint, or 0 for none.
+    checkpoint_every: usize,
 }
 
 impl Gpt2 {
@@ -256,7 +265,14 @@ impl Gpt2 {
         let seen = config.written_out.then(|| causal_mask(positions));
         let dropout = Dropout::new(config.dropout);
         let blocks = (0..layers).map(|_| Block::new(&config, &dropout, seen.clone())).collect();
-        Self { wte, wpe, dropout, h: blocks, ln_f: LayerNorm::new(width) }
+        Self {
+            wte,
+            wpe,
+            dropout,
+            h: blocks,
+            ln_f: LayerNorm::new(width),
+            checkpoint_every: config.checkpoint_every,
+        }
     }
 }
 
@@ -282,8 +298,11 @@ impl Forward for Gpt2 {
         let length = ids.size(LENGTH_DIM);
         let mut x = self.wte.forward(ids) + self.wpe.forward(&ids.positions(length));
         x = self.dropout.forward(&x);
-        for block in &self.h {
-            x = block.forward(&x);
+        for run in self.h.chunks(self.checkpoint_every.max(1)) {
+            let _region = (self.checkpoint_every > 0).then(checkpoint::start_region);
+            for block in run {
+                x = block.forward(&x);
+            }
         }
         self.ln_f.forward(&x).linear(&self.wte.weight, None)
     }

@@ -105,6 +105,10 @@ impl Op for Transfer {
         "to"
     }
 
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let source = call.input(0);
         let layout = layout_like(source.shape(), &[source]);

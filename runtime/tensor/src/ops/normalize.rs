@@ -189,13 +189,14 @@ impl Norm {
         let Kind::BatchTraining { momentum } = self.kind else { return };
         let Some(running) = self.running(call) else { return };
         let count = self.grouping.count();
-        // A checkpoint runs a batch a second time, and that must not count again.
+        // A batch that runs a second time must not count again.
         if call.is_replay() || count == 0 {
             return;
         }
 
         // `old = (1 - momentum) * old + momentum * new * factor`, with no temporary.
         let blend = |old: &Tensor, new: &Tensor, factor: f64| {
+            old.prepare_change();
             let old = &self.per_channel(old);
             let compute = new.dtype();
             call.map(Function::Mul, &[old.into(), (1.0 - momentum).into()], compute, old);

@@ -39,9 +39,16 @@ impl Op for FusedStep {
         Effect::InPlace
     }
 
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let parameter = call.input(0);
         let grad = call.input(1);
+        for state in &call.inputs()[2..] {
+            state.prepare_change();
+        }
         let (state, codings) = match &call.inputs()[2..] {
             [state @ .., first_levels, first_scales, second_levels, second_scales] => {
                 let first = coding(first_levels, first_scales);

@@ -9,7 +9,7 @@ use crate::context;
 use crate::device::Device;
 use crate::dispatch::{Call, Op, dispatch};
 use crate::error::fail;
-use crate::interceptor;
+use crate::interceptor::{self, Event};
 
 /// A Rust type that tensors can hold: `f32`, `f64`, `f16`, `bf16`, `i64`, `u8` or `bool`.
 pub trait Element: Copy + sealed::Bytes {
@@ -101,6 +101,11 @@ impl Op for Upload {
         self.name
     }
 
+    /// Keeping the bytes for later would only move the memory to the host.
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
     fn forward(&self, call: &mut Call<'_>) -> Tensor {
         let out = call.empty_as(self.layout.clone(), self.dtype);
         let device = out.device();
@@ -171,6 +176,7 @@ impl Tensor {
     /// Its values in row-major order, converted to `T`.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        interceptor::notify(Event::ReadingValues);
         let bytes = self.device().unwrap("to_vec", self.elements().read());
         let elements = bytes.chunks(self.dtype().size());
         if self.dtype() == T::DTYPE {
@@ -197,6 +203,7 @@ impl Tensor {
                 self.numel()
             );
         }
+        interceptor::notify(Event::ReadingValues);
         if self.device().is_simulated() {
             self.device().notice_no_values();
             context::note_caller();

@@ -4,21 +4,22 @@ mod convert;
 mod form;
 mod moves;
 mod print;
+mod storage;
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 pub use convert::Element;
 use form::{Form, Forms};
 use oomph_kernels::{Buffer, DType, Layout, MAX_RANK, View};
-use oomph_memory::{Origin, Role, Site};
+use oomph_memory::Origin;
+use storage::Storage;
+pub(crate) use storage::{Custodian, Reclaim, WeakStorage, next_storage_serial};
 
-use crate::context;
 use crate::device::Device;
 use crate::error::fail;
-use crate::graph::{History, describe};
+use crate::graph::History;
 use crate::interceptor::{self, Event};
-use crate::tracer::{SharedPointer, Tracer};
+use crate::tracer::Tracer;
 
 /// An array on a device. A clone is another handle to the same tensor, as a second name is in
 /// Python; [`Tensor::copy`] makes a new one.
@@ -34,31 +35,6 @@ struct Shared {
     history: Mutex<History>,
 }
 
-/// What the views of a tensor share.
-struct Storage {
-    buffer: Arc<Buffer>,
-    /// Counts changes in place, so that backward notices if a saved value is gone.
-    version: AtomicU64,
-    last_change: Mutex<Option<Change>>,
-    serial: u64,
-}
-
-/// A change in place.
-struct Change {
-    operation: &'static str,
-    site: Option<Site>,
-}
-
-impl Drop for Storage {
-    /// A block that unwinding or the library's own code frees was not kept too long by the user.
-    fn drop(&mut self) {
-        let is_in_library = context::try_read(|context| context.is_in_library) == Some(true);
-        if std::thread::panicking() || is_in_library {
-            self.buffer.forget_use();
-        }
-    }
-}
-
 /// Knows of a tensor without keeping it alive.
 pub(crate) struct WeakTensor(Weak<Shared>);
 
@@ -70,38 +46,6 @@ impl WeakTensor {
     pub(crate) fn is_alive(&self) -> bool {
         self.0.strong_count() > 0
     }
-}
-
-/// Knows of a storage without keeping it alive. It outlasts the view that it was taken from.
-pub(crate) struct WeakStorage {
-    storage: Weak<Storage>,
-    serial: u64,
-}
-
-impl WeakStorage {
-    pub(crate) fn serial(&self) -> u64 {
-        self.serial
-    }
-
-    pub(crate) fn is_alive(&self) -> bool {
-        self.storage.strong_count() > 0
-    }
-
-    /// Gives the block a role, if it is alive and has none yet.
-    pub(crate) fn set_role_if_other(&self, role: Role) {
-        if let Some(storage) = self.storage.upgrade()
-            && storage.buffer.block().is_some_and(|block| block.origin.role == Role::Other)
-        {
-            storage.buffer.set_role(role);
-        }
-    }
-}
-
-static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
-
-/// The serial number of the next storage.
-pub(crate) fn next_storage_serial() -> u64 {
-    NEXT_SERIAL.load(Ordering::Relaxed)
 }
 
 /// Locks a mutex even if it is poisoned. Errors unwind through locks, and leave no contents half
@@ -189,15 +133,18 @@ impl Tensor {
         origin.shape = layout.shape.to_vec();
         origin.dtype = dtype.name();
         let buffer = device.allocate(layout.span() * dtype.size(), origin);
-        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        let storage = Arc::new(Storage {
-            buffer: Arc::new(buffer),
-            version: 0.into(),
-            last_change: Mutex::default(),
-            serial,
-        });
+        Self::around(Arc::new(buffer), device, layout, dtype)
+    }
+
+    /// A tensor with a new storage, around a block that the device has handed out.
+    pub(crate) fn around(
+        block: Arc<Buffer>,
+        device: &Device,
+        layout: Layout,
+        dtype: DType,
+    ) -> Self {
         let is_view = false;
-        Self::new(storage, Form { device: device.clone(), layout, dtype }, is_view)
+        Self::new(Storage::new(block), Form { device: device.clone(), layout, dtype }, is_view)
     }
 
     fn new(storage: Arc<Storage>, form: Form, is_view: bool) -> Self {
@@ -240,32 +187,6 @@ impl Tensor {
         View::sharing(self.buffer(), self.dtype(), layout)
     }
 
-    pub(crate) fn buffer(&self) -> Arc<Buffer> {
-        self.storage().buffer.clone()
-    }
-
-    pub(crate) fn set_role(&self, role: Role) {
-        self.buffer().set_role(role);
-    }
-
-    /// How often its storage was changed in place.
-    pub(crate) fn version(&self) -> u64 {
-        self.storage().version.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn count_change(&self, operation: &'static str) {
-        let storage = self.storage();
-        storage.version.fetch_add(1, Ordering::Relaxed);
-        *lock(&storage.last_change) = Some(Change { operation, site: context::site() });
-    }
-
-    /// The operation and the line that last changed it in place, for an error.
-    pub(crate) fn last_change(&self) -> Option<String> {
-        let storage = self.storage();
-        let last_change = lock(&storage.last_change);
-        last_change.as_ref().map(|change| describe(change.operation, change.site.as_ref()))
-    }
-
     /// Its type, shape and device, for an error.
     pub(crate) fn kind(&self) -> String {
         format!("{} {:?} on {}", self.dtype(), self.shape(), self.device())
@@ -280,11 +201,6 @@ impl Tensor {
         WeakTensor(Arc::downgrade(&self.0))
     }
 
-    pub(crate) fn weak_storage(&self) -> WeakStorage {
-        let storage = self.storage();
-        WeakStorage { storage: Arc::downgrade(&storage), serial: storage.serial }
-    }
-
     /// How many clones of it exist.
     pub(crate) fn owners(&self) -> usize {
         Arc::strong_count(&self.0)
@@ -297,14 +213,8 @@ impl Tensor {
 
     pub(crate) fn show_parts(&self, tracer: &mut Tracer) {
         tracer.heap(size_of::<Shared>());
-        let storage = SharedPointer::of(&self.storage());
-        tracer.storage(storage, self);
+        self.show_storage(tracer);
         self.history().show_parts(tracer);
-    }
-
-    /// A number that no other storage ever has.
-    pub(crate) fn storage_serial(&self) -> u64 {
-        self.storage().serial
     }
 
     pub(crate) fn is_view(&self) -> bool {

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use oomph_diagnosis::{Holdings, Link, ObjectId, ObjectKind, Place};
+use oomph_kernels::Buffer;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::device::Device;
@@ -234,14 +235,20 @@ impl Tracer {
         }
     }
 
-    /// Shows the storage of the tensor whose parts are being shown.
-    pub(crate) fn storage(&mut self, storage: SharedPointer, tensor: &Tensor) {
-        let place = match tensor.device() {
+    /// Shows a block that the tensor whose parts are being shown keeps in memory.
+    pub(crate) fn block(
+        &mut self,
+        link: Link,
+        pointer: SharedPointer,
+        device: &Device,
+        buffer: &Buffer,
+    ) {
+        let place = match device {
             device if *device == self.device => Place::Device,
             device if *device == self.host => Place::Host,
             _ => Place::Elsewhere,
         };
-        self.meet(Link::Within, storage, || match tensor.buffer().block() {
+        self.meet(link, pointer, || match buffer.block() {
             Some(block) => ObjectKind::Block(block, place),
             None => ObjectKind::Value,
         });

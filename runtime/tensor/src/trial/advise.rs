@@ -6,12 +6,17 @@ use oomph_diagnosis::{
 };
 use oomph_memory::Card;
 
+use super::budgets::Budgets;
 use super::caveats::{self, Steering};
 use super::job::{Job, Run, Setup};
 use super::search::{Found, Search};
 use super::{checkpoints, combine};
 use crate::context;
+use crate::device::Limit;
 use crate::error::Error;
+
+/// A budget that adds no more than this share of arithmetic costs less than checkpoints do.
+const MODEST_EXTRA_COMPUTE: f64 = 0.2;
 
 /// Runs `job(argument)` on a simulation of the current device's card: as it is, and under each
 /// remedy. It also finds the largest argument that fits with each. Each run gets a fresh card, so
@@ -111,6 +116,7 @@ impl Adviser<'_> {
         let Self { job, baseline, steering, sizes, .. } = self;
         let mut advice = Advice::default();
         advice.device = job.device.to_string();
+        advice.is_for_pytorch = self.language == Language::Python;
         advice.baseline = baseline.trial;
         advice.max = sizes.as_ref().map(Found::max);
         advice.is_limit = sizes.as_ref().is_some_and(Found::is_limit);
@@ -142,6 +148,7 @@ impl Adviser<'_> {
         if !baseline.trial.fits {
             fixes.extend(self.cheapest_combination(&usable, &fixes).map(Fix::into_cheapest));
         }
+        fixes.extend(self.budget(&mut advice, &fixes));
         advice.set_fixes(fixes);
         advice
     }
@@ -232,17 +239,38 @@ impl Adviser<'_> {
     }
 
     fn single(&self, change: Change, run: &Run) -> Fix {
-        Fix::single(change, run.trial, self.extra_compute(run), self.language)
+        Fix::single(change, run.trial, run.extra_compute(&self.baseline), self.language)
     }
 
     fn combination(&self, parts: Vec<Change>, run: &Run) -> Fix {
-        Fix::combination(parts, run.trial, self.extra_compute(run), self.language)
+        Fix::combination(parts, run.trial, run.extra_compute(&self.baseline), self.language)
     }
 
-    /// The arithmetic that a run adds, as a share of the job's own.
-    fn extra_compute(&self, run: &Run) -> f64 {
-        let own_work = self.baseline.seen.work;
-        if own_work > 0.0 { run.seen.work / own_work - 1.0 } else { 0.0 }
+    /// Adds the curve of budgets to the advice, and returns the budget that is a remedy: that of the
+    /// card, or for a job that fits anyway the smallest at a modest cost.
+    fn budget(&self, advice: &mut Advice, fixes: &[Fix]) -> Option<Fix> {
+        let Self { job, baseline, language, .. } = self;
+        let budgets = Budgets { job, baseline, language: *language };
+        let curve = &mut advice.budget_curve;
+        *curve = budgets.curve();
+        if let Some(checkpoints) = fixes.iter().find(|fix| fix.is_checkpointing())
+            && curve.last().is_some_and(|last| checkpoints.trial.peak_allocated < last.budget_bytes)
+        {
+            curve.extend(budgets.point(checkpoints.trial.peak_allocated));
+            curve.sort_by_key(|point| point.budget_bytes);
+        }
+
+        let bytes = if baseline.trial.fits {
+            let modest = curve.iter().find(|point| point.extra_compute <= MODEST_EXTRA_COMPUTE)?;
+            Some(modest.budget_bytes)
+        } else {
+            None
+        };
+        let run = budgets.run(bytes, Limit::Card)?;
+        let fix = self.single(budgets.change(bytes), &run);
+        // A fixed size says nothing of larger arguments, and PyTorch's users cannot have those.
+        let has_largest = bytes.is_none() && *language == Language::Rust;
+        Some(if has_largest { self.with_largest(fix, &run, fixes) } else { fix })
     }
 
     /// Adds the largest argument that fits with a fix, given its run and the fixes before it. Where

@@ -65,6 +65,14 @@ pub(super) struct Run {
     pub(super) goes_on_after_failure: bool,
 }
 
+impl Run {
+    /// The arithmetic that it adds to that of another run, as a share.
+    pub(super) fn extra_compute(&self, baseline: &Self) -> f64 {
+        let own_work = baseline.seen.work;
+        if own_work > 0.0 { self.seen.work / own_work - 1.0 } else { 0.0 }
+    }
+}
+
 impl<'a> Job<'a> {
     pub(super) fn new(code: &'a dyn Fn(usize)) -> Self {
         Self {

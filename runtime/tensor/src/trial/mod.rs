@@ -4,6 +4,7 @@
 //! varies its argument. [`fit`] reports one search, and [`advise`] one for each remedy.
 
 mod advise;
+mod budgets;
 mod call_tree;
 mod caveats;
 mod checkpoints;

@@ -144,7 +144,8 @@ impl Observer {
         if tensor.storage_serial() >= self.first_storage {
             return;
         }
-        let site = tensor.buffer().block().and_then(|block| block.origin.site.clone());
+        let block = tensor.buffer_if_present().and_then(|buffer| buffer.block());
+        let site = block.and_then(|block| block.origin.site.clone());
         let message = format!(
             "`{operation}` touched a tensor from outside the job: {}{}. A job runs on a fresh simulated card, so it has to build its own model, optimizer and data.",
             tensor.kind(),
@@ -169,7 +170,7 @@ impl Interceptor for Observer {
             }
             Event::BackwardStarting => self.seen.borrow_mut().note_backward(),
             Event::Caught(error) => self.note_caught(error),
-            Event::Allocating { .. } | Event::TensorMade(_) => {}
+            Event::Allocating { .. } | Event::TensorMade(_) | Event::ReadingValues => {}
         }
     }
 

@@ -12,9 +12,11 @@ use oomph_memory::Site;
 use super::checkpoints;
 use super::observer::{Observer, extends_forward_graph};
 use crate::autocast::Autocast;
+use crate::budget::{self, Budget};
 use crate::context;
 use crate::device::Device;
 use crate::dispatch::Op;
+use crate::error::{Error, ErrorKind};
 use crate::interceptor::{self, Event, Guard, Guards, Interceptor, Reach};
 use crate::optim::{OptimizerStep, ZeroGrad};
 use crate::tensor::{Tensor, WeakTensor};
@@ -50,6 +52,12 @@ pub(super) fn apply(change: &Change, stage: &Stage<'_>, guards: &mut Guards) {
         Change::Allocator(option) => {
             stage.card.memory().configure(option.setting().parse().expect("each option is valid"));
         }
+        Change::Budget { bytes, .. } => {
+            let bytes = bytes.unwrap_or_else(|| budget::room_on(stage.card));
+            let budget = Budget::start(stage.card, bytes).expect("the card is empty");
+            guards.install(Rc::new(GiveUpIfCostly(budget)));
+            guards.keep(budget::enforce());
+        }
         Change::OfModel(change) => {
             let mut changes = model_changes();
             changes.push(*change);
@@ -57,6 +65,25 @@ pub(super) fn apply(change: &Change, stage: &Stage<'_>, guards: &mut Guards) {
         }
         // The job is simply called with another argument.
         Change::SmallerArgument { .. } | Change::OfProgram(_) => {}
+    }
+}
+
+/// A budget that more than doubles the arithmetic is no remedy, and takes long to try.
+const MOST_EXTRA_COMPUTE: f64 = 1.0;
+
+/// Ends a run whose budget costs too much, as one that does not fit.
+struct GiveUpIfCostly(Budget);
+
+impl Interceptor for GiveUpIfCostly {
+    fn reach(&self) -> Reach {
+        Reach::ForwardAndBackward
+    }
+
+    fn before_operation(&self, _: &dyn Op, _: &[&Tensor]) -> Option<Guard> {
+        if self.0.extra_compute() > MOST_EXTRA_COMPUTE && !std::thread::panicking() {
+            Error::new(ErrorKind::OutOfMemory, "The budget is too tight.").raise()
+        }
+        None
     }
 }
 

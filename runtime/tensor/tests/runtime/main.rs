@@ -4,6 +4,7 @@
 //! each tensor is an allocation of its own, so that a memory checker sees any overrun.
 
 mod autograd;
+mod budgets;
 mod chunked_loss;
 mod cuda;
 mod data;

@@ -23,6 +23,13 @@ pub enum Change {
     },
     /// Activations are computed again in backward.
     Checkpoints(CheckpointPlan),
+    /// Tensors are freed and computed again, so that reserved memory stays within a size.
+    Budget {
+        /// The size, or `None` for all that the card has.
+        bytes: Option<u64>,
+        /// Whether the user can switch it on. PyTorch has nothing like it.
+        is_available: bool,
+    },
     /// The allocator gets an option.
     Allocator(AllocatorOption),
     /// Passes that no backward goes through record no graph.
@@ -105,6 +112,7 @@ impl Change {
         match self {
             Self::FreeGradients
             | Self::Checkpoints(_)
+            | Self::Budget { .. }
             | Self::Allocator(_)
             | Self::NoGrad { .. }
             | Self::OfProgram(ProgramChange::Release(_)) => Results::Same,
@@ -134,7 +142,9 @@ impl Change {
             Self::FreeGradients => 1,
             Self::LeanOptimizer(_) => 2,
             Self::Allocator(_) => 3,
-            Self::Checkpoints(_) | Self::OfModel(ModelChange::Checkpointing) => 4,
+            Self::Checkpoints(_)
+            | Self::OfModel(ModelChange::Checkpointing)
+            | Self::Budget { .. } => 4,
             Self::Autocast { .. } | Self::OfModel(ModelChange::HalfWeights(_)) => 5,
             Self::OfProgram(ProgramChange::EightBitOptimizer)
             | Self::OfModel(ModelChange::EightBitOptimizer) => 6,
@@ -164,6 +174,11 @@ impl Change {
                 | Self::LeanOptimizer(_)
                 | Self::OfProgram(ProgramChange::Release(_))
         )
+    }
+
+    /// Whether it has parts of a model computed again in backward.
+    pub(crate) fn is_checkpointing(&self) -> bool {
+        matches!(self, Self::Checkpoints(_) | Self::OfModel(ModelChange::Checkpointing))
     }
 
     /// Whether it can help only a job that has a backward pass.

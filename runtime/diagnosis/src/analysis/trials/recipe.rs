@@ -1,6 +1,6 @@
 //! What a fix is made of, and what it costs the user.
 
-use super::change::{Change, ModelChange, Results};
+use super::change::{Change, Results};
 
 /// Up to this share of extra arithmetic is no cost to speak of.
 const NEGLIGIBLE_COMPUTE: f64 = 0.02;
@@ -50,6 +50,8 @@ fn results_of(changes: &[Change]) -> Results {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
     results: Results,
+    /// A budget makes room without lessening the need, and only in oomph's own runtime.
+    has_budget: bool,
     adds_compute: bool,
     changes: usize,
     restructures_model: bool,
@@ -63,12 +65,11 @@ impl Cost {
 
     /// Of changes that have not run yet.
     pub fn expected(changes: &[Change]) -> Self {
-        let has_checkpoints = changes.iter().any(|change| {
-            matches!(change, Change::Checkpoints(_) | Change::OfModel(ModelChange::Checkpointing))
-        });
+        let has_checkpoints = changes.iter().any(Change::is_checkpointing);
         Self {
             // Nobody minds another rounding.
             results: results_of(changes).max(Results::Rounding),
+            has_budget: changes.iter().any(|change| matches!(change, Change::Budget { .. })),
             adds_compute: has_checkpoints,
             changes: changes.len(),
             restructures_model: has_checkpoints,

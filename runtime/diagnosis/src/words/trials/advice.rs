@@ -2,8 +2,9 @@
 
 use oomph_memory::units::{format_size, grouped};
 
-use super::caveats;
 use super::fix::Fix;
+use super::{budget, caveats};
+use crate::analysis::budget::BudgetPoint;
 use crate::analysis::trials::{Change, JobCaveat, Results, Trial, is_notably_larger};
 use crate::render::document::{Document, Table};
 use crate::words::report::Report;
@@ -29,6 +30,12 @@ pub struct Advice {
     pub failed: Vec<(String, String)>,
     /// How many steps the job's busiest optimizer takes.
     pub optimizer_steps: u64,
+    /// What budgets of several sizes cost, the smallest first.
+    pub budget_curve: Vec<BudgetPoint>,
+    /// Whether the job is a PyTorch model.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_for_pytorch: bool,
     /// What a reader has to know to trust the figures.
     #[doc(hidden)]
     pub caveats: Vec<JobCaveat>,
@@ -70,7 +77,8 @@ impl Advice {
     }
 
     pub(super) fn recommended_among(&self, is_wanted: fn(&Fix) -> bool) -> Option<&Fix> {
-        let wanted = self.shown().filter(|fix| is_wanted(fix));
+        let wanted =
+            self.shown().filter(|fix| is_wanted(fix) && fix.can_be_recommended(&self.baseline));
         let mut helpful = wanted.filter(|fix| fix.trial.fits && fix.saves(&self.baseline));
         let enough = helpful.clone().filter(|fix| fix.trial.is_enough_for(&self.baseline));
         // Where none saves enough, the one with the lowest peak is the best there is.
@@ -147,6 +155,9 @@ impl Advice {
             }
         }
 
+        let checkpoints = sorted.helpful.iter().copied().find(|fix| fix.is_checkpointing());
+        document =
+            budget::add_curve(document, &self.budget_curve, checkpoints, !self.is_for_pytorch);
         document = document.paragraph(self.footnote(&sorted));
         for (name, error) in &self.failed {
             document = document.paragraph(format!("With {name}, the job failed: {error}"));

@@ -12,6 +12,7 @@ impl Change {
             Self::FreeGradients => "freeing gradients",
             Self::Autocast { .. } => "autocast",
             Self::Checkpoints(_) | Self::OfModel(ModelChange::Checkpointing) => "checkpointing",
+            Self::Budget { .. } => "budget",
             Self::Allocator(_) => "allocator options",
             Self::NoGrad { .. } => "no_grad",
             Self::SmallerArgument { .. } => match language {

@@ -82,6 +82,20 @@ impl Fix {
         matches!(&self.recipe, Recipe::Single(change) if change.needs_training())
     }
 
+    /// Whether it is checkpointing alone.
+    #[doc(hidden)]
+    pub fn is_checkpointing(&self) -> bool {
+        matches!(&self.recipe, Recipe::Single(change) if change.is_checkpointing())
+    }
+
+    /// Whether the user is ever told to try it first. A budget is only for a job that needs one.
+    pub(super) fn can_be_recommended(&self, baseline: &Trial) -> bool {
+        match self.changes() {
+            [Change::Budget { is_available, .. }] => *is_available && !baseline.fits,
+            _ => true,
+        }
+    }
+
     /// Its name, or those of its parts.
     #[doc(hidden)]
     pub fn title(&self) -> String {

@@ -1,6 +1,7 @@
 //! What running a job on simulated cards has shown.
 
 mod advice;
+mod budget;
 mod caveats;
 mod code;
 mod fit;

@@ -53,6 +53,7 @@ pub(super) fn code(change: &Change) -> String {
         Change::NoGrad { .. } => "with torch.no_grad(): ...  # each pass with no backward".into(),
         Change::SmallerArgument { from, to } => format!("batch_size={to}  # in place of {from}"),
         // Only a `Prescription` knows the lines of a program, and a model's are in `transformers`.
+        Change::Budget { .. } => comment("only in oomph's own runtime, as `:budget`"),
         Change::OfProgram(_) | Change::OfModel(_) => String::new(),
     }
 }

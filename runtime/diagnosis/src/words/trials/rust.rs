@@ -1,5 +1,7 @@
 //! The Rust that makes each change in a cell.
 
+use oomph_memory::units::MIB;
+
 use crate::analysis::trials::{Change, CheckpointPlan, HalfPrecision, ModuleSet, OptimizerKind};
 
 /// More names than this would not fit into a table's cell, so they go on in another line.
@@ -27,6 +29,8 @@ pub(super) fn code(change: &Change) -> String {
         Change::Checkpoints(CheckpointPlan::Operations { every }) => {
             format!("checkpoint(|| …) // around each run of {every} operations")
         }
+        Change::Budget { bytes: None, .. } => ":budget card".into(),
+        Change::Budget { bytes: Some(bytes), .. } => format!(":budget {}MiB", bytes / MIB),
         Change::Allocator(option) => format!("set_allocator({:?});", option.setting()),
         Change::NoGrad { lines, are_shared } => {
             let passes = if *are_shared { "each pass that no backward follows, at " } else { "" };

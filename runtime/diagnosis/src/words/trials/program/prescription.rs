@@ -63,7 +63,10 @@ impl Prescription {
                 | Change::OfProgram(ProgramChange::Accumulation { to, .. }) => {
                     writer.set_batch(*to)
                 }
-                Change::Autocast { .. } | Change::FreeGradients | Change::OfModel(_) => {}
+                Change::Autocast { .. }
+                | Change::FreeGradients
+                | Change::Budget { .. }
+                | Change::OfModel(_) => {}
             }
         }
         writer.rewrite_step(changes);

@@ -1,0 +1,114 @@
+//! What becomes of a constant that is dropped or overwritten while values are computed from it.
+//!
+//! Either it is kept, or those values become constants themselves. Whichever is smaller stays, so a
+//! small mask is kept for the activations that follow from it, and old weights are not for a loss.
+
+use oomph_kernels::DType;
+use rustc_hash::FxHashSet;
+
+use super::{Lineage, Value, ValueId};
+
+pub(in crate::budget) enum Fate {
+    /// Nothing needs its block.
+    Unneeded,
+    /// Its elements, of this type, have to be kept.
+    Keep(DType),
+    /// These values have to become constants.
+    Release(Vec<ValueId>),
+}
+
+impl Value {
+    /// The bytes that it is worth to keep the value's recipe. One that is in memory, and that no
+    /// backward pass is waiting for, may as well stay there.
+    fn worth(&self) -> usize {
+        let is_worth_anything = self.block.as_ref().is_none_or(|block| block.awaits_backward());
+        if is_worth_anything { self.allowance } else { 0 }
+    }
+}
+
+impl Lineage {
+    /// The first values that follow from this one and that are live or have a block.
+    pub(in crate::budget) fn dependents(&self, id: ValueId) -> Vec<ValueId> {
+        let mut found = Vec::new();
+        let mut seen = FxHashSet::default();
+        let mut unvisited = Vec::from_iter(self.values.get(&id));
+        while let Some(value) = unvisited.pop() {
+            let results = value.readers.iter().flat_map(|reader| &self.steps[reader].results);
+            for &(_, result) in results.filter(|(_, result)| seen.insert(*result)) {
+                let value = &self.values[&result];
+                if value.claims > 0 || value.holds > 0 || value.block.is_some() {
+                    found.push(result);
+                } else {
+                    unvisited.push(value);
+                }
+            }
+        }
+        found.sort_unstable();
+        found
+    }
+
+    pub(super) fn is_worth_keeping(&self, id: ValueId, dependents: &[ValueId]) -> bool {
+        let worth: usize = dependents.iter().map(|value| self.values[value].worth()).sum();
+        worth > self.values[&id].size()
+    }
+
+    /// Decides on a value that is about to be lost. Keeping it uses up its dependents' allowance, so
+    /// many small constants cannot add up to more than what they are kept for.
+    pub(in crate::budget) fn decide_fate(&mut self, id: ValueId) -> Fate {
+        let is_needed = |value: &Value| value.source.is_none() && !value.readers.is_empty();
+        if !self.values.get(&id).is_some_and(is_needed) {
+            return Fate::Unneeded;
+        }
+        let dependents = self.dependents(id);
+        if !self.is_worth_keeping(id, &dependents) {
+            return Fate::Release(dependents);
+        }
+
+        let mut unpaid = self.values[&id].size();
+        for dependent in dependents {
+            let value = self.value_mut(dependent);
+            let paid = unpaid.min(value.worth());
+            value.allowance -= paid;
+            unpaid -= paid;
+        }
+        let value = self.value_mut(id);
+        value.is_kept = true;
+        Fate::Keep(value.dtype)
+    }
+
+    /// Decides on a dead value that is still read. Bringing its dependents back would run
+    /// operations, which a drop must not, so that waits for the next operation.
+    pub(super) fn review_dead(&mut self, id: ValueId, pending: &mut Vec<ValueId>) {
+        if self.values[&id].is_kept || self.overdue.contains(&id) {
+            return;
+        }
+        let Fate::Release(dependents) = self.decide_fate(id) else { return };
+        let is_settled = |value: &Value| value.block.is_some() && !value.is_missing;
+        if dependents.iter().all(|value| is_settled(&self.values[value])) {
+            self.cut_all(&dependents, pending);
+        } else {
+            self.overdue.push(id);
+        }
+    }
+
+    pub(in crate::budget) fn take_overdue(&mut self) -> Vec<ValueId> {
+        std::mem::take(&mut self.overdue)
+    }
+
+    /// Keeps values that have a block in memory from now on.
+    pub(in crate::budget) fn make_constant(&mut self, values: &[ValueId]) {
+        let mut pending = Vec::new();
+        self.cut_all(values, &mut pending);
+        self.review_all(pending);
+    }
+
+    fn cut_all(&mut self, values: &[ValueId], pending: &mut Vec<ValueId>) {
+        for &id in values {
+            if self.values.get(&id).is_some_and(|value| value.block.is_some()) {
+                // A dead one is now a constant that needs a decision, once the rest has gone.
+                pending.push(id);
+                self.cut(id, pending);
+            }
+        }
+    }
+}
