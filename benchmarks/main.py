@@ -5,7 +5,7 @@ import sys
 
 from measuring import Skipped
 
-BENCHMARKS = ["cells", "steps", "snapshots", "page", "simulation", "watching"]
+BENCHMARKS = ["cells", "steps", "budgets", "snapshots", "page", "simulation", "watching"]
 # This benchmark has no peer and takes minutes, so it runs only when it is named.
 SOAK = "soak"
 

@@ -63,7 +63,7 @@ impl Report for BudgetReport {
 
 impl OverBudget {
     /// Says what could not be freed, of all that was `alive` when a request failed.
-    pub(crate) fn cause(&self, alive: &Breakdown, requested: u64) -> String {
+    pub(crate) fn cause(&self, alive: &Breakdown, cached: u64, requested: u64) -> String {
         let allocated: u64 = alive.roles.values().sum();
         let mut parts: Vec<(u64, String)> = Vec::new();
         for role in Role::NEEDED.into_iter().chain([Role::Workspace]) {
@@ -85,11 +85,16 @@ impl OverBudget {
         if parts.is_empty() {
             return format!("{opening}.");
         }
-        format!(
+        let mut cause = format!(
             "{opening}, since {} cannot be freed: {}.",
             format_size(allocated),
             parts.join(", ")
-        )
+        );
+        if allocated + requested <= self.budget_bytes {
+            cause +=
+                &format!(" Another {} is lost in the gaps between those.", format_size(cached));
+        }
+        cause
     }
 
     /// What to do, given the bytes that the failed request would have had reserved, and the most

@@ -296,7 +296,10 @@ impl OutOfMemory {
             Request { bytes: self.requested, origin: Arc::new(self.origin.clone()), stream: 0 };
         let figures = Figures::from(&self.figures);
         let cause = causes::of_live_failure(self.verdict, &figures, &request, self.growth.as_ref());
-        let cause = match self.budget.map(|budget| budget.cause(&self.alive, self.requested)) {
+        let cause = match self
+            .budget
+            .map(|budget| budget.cause(&self.alive, self.figures.cached(), self.requested))
+        {
             Some(over_budget) if self.verdict == Verdict::Growth => {
                 format!("{over_budget} {cause}")
             }

@@ -247,7 +247,7 @@ impl Adviser<'_> {
     }
 
     /// Adds the curve of budgets to the advice, and returns the budget that is a remedy: that of the
-    /// card, or for a job that fits anyway the smallest at a modest cost.
+    /// card, or where that would show nothing the smallest at a modest cost.
     fn budget(&self, advice: &mut Advice, fixes: &[Fix]) -> Option<Fix> {
         let Self { job, baseline, language, .. } = self;
         let budgets = Budgets { job, baseline, language: *language };
@@ -260,24 +260,28 @@ impl Adviser<'_> {
             curve.sort_by_key(|point| point.budget_bytes);
         }
 
-        let bytes = if baseline.trial.fits {
+        // PyTorch's users cannot have the larger arguments that a budget allows.
+        let has_largest = *language == Language::Rust && self.searched_sizes().is_some();
+        let bytes = if has_largest || !baseline.trial.fits {
+            None
+        } else {
             let modest = curve.iter().find(|point| point.extra_compute <= MODEST_EXTRA_COMPUTE)?;
             Some(modest.budget_bytes)
-        } else {
-            None
         };
         let run = budgets.run(bytes, Limit::Card)?;
         let fix = self.single(budgets.change(bytes), &run);
-        // A fixed size says nothing of larger arguments, and PyTorch's users cannot have those.
-        let has_largest = bytes.is_none() && *language == Language::Rust;
         Some(if has_largest { self.with_largest(fix, &run, fixes) } else { fix })
+    }
+
+    /// The job's own sizes, if each fix gets a search for its own.
+    fn searched_sizes(&self) -> Option<&Found> {
+        self.sizes.as_ref().filter(|sizes| self.searches_fixes && sizes.is_limit())
     }
 
     /// Adds the largest argument that fits with a fix, given its run and the fixes before it. Where
     /// memory does not limit the job's own argument, no remedy can raise that.
     fn with_largest(&self, mut fix: Fix, run: &Run, earlier: &[Fix]) -> Fix {
-        let sizes = self.sizes.as_ref().filter(|sizes| self.searches_fixes && sizes.is_limit());
-        let Some(sizes) = sizes else { return fix };
+        let Some(sizes) = self.searched_sizes() else { return fix };
         let changes_job = |change: &Change| {
             self.applies(change) && !matches!(change, Change::SmallerArgument { .. })
         };

@@ -7,6 +7,7 @@ use super::{budget, caveats};
 use crate::analysis::budget::BudgetPoint;
 use crate::analysis::trials::{Change, JobCaveat, Results, Trial, is_notably_larger};
 use crate::render::document::{Document, Table};
+use crate::words::budget::percent_more;
 use crate::words::report::Report;
 
 /// The answer of `:advise`.
@@ -139,7 +140,16 @@ impl Advice {
         };
         let name = fix.title();
         let lower_peak = format_size(fix.trial.peak_allocated);
-        format!("{state} The cheapest fix is {name}: it fits, with a peak of {lower_peak}.")
+        let choice =
+            format!("{state} The cheapest fix is {name}: it fits, with a peak of {lower_peak}.");
+        let is_other_budget = |other: &&Fix| other.is_budget() && *other != fix;
+        match self.fixes.iter().find(is_other_budget).filter(|_| !self.baseline.fits) {
+            Some(budget) => format!(
+                "{choice} With no edit at all, `:budget card` makes it fit for {} more arithmetic.",
+                percent_more(budget.extra_compute)
+            ),
+            None => choice,
+        }
     }
 
     /// Adds the remedies' tables, and at the end the code of `first_to_try`.

@@ -15,7 +15,7 @@ pub(super) fn add_curve(
     checkpoints: Option<&Fix>,
     is_available: bool,
 ) -> Document {
-    let [smallest, .., largest] = curve else { return document };
+    let [smallest, _, ..] = curve else { return document };
     let mut sentences = vec![format!(
         "A budget frees tensors and computes them again. The smallest that was found to work is {}, for {} more arithmetic.",
         format_size(smallest.budget_bytes),
@@ -26,13 +26,13 @@ pub(super) fn add_curve(
     }
     sentences.extend(checkpoints.and_then(|fix| comparison(fix, curve)));
 
-    let (unit, across) = if largest.budget_bytes > GIB {
-        (GIB, "% more arithmetic, by GiB")
-    } else {
-        (MIB, "% more arithmetic, by MiB")
+    sentences.push("The picture has that percentage for each size.".into());
+
+    let (unit, across) =
+        if smallest.budget_bytes > GIB { (GIB, "budget in GiB") } else { (MIB, "budget in MiB") };
+    let place = |bytes: u64, extra_compute: f64| {
+        [bytes as f64 / unit as f64, (100.0 * extra_compute).round()]
     };
-    let place =
-        |bytes: u64, extra_compute: f64| [bytes as f64 / unit as f64, 100.0 * extra_compute];
     let of_budgets =
         Vec::from_iter(curve.iter().map(|at| place(at.budget_bytes, at.extra_compute)));
     let of_checkpoints =

@@ -88,6 +88,10 @@ impl Fix {
         matches!(&self.recipe, Recipe::Single(change) if change.is_checkpointing())
     }
 
+    pub(super) fn is_budget(&self) -> bool {
+        matches!(self.changes(), [Change::Budget { .. }])
+    }
+
     /// Whether the user is ever told to try it first. A budget is only for a job that needs one.
     pub(super) fn can_be_recommended(&self, baseline: &Trial) -> bool {
         match self.changes() {

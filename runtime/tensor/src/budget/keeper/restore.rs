@@ -7,7 +7,7 @@ use oomph_memory::Role;
 use oomph_memory::units::format_size;
 
 use super::{Keeper, State};
-use crate::budget::lineage::{Fate, Lineage, Recipe, StepId, ValueId};
+use crate::budget::lineage::{Fate, Lineage, Loss, Recipe, StepId, ValueId};
 use crate::budget::terms::MOST_REPLAYS_PER_OPERATION;
 use crate::dispatch::Effect;
 use crate::error::{self, Error, ErrorKind, Handler};
@@ -164,7 +164,7 @@ impl Keeper {
         value: ValueId,
         block: &Arc<Buffer>,
     ) -> Option<Arc<Buffer>> {
-        match self.with(|state| state.lineage.decide_fate(value)) {
+        match self.with(|state| state.lineage.decide_fate(value, Loss::Overwritten)) {
             Fate::Unneeded => None,
             Fate::Keep(dtype) => {
                 let _recomputing = interceptor::enter(&mut Recomputation(self.clone()));

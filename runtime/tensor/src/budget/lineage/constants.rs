@@ -8,6 +8,9 @@ use rustc_hash::FxHashSet;
 
 use super::{Lineage, Value, ValueId};
 
+/// A value that takes more operations than this to compute again is better kept itself.
+const LONGEST_DEAD_CHAIN: usize = 64;
+
 pub(in crate::budget) enum Fate {
     /// Nothing needs its block.
     Unneeded,
@@ -17,13 +20,13 @@ pub(in crate::budget) enum Fate {
     Release(Vec<ValueId>),
 }
 
-impl Value {
-    /// The bytes that it is worth to keep the value's recipe. One that is in memory, and that no
-    /// backward pass is waiting for, may as well stay there.
-    fn worth(&self) -> usize {
-        let is_worth_anything = self.block.as_ref().is_none_or(|block| block.awaits_backward());
-        if is_worth_anything { self.allowance } else { 0 }
-    }
+/// How a constant is lost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::budget) enum Loss {
+    Dropped,
+    /// Keeping it then takes a copy. That is worth it only for values that are freed already, or
+    /// that backward is waiting for.
+    Overwritten,
 }
 
 impl Lineage {
@@ -47,29 +50,53 @@ impl Lineage {
         found
     }
 
-    pub(super) fn is_worth_keeping(&self, id: ValueId, dependents: &[ValueId]) -> bool {
-        let worth: usize = dependents.iter().map(|value| self.values[value].worth()).sum();
-        worth > self.values[&id].size()
+    /// Whether the values are larger than a constant, together with those that are kept for them already.
+    pub(super) fn is_worth_keeping(&self, id: ValueId, dependents: &[ValueId], loss: Loss) -> bool {
+        let counts = |value: &&Value| {
+            loss == Loss::Dropped
+                || value.block.as_ref().is_none_or(|block| block.awaits_backward())
+        };
+        let values = dependents.iter().map(|dependent| &self.values[dependent]);
+        let worth: usize = values.filter(counts).map(Value::size).sum();
+        let size = self.values[&id].size();
+        size < worth && self.bytes_kept_for(id, dependents).is_some_and(|kept| kept + size < worth)
     }
 
-    /// Decides on a value that is about to be lost. Keeping it uses up its dependents' allowance, so
-    /// many small constants cannot add up to more than what they are kept for.
-    pub(in crate::budget) fn decide_fate(&mut self, id: ValueId) -> Fate {
+    /// The bytes of the dead constants other than `id` that some values are directly computed from,
+    /// or `None` if that takes a long chain of dead values.
+    fn bytes_kept_for(&self, id: ValueId, dependents: &[ValueId]) -> Option<usize> {
+        let mut seen = FxHashSet::from_iter([id]);
+        let mut unvisited = dependents.to_vec();
+        let mut kept = 0;
+        while let Some(next) = unvisited.pop() {
+            let Some(source) = self.values[&next].source else { continue };
+            for &input in &self.steps[&source].recipe.values {
+                let value = &self.values[&input];
+                if value.claims > 0 || !seen.insert(input) {
+                    continue;
+                }
+                if value.is_kept {
+                    kept += value.size();
+                } else if value.block.is_none() {
+                    unvisited.push(input);
+                }
+            }
+            if seen.len() > LONGEST_DEAD_CHAIN * dependents.len() {
+                return None;
+            }
+        }
+        Some(kept)
+    }
+
+    /// Decides on a value that is about to be lost.
+    pub(in crate::budget) fn decide_fate(&mut self, id: ValueId, loss: Loss) -> Fate {
         let is_needed = |value: &Value| value.source.is_none() && !value.readers.is_empty();
         if !self.values.get(&id).is_some_and(is_needed) {
             return Fate::Unneeded;
         }
         let dependents = self.dependents(id);
-        if !self.is_worth_keeping(id, &dependents) {
+        if !self.is_worth_keeping(id, &dependents, loss) {
             return Fate::Release(dependents);
-        }
-
-        let mut unpaid = self.values[&id].size();
-        for dependent in dependents {
-            let value = self.value_mut(dependent);
-            let paid = unpaid.min(value.worth());
-            value.allowance -= paid;
-            unpaid -= paid;
         }
         let value = self.value_mut(id);
         value.is_kept = true;
@@ -82,7 +109,7 @@ impl Lineage {
         if self.values[&id].is_kept || self.overdue.contains(&id) {
             return;
         }
-        let Fate::Release(dependents) = self.decide_fate(id) else { return };
+        let Fate::Release(dependents) = self.decide_fate(id, Loss::Dropped) else { return };
         let is_settled = |value: &Value| value.block.is_some() && !value.is_missing;
         if dependents.iter().all(|value| is_settled(&self.values[value])) {
             self.cut_all(&dependents, pending);

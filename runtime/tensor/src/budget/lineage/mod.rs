@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use clusters::Clusters;
-pub(super) use constants::Fate;
+pub(super) use constants::{Fate, Loss};
 use eviction::Shortlist;
 use oomph_kernels::{Buffer, DType};
 use oomph_memory::Role;
@@ -66,8 +66,6 @@ struct Value {
     is_missing: bool,
     last_use: u64,
     depth: u32,
-    /// The bytes of dead constants that may still be kept for its sake.
-    allowance: usize,
     /// Whether it is a dead constant that was found worth keeping.
     is_kept: bool,
     /// What the ledger knew of its last block, for the next one.
@@ -163,7 +161,6 @@ impl Lineage {
             is_missing: false,
             last_use: self.clock,
             depth: 0,
-            allowance: bytes,
             is_kept: false,
             booking: None,
         };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use oomph_kernels::Buffer;
 use rustc_hash::FxHashMap;
 
-use super::{Lineage, ValueId};
+use super::{Lineage, Loss, ValueId};
 use crate::tracer::SharedPointer;
 
 /// A block that a tensor keeps, alone or with others.
@@ -83,7 +83,8 @@ impl Lineage {
             return Vec::new();
         }
         let mut dependents = self.dependents(id);
-        if !(value.is_kept || is_constant && self.is_worth_keeping(id, &dependents)) {
+        if !(value.is_kept || is_constant && self.is_worth_keeping(id, &dependents, Loss::Dropped))
+        {
             dependents.retain(|dependent| self.values[dependent].is_missing);
         }
         dependents

@@ -111,6 +111,28 @@ fn a_large_constant_is_not_kept_for_a_small_result() {
     });
 }
 
+#[test]
+fn small_constants_are_kept_for_the_large_results_that_follow_from_them() {
+    simulated("t4", || {
+        let step = |state: Tensor, _| (state + from_host::<f32>([1], Vec::new)).tanh();
+        let start = mebibytes(4).requires_grad_(true);
+        budget(200 * MIB, || (0..300).fold(start, step).sum().backward());
+    });
+}
+
+#[test]
+fn constants_that_are_added_up_do_not_pile_up() {
+    simulated("t4", || {
+        budget(GIB, || {
+            let mut sum = mebibytes(12).view([3, -1]);
+            for _ in 0..100 {
+                sum = sum + constant().sin();
+            }
+            assert!(max_memory_allocated() <= 44 * MIB, "{}", max_memory_allocated());
+        });
+    });
+}
+
 /// Gives another result each time, from plain Rust.
 struct Counting(AtomicU32);
 
@@ -141,13 +163,14 @@ fn a_budget_that_is_too_small_says_what_cannot_be_freed() {
     simulated("t4", || {
         let weight = mebibytes(16).requires_grad_(true);
         let data = [constant(), constant()];
-        let error = catch(|| budget(50 * MIB, || chain(&weight, 5))).unwrap_err();
+        let error = catch(|| budget(62 * MIB, || chain(&weight, 5))).unwrap_err();
         let message = error.to_string();
-        let expected = "The budget of 50.00 MiB has no room for 16.00 MiB more, since 40.00 MiB cannot be freed: \
-            16.00 MiB of parameters, 16.00 MiB that the running operation reads, 8.00 MiB that cannot be computed again.";
+        let expected = "The budget of 62.00 MiB has no room for 16.00 MiB more, since 40.00 MiB cannot be freed: \
+            16.00 MiB of parameters, 16.00 MiB that the running operation reads, 8.00 MiB that cannot be computed again. \
+            Another 12.00 MiB is lost in the gaps between those.";
         assert!(message.replace('\n', " ").contains(expected), "{message}");
         assert!(why().to_string().replace('\n', " ").contains(expected));
-        assert_eq!(error.out_of_memory().unwrap().budget.unwrap().budget_bytes, 50 * MIB);
+        assert_eq!(error.out_of_memory().unwrap().budget.unwrap().budget_bytes, 62 * MIB);
         assert_eq!(tensor_bytes(), 24 * MIB);
 
         let at_once = failure(ErrorKind::OutOfMemory, || budget(10 * MIB, || unreachable!()));
@@ -161,7 +184,7 @@ fn a_budget_that_is_too_small_says_what_cannot_be_freed() {
 fn a_budget_that_would_thrash_fails_after_a_bounded_amount_of_work() {
     simulated("t4", || {
         let start = mebibytes(4).requires_grad_(true);
-        let step = || budget(44 * MIB, || chain(&start, 2000).sum().backward());
+        let step = || budget(24 * MIB, || chain(&start, 2000).sum().backward());
         let message = failure(ErrorKind::OutOfMemory, step);
         assert!(message.contains("is too tight"), "{message}");
         assert!(budget_report().extra_compute < 30.0);

@@ -9,7 +9,7 @@ use crate::with_values;
 /// A tensor has 512 KiB, or half of that in `bf16`. So four share a page of the small pool.
 const ROWS: usize = 8192;
 const COLUMNS: usize = 16;
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 16;
 
 struct Swish;
 

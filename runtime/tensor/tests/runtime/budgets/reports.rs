@@ -99,19 +99,26 @@ fn advice_has_the_curve_and_each_point_is_what_that_budget_costs() {
     assert!(fix.extra_compute < checkpoints.extra_compute && fix.max > advice.max);
     simulated(card, || budget(GIB, || deep(fix.max.unwrap())));
     let shown = advice.render();
-    assert!(shown.text.contains("Checkpointing gets to") && shown.html.contains("<svg"));
+    assert!(
+        shown.text.contains("With no edit at all, `:budget card` makes it fit for under 1% more")
+    );
+    assert!(shown.text.contains("Checkpointing gets to") && shown.html.contains("image/svg+xml"));
 }
 
 #[test]
 fn a_budget_is_recommended_where_nothing_else_keeps_the_results() {
-    let job = |count: usize| {
+    let job = |_| {
         let start = Tensor::randn([1 << 24]);
-        let kept = Vec::from_iter((0..count).map(|at| (&start * at as f64).sin()));
+        let kept = Vec::from_iter((0..18).map(|at| (&start * at as f64).sin()));
         kept.iter().for_each(|tensor| _ = tensor.sum());
     };
-    let advice = simulated("1GiB context=0", || advise(job, 18));
+    let advice = simulated("1GiB context=0", || advise(job, 0));
     assert_eq!(advice.recommended().unwrap().name, "budget");
-    let advice = simulated("t4", || advise(job, 18));
-    assert!(advice.fix("budget").is_some());
-    assert_ne!(advice.recommended().map(|fix| &*fix.name), Some("budget"));
+
+    let advice = simulated("t4", || advise(|_| deep(32_768), 0));
+    let fix = advice.fix("budget").unwrap();
+    assert!(
+        fix.trial.peak_reserved < advice.baseline.peak_allocated / 2 && fix.extra_compute <= 0.2
+    );
+    assert_ne!(advice.recommended().unwrap().name, "budget", "the job needs none");
 }
