@@ -102,7 +102,7 @@ fn main() {
         let name = format!("a budget for {:.0}% of the activations", 100.0 * share);
         Training::new(device, model, 0).race(&mut plain, &name, Some(bytes));
     }
-    for every in [1, 2, 3] {
+    for every in [1, 2] {
         let name = format!("checkpoint_every({every})");
         let reserved = Training::new(device, model, every).race(&mut plain, &name, None);
         let name = format!("a budget of what {name} reserves");

@@ -112,7 +112,8 @@ impl<'a> Job<'a> {
         let stats = card.stats();
         // The card also counts the failures that a job catches by other means than `catch`.
         let has_failed = stats.num_ooms > 0 || seen.caught_failures > 0;
-        let fits = outcome.is_ok() && !has_failed;
+        let fits =
+            outcome.is_ok() && !has_failed && !remedies::has_cost_too_much(setup.changes, &card);
         let mut failure = seen.first_caught_failure.clone();
         let mut goes_on_after_failure = false;
         match outcome.map_err(|payload| payload.downcast::<Error>()) {

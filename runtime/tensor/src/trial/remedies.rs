@@ -12,7 +12,7 @@ use oomph_memory::Site;
 use super::checkpoints;
 use super::observer::{Observer, extends_forward_graph};
 use crate::autocast::Autocast;
-use crate::budget::{self, Budget};
+use crate::budget::{self, Budget, budget_report};
 use crate::context;
 use crate::device::Device;
 use crate::dispatch::Op;
@@ -68,10 +68,18 @@ pub(super) fn apply(change: &Change, stage: &Stage<'_>, guards: &mut Guards) {
     }
 }
 
-/// A budget that more than doubles the arithmetic is no remedy, and takes long to try.
+/// A budget that more than doubles the arithmetic is no remedy.
 const MOST_EXTRA_COMPUTE: f64 = 1.0;
+/// A run that has got to this share is not worth finishing, although the rest of it may cost less.
+const HOPELESS_EXTRA_COMPUTE: f64 = 3.0;
 
-/// Ends a run whose budget costs too much, as one that does not fit.
+/// Whether a run that has ended on this card had a budget that cost too much.
+pub(super) fn has_cost_too_much(changes: &[Change], card: &Device) -> bool {
+    changes.iter().any(|change| matches!(change, Change::Budget { .. }))
+        && card.scope(budget_report).extra_compute > MOST_EXTRA_COMPUTE
+}
+
+/// Ends a run whose budget costs far too much, as one that does not fit.
 struct GiveUpIfCostly(Budget);
 
 impl Interceptor for GiveUpIfCostly {
@@ -80,7 +88,7 @@ impl Interceptor for GiveUpIfCostly {
     }
 
     fn before_operation(&self, _: &dyn Op, _: &[&Tensor]) -> Option<Guard> {
-        if self.0.extra_compute() > MOST_EXTRA_COMPUTE && !std::thread::panicking() {
+        if self.0.extra_compute() > HOPELESS_EXTRA_COMPUTE && !std::thread::panicking() {
             Error::new(ErrorKind::OutOfMemory, "The budget is too tight.").raise()
         }
         None

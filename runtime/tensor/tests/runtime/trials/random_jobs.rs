@@ -57,6 +57,12 @@ impl RandomJob {
 
     /// The job as a user would have edited it.
     fn run(&self, batch: usize, changes: &[Change]) {
+        if changes.iter().any(|change| matches!(change, Change::Budget { .. })) {
+            let mut others = changes.to_vec();
+            others.retain(|change| !matches!(change, Change::Budget { .. }));
+            let room = Device::current().card().unwrap().available();
+            return budget(room, || self.run(batch, &others));
+        }
         let has = |is_it: fn(&Change) -> bool| changes.iter().any(is_it);
         let mut checkpoints = None;
         for change in changes {
@@ -140,7 +146,10 @@ fn check_sizes(job: &RandomJob, fix: &Fix, context: &str) {
     assert_eq!(job.fits(fix.trial.argument, changes), fix.trial.fits, "{}: {context}", fix.name);
     let max = fix.max.expect("memory limits each of these jobs");
     assert!(max == 0 || job.fits(max, changes), "{}: {context}", fix.name);
-    assert!(fix.is_limit && !job.fits(max + 1, changes), "{}: {context}", fix.name);
+    let is_too_large = simulated(&job.card, || {
+        catch(|| job.run(max + 1, changes)).is_err() || budget_report().extra_compute > 1.0
+    });
+    assert!(fix.is_limit && is_too_large, "{}: {context}", fix.name);
 }
 
 fn check_each_part_saves(job: &RandomJob, fix: &Fix, context: &str) {
