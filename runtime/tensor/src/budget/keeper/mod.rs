@@ -57,6 +57,8 @@ pub(super) struct Keeper {
 struct State {
     lineage: Lineage,
     terms: Terms,
+    /// Whether a call of [`Keeper::with`] is dropping recipes.
+    is_discarding: bool,
 }
 
 impl Keeper {
@@ -93,10 +95,19 @@ impl Keeper {
     fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
         let result = work(&mut state);
-        // A user's operation can own tensors, whose drop would come back here.
-        let discarded = state.lineage.take_discarded();
-        drop(state);
-        drop(discarded);
+        // A user's operation can own tensors, whose drop comes back here and discards further
+        // recipes. Those are left to this loop, since the chain can be too long for recursion.
+        while !state.is_discarding {
+            let discarded = state.lineage.take_discarded();
+            if discarded.is_empty() {
+                break;
+            }
+            state.is_discarding = true;
+            drop(state);
+            drop(discarded);
+            state = lock(&self.state);
+            state.is_discarding = false;
+        }
         result
     }
 
@@ -107,7 +118,7 @@ impl Keeper {
     /// Puts a budget in force. An error has the fewest bytes that the device could get down to.
     pub(super) fn start_term(&self, bytes: u64) -> Result<TermId, u64> {
         let memory = self.device.memory();
-        self.with(|State { lineage, terms }| {
+        self.with(|State { lineage, terms, .. }| {
             self.note_peak(terms);
             let limit = terms.limit().map_or(bytes, |outer| outer.min(bytes));
             memory.set_limit(Some(limit));
@@ -155,16 +166,16 @@ impl Keeper {
 
     /// Frees the tensor that is the least missed, and returns whether there was one.
     pub(super) fn evict_one(&self) -> bool {
-        self.with(|State { lineage, terms }| {
+        self.with(|State { lineage, terms, .. }| {
             let has_evicted = lineage.evict_one();
             terms.count(|figures| figures.evictions += u64::from(has_evicted));
-            has_evicted
+            has_evicted || lineage.give_up_kept()
         })
     }
 
     /// The error for a request that finds no room, although all that could be freed has been.
     pub(super) fn failure(&self, refused: Refused) -> Error {
-        let over = self.with(|State { lineage, terms }| OverBudget {
+        let over = self.with(|State { lineage, terms, .. }| OverBudget {
             budget_bytes: terms.limit().unwrap_or_default(),
             in_use_bytes: lineage.evictable_bytes(),
             evicted_bytes: lineage.evicted_bytes(),

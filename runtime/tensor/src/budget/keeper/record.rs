@@ -22,8 +22,9 @@ impl Keeper {
         self: &Arc<Self>,
         inputs: &[&Tensor],
     ) -> Vec<Arc<Buffer>> {
-        let overdue = self.with(|State { lineage, terms }| {
+        let overdue = self.with(|State { lineage, terms, .. }| {
             lineage.tick();
+            lineage.tidy();
             terms.note_progress();
             lineage.take_overdue()
         });

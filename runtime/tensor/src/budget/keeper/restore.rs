@@ -131,7 +131,7 @@ impl Keeper {
 
     /// The recipe of a step that is still wanted. Fails if the run would never get anywhere.
     fn start_replay(&self, step: StepId) -> Option<Arc<Recipe>> {
-        let (recipe, exhausted_limit) = self.with(|State { lineage, terms }| {
+        let (recipe, exhausted_limit) = self.with(|State { lineage, terms, .. }| {
             lineage.tick();
             let is_too_many = terms.note_replay_is_too_many(lineage.step_count());
             let recipe = lineage.is_wanted(step).then(|| lineage.recipe(step).clone());

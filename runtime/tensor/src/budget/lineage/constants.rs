@@ -3,6 +3,8 @@
 //! Either it is kept, or those values become constants themselves. Whichever is smaller stays, so a
 //! small mask is kept for the activations that follow from it, and old weights are not for a loss.
 
+use std::collections::BTreeSet;
+
 use oomph_kernels::DType;
 use rustc_hash::FxHashSet;
 
@@ -75,7 +77,7 @@ impl Lineage {
                 if value.claims > 0 || !seen.insert(input) {
                     continue;
                 }
-                if value.is_kept {
+                if self.kept.contains(&input) {
                     kept += value.size();
                 } else if value.block.is_none() {
                     unvisited.push(input);
@@ -98,27 +100,52 @@ impl Lineage {
         if !self.is_worth_keeping(id, &dependents, loss) {
             return Fate::Release(dependents);
         }
-        let value = self.value_mut(id);
-        value.is_kept = true;
-        Fate::Keep(value.dtype)
+        self.kept.insert(id);
+        Fate::Keep(self.values[&id].dtype)
     }
 
     /// Decides on a dead value that is still read. Bringing its dependents back would run
     /// operations, which a drop must not, so that waits for the next operation.
     pub(super) fn review_dead(&mut self, id: ValueId, pending: &mut Vec<ValueId>) {
-        if self.values[&id].is_kept || self.overdue.contains(&id) {
+        // Once the budget has ended, no operation comes for an overdue constant. So it goes here,
+        // when its dependents are back.
+        let is_waiting = self.overdue.contains(&id) && self.values[&id].demand > 0;
+        if is_waiting || self.kept.contains(&id) {
             return;
         }
+        self.overdue.remove(&id);
         let Fate::Release(dependents) = self.decide_fate(id, Loss::Dropped) else { return };
-        let is_settled = |value: &Value| value.block.is_some() && !value.is_missing;
-        if dependents.iter().all(|value| is_settled(&self.values[value])) {
+        if self.are_settled(&dependents) {
             self.cut_all(&dependents, pending);
         } else {
-            self.overdue.push(id);
+            self.overdue.insert(id);
         }
     }
 
-    pub(in crate::budget) fn take_overdue(&mut self) -> Vec<ValueId> {
+    /// Whether values can become constants as they are.
+    fn are_settled(&self, values: &[ValueId]) -> bool {
+        let is_settled =
+            |value: &Value| value.block.is_some() && !value.is_missing && value.holds == 0;
+        values.iter().all(|value| is_settled(&self.values[value]))
+    }
+
+    /// Frees the kept constants whose dependents are all in memory, and returns whether there were
+    /// any. It is the last resort when those are in use: without a budget, the constants would be gone.
+    pub(in crate::budget) fn give_up_kept(&mut self) -> bool {
+        let mut has_freed = false;
+        for id in self.kept.clone() {
+            if self.values.get(&id).is_some_and(|value| value.claims == 0 && value.demand == 0) {
+                let dependents = self.dependents(id);
+                if !dependents.is_empty() && self.are_settled(&dependents) {
+                    self.make_constant(&dependents);
+                    has_freed = true;
+                }
+            }
+        }
+        has_freed
+    }
+
+    pub(in crate::budget) fn take_overdue(&mut self) -> BTreeSet<ValueId> {
         std::mem::take(&mut self.overdue)
     }
 

@@ -16,9 +16,13 @@ const MOST_NEIGHBOURS: usize = 16;
 /// All values are ranked afresh after one in so many has been freed. So a choice takes a constant
 /// number of scores, however many values there are.
 const CHOICES_ONE_IN: usize = 64;
+/// A shortlist this long is mostly of values that have gone, and is dropped.
+const MOST_ENTRIES_PER_VALUE: usize = 2;
 
 /// The bits of a positive number, which sort as the number does.
 type Score = u64;
+/// Below any real score, so that the next choice works the real one out.
+const UNSCORED: Score = 0;
 
 /// The candidates, by the scores that they had when they were last looked at.
 #[derive(Default)]
@@ -28,6 +32,18 @@ pub(super) struct Shortlist {
 }
 
 impl Lineage {
+    /// Notes that a value has both a block and a recipe. It joins the shortlist at once, or that
+    /// would run out of large values, and go on with tiny ones that are dear to compute.
+    pub(super) fn add_evictable(&mut self, id: ValueId) {
+        self.evictable.insert(id);
+        let Shortlist { best_first, choices_left } = &mut self.shortlist;
+        if best_first.len() > MOST_ENTRIES_PER_VALUE * self.evictable.len() {
+            self.shortlist = Shortlist::default();
+        } else if *choices_left > 0 {
+            best_first.push(Reverse((UNSCORED, id)));
+        }
+    }
+
     /// Frees the block that is the least missed, and returns whether there was one to free.
     pub(in crate::budget) fn evict_one(&mut self) -> bool {
         let Some(id) = self.choose() else { return false };

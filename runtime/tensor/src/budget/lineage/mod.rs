@@ -12,6 +12,7 @@ mod constants;
 mod eviction;
 mod recipe;
 mod shares;
+mod tidy;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub(super) use recipe::{Input, Recipe};
 use rustc_hash::{FxHashMap, FxHashSet};
 use shares::Sharing;
 use smallvec::SmallVec;
+use tidy::Schedule;
 
 use crate::tensor::WeakStorage;
 
@@ -66,8 +68,8 @@ struct Value {
     is_missing: bool,
     last_use: u64,
     depth: u32,
-    /// Whether it is a dead constant that was found worth keeping.
-    is_kept: bool,
+    /// The steps in the longest chain that leads to it.
+    chain: u32,
     /// What the ledger knew of its last block, for the next one.
     booking: Option<Booking>,
 }
@@ -110,7 +112,10 @@ pub(super) struct Lineage {
     clusters: Clusters,
     shortlist: Shortlist,
     /// Dead constants that are not worth keeping, but that a missing value still needs.
-    overdue: Vec<ValueId>,
+    overdue: BTreeSet<ValueId>,
+    /// The constants that were found worth keeping.
+    kept: BTreeSet<ValueId>,
+    tidying: Schedule,
     /// What reports have worked out since the last change.
     sharing: Option<Sharing>,
     /// Recipes that are to be dropped once the lineage is unlocked.
@@ -161,7 +166,7 @@ impl Lineage {
             is_missing: false,
             last_use: self.clock,
             depth: 0,
-            is_kept: false,
+            chain: 0,
             booking: None,
         };
         self.values.insert(id, value);
@@ -188,6 +193,7 @@ impl Lineage {
             return Vec::new();
         }
 
+        let chain = recipe.values.iter().map(|input| self.values[input].chain).max().unwrap_or(0);
         let id = StepId(self.next_number());
         for &input in &recipe.values {
             self.value_mut(input).readers.insert(id);
@@ -198,7 +204,8 @@ impl Lineage {
             let value = self.value_mut(result);
             value.source = Some(id);
             value.depth = depth;
-            self.evictable.insert(result);
+            value.chain = chain + 1;
+            self.add_evictable(result);
             results.push((position, result));
         }
         let values = results.iter().map(|&(_, value)| value).collect();
@@ -321,7 +328,7 @@ impl Lineage {
             }
             value.block = Some(block.clone());
             value.last_use = now;
-            self.evictable.insert(result);
+            self.add_evictable(result);
             self.clusters.remove(result);
             restored.push(result);
         }
@@ -344,7 +351,7 @@ impl Lineage {
     fn cut(&mut self, id: ValueId, pending: &mut Vec<ValueId>) {
         let value = self.value_mut(id);
         debug_assert!(!value.is_missing, "a missing value keeps its recipe");
-        value.depth = 0;
+        (value.depth, value.chain) = (0, 0);
         let Some(source) = value.source.take() else { return };
         self.evictable.remove(&id);
         self.clusters.remove(id);
@@ -379,6 +386,8 @@ impl Lineage {
 
             if is_dead && is_unread {
                 self.cut(id, &mut pending);
+                self.kept.remove(&id);
+                self.overdue.remove(&id);
                 let block = self.values.remove(&id).and_then(|value| value.block);
                 block.inspect(|block| block.forget_use());
             } else if is_dead {

@@ -83,8 +83,8 @@ impl Lineage {
             return Vec::new();
         }
         let mut dependents = self.dependents(id);
-        if !(value.is_kept || is_constant && self.is_worth_keeping(id, &dependents, Loss::Dropped))
-        {
+        let is_kept = self.kept.contains(&id);
+        if !(is_kept || is_constant && self.is_worth_keeping(id, &dependents, Loss::Dropped)) {
             dependents.retain(|dependent| self.values[dependent].is_missing);
         }
         dependents

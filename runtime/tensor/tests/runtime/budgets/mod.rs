@@ -1,6 +1,8 @@
 //! Running within a memory budget.
 
 mod costs;
+mod layers;
+mod long_runs;
 mod random_programs;
 mod reports;
 
