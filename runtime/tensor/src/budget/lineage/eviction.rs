@@ -18,6 +18,8 @@ const MOST_NEIGHBOURS: usize = 16;
 const CHOICES_ONE_IN: usize = 64;
 /// A shortlist this long is mostly of values that have gone, and is dropped.
 const MOST_ENTRIES_PER_VALUE: usize = 2;
+/// Of the values that are in use during a choice, so many stay on the shortlist for the next one.
+const MOST_IN_USE: usize = 16;
 
 /// The bits of a positive number, which sort as the number does.
 type Score = u64;
@@ -64,8 +66,8 @@ impl Lineage {
             self.shortlist.choices_left -= 1;
             return Some(id);
         }
-        let scored = self.evictable.iter().filter_map(|&id| Some(Reverse((self.score(id)?, id))));
-        let best_first = scored.collect();
+        let entry = |&id| Reverse((self.score(id).unwrap_or(UNSCORED), id));
+        let best_first = self.evictable.iter().map(entry).collect();
         self.shortlist =
             Shortlist { best_first, choices_left: self.evictable.len() / CHOICES_ONE_IN };
         self.best_of_shortlist()
@@ -73,14 +75,20 @@ impl Lineage {
 
     /// A score rises when a neighbour is freed, so the best is checked before it is taken.
     fn best_of_shortlist(&mut self) -> Option<ValueId> {
-        while let Some(Reverse((listed, id))) = self.shortlist.best_first.pop() {
+        let mut in_use = SmallVec::<[ValueId; MOST_IN_USE]>::new();
+        let best = loop {
+            let Some(Reverse((listed, id))) = self.shortlist.best_first.pop() else { break None };
             match self.score(id) {
-                Some(score) if score <= listed => return Some(id),
+                Some(score) if score <= listed => break Some(id),
                 Some(score) => self.shortlist.best_first.push(Reverse((score, id))),
+                None if in_use.len() < MOST_IN_USE && self.evictable.contains(&id) => {
+                    in_use.push(id);
+                }
                 None => {}
             }
-        }
-        None
+        };
+        self.shortlist.best_first.extend(in_use.into_iter().map(|id| Reverse((UNSCORED, id))));
+        best
     }
 
     /// `None` for a value that cannot be freed now.
