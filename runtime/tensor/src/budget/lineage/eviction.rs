@@ -16,9 +16,15 @@ const MOST_NEIGHBOURS: usize = 16;
 /// All values are ranked afresh after one in so many has been freed. So a choice takes a constant
 /// number of scores, however many values there are.
 const CHOICES_ONE_IN: usize = 64;
+/// A shortlist this long is mostly of values that have gone, and is dropped.
+const MOST_ENTRIES_PER_VALUE: usize = 2;
+/// Of the values that are in use during a choice, so many stay on the shortlist for the next one.
+const MOST_IN_USE: usize = 16;
 
 /// The bits of a positive number, which sort as the number does.
 type Score = u64;
+/// Below any real score, so that the next choice works the real one out.
+const UNSCORED: Score = 0;
 
 /// The candidates, by the scores that they had when they were last looked at.
 #[derive(Default)]
@@ -28,6 +34,18 @@ pub(super) struct Shortlist {
 }
 
 impl Lineage {
+    /// Notes that a value has both a block and a recipe. It joins the shortlist at once, or that
+    /// would run out of large values, and go on with tiny ones that are dear to compute.
+    pub(super) fn add_evictable(&mut self, id: ValueId) {
+        self.evictable.insert(id);
+        let Shortlist { best_first, choices_left } = &mut self.shortlist;
+        if best_first.len() > MOST_ENTRIES_PER_VALUE * self.evictable.len() {
+            self.shortlist = Shortlist::default();
+        } else if *choices_left > 0 {
+            best_first.push(Reverse((UNSCORED, id)));
+        }
+    }
+
     /// Frees the block that is the least missed, and returns whether there was one to free.
     pub(in crate::budget) fn evict_one(&mut self) -> bool {
         let Some(id) = self.choose() else { return false };
@@ -48,8 +66,8 @@ impl Lineage {
             self.shortlist.choices_left -= 1;
             return Some(id);
         }
-        let scored = self.evictable.iter().filter_map(|&id| Some(Reverse((self.score(id)?, id))));
-        let best_first = scored.collect();
+        let entry = |&id| Reverse((self.score(id).unwrap_or(UNSCORED), id));
+        let best_first = self.evictable.iter().map(entry).collect();
         self.shortlist =
             Shortlist { best_first, choices_left: self.evictable.len() / CHOICES_ONE_IN };
         self.best_of_shortlist()
@@ -57,14 +75,20 @@ impl Lineage {
 
     /// A score rises when a neighbour is freed, so the best is checked before it is taken.
     fn best_of_shortlist(&mut self) -> Option<ValueId> {
-        while let Some(Reverse((listed, id))) = self.shortlist.best_first.pop() {
+        let mut in_use = SmallVec::<[ValueId; MOST_IN_USE]>::new();
+        let best = loop {
+            let Some(Reverse((listed, id))) = self.shortlist.best_first.pop() else { break None };
             match self.score(id) {
-                Some(score) if score <= listed => return Some(id),
+                Some(score) if score <= listed => break Some(id),
                 Some(score) => self.shortlist.best_first.push(Reverse((score, id))),
+                None if in_use.len() < MOST_IN_USE && self.evictable.contains(&id) => {
+                    in_use.push(id);
+                }
                 None => {}
             }
-        }
-        None
+        };
+        self.shortlist.best_first.extend(in_use.into_iter().map(|id| Reverse((UNSCORED, id))));
+        best
     }
 
     /// `None` for a value that cannot be freed now.
