@@ -207,6 +207,8 @@ impl Tensor {
         if self.device().is_simulated() {
             self.device().notice_no_values();
             context::note_caller();
+            // A real card would need the values now, and so may have to compute them again.
+            self.buffer();
             let interceptors = interceptor::in_force();
             let given = interceptors.iter().find_map(|interceptor| interceptor.simulated_value());
             return given.unwrap_or(f64::NAN);
