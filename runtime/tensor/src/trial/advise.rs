@@ -100,7 +100,7 @@ struct Adviser<'a> {
     steering: Option<Steering>,
     /// The arguments with which the job fits as it is, if it has any others.
     sizes: Option<Found>,
-    /// Whether each fix gets a search for its largest argument.
+    /// Whether each fix gets a search for its largest argument, and budgets one for the smallest.
     searches_fixes: bool,
     language: Language,
 }
@@ -148,7 +148,9 @@ impl Adviser<'_> {
         if !baseline.trial.fits {
             fixes.extend(self.cheapest_combination(&usable, &fixes).map(Fix::into_cheapest));
         }
-        fixes.extend(self.budget(&mut advice, &fixes));
+        if self.searches_fixes {
+            fixes.extend(self.budget(&mut advice, &fixes));
+        }
         advice.set_fixes(fixes);
         advice
     }

@@ -3,8 +3,8 @@
 use oomph::models::{Gpt2, Gpt2Config, ResNet};
 use oomph::prelude::*;
 
-use super::chain;
-use crate::{simulated, with_values};
+use super::{chain, on_the_cpu};
+use crate::simulated;
 
 fn train(model: &dyn Forward, input: &Tensor, labels: usize) {
     let mut optimizer = optim::SGD::new(model.parameters(), 0.1);
@@ -76,13 +76,13 @@ fn a_simulated_card_predicts_a_real_device() {
         let report = budget_report();
         (report.evictions, report.extra_compute, report.peak_reserved)
     };
-    let workspace = with_values(|| {
+    let workspace = on_the_cpu(|| {
         Tensor::ones([2, 2]).matmul(&Tensor::ones([2, 2]));
         memory_summary().workspace_bytes
     });
     let predicted = simulated(&format!("t4 workspace={workspace}"), step);
     assert!(predicted.0 > 0);
-    assert_eq!(with_values(step), predicted);
+    assert_eq!(on_the_cpu(step), predicted);
 }
 
 #[test]

@@ -6,8 +6,7 @@ use oomph::models::{Decoder, DecoderConfig, KvCache};
 use oomph::nn::{Lora, Quantization};
 use oomph::prelude::*;
 
-use super::{bits_of, evict_everything};
-use crate::with_values;
+use super::{bits_of, evict_everything, on_the_cpu};
 
 /// A program gets a function that frees everything, if there is a budget.
 #[track_caller]
@@ -17,8 +16,8 @@ fn assert_unchanged(program: impl Fn(fn()) -> Vec<Tensor>) {
         squeeze();
         Vec::from_iter(results.iter().map(bits_of))
     };
-    let expected = with_values(|| digests(|| {}));
-    with_values(|| {
+    let expected = on_the_cpu(|| digests(|| {}));
+    on_the_cpu(|| {
         assert_eq!(budget(200 * MIB, || digests(evict_everything)), expected);
         assert!(budget_report().evictions > 0);
         assert_eq!(crate::tensor_bytes(), 0);
@@ -94,7 +93,7 @@ fn outputs_outlive_a_conversion_a_load_and_an_update_by_hand() {
     assert_unchanged(|squeeze| {
         let model = nn::Linear::new(8, 8);
         let changes: [&dyn Fn(); 3] = [
-            &|| _ = model.load_state_dict(&nn::Linear::new(8, 8).state_dict()),
+            &|| model.load_state_dict(&nn::Linear::new(8, 8).state_dict()),
             &|| no_grad(|| model.parameters().iter().for_each(|p| _ = p.sub_(p.sin() * 0.1))),
             &|| model.half(),
         ];

@@ -12,7 +12,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use oomph::autograd::{Call, Op, from_host};
 use oomph::prelude::*;
 
-use crate::{failure, mebibytes, simulated, tensor_bytes, with_values};
+use crate::{failure, mebibytes, simulated, tensor_bytes, with_device, with_values};
+
+/// Filling a budget takes many large operations, for which the stand-in for a GPU is too slow.
+fn on_the_cpu<T>(test: impl FnOnce() -> T) -> T {
+    with_device("cpu", test)
+}
 
 /// A digest of a tensor's exact values.
 fn bits_of(tensor: &Tensor) -> u64 {
@@ -43,7 +48,7 @@ fn evict_everything() {
 
 #[test]
 fn a_freed_tensor_comes_back_after_the_budget_and_on_another_thread() {
-    with_values(|| {
+    on_the_cpu(|| {
         let start = constant();
         let expected = Vec::from_iter((0..8).map(|at| bits_of(&(&start * at as f64).sin())));
         let results =
@@ -83,8 +88,8 @@ fn what_follows_from_a_tensor_survives_its_change_and_its_drop() {
     let results: [fn(&Tensor) -> Tensor; 2] = [|x| x.sin().sum(), |x| x.sin().repeat([2])];
     for (lose, result_of) in losses.iter().flat_map(|lose| results.map(|result| (lose, result))) {
         for new_source in [constant, || constant().cos()] {
-            let expected = with_values(|| bits_of(&result_of(&new_source())));
-            with_values(|| {
+            let expected = on_the_cpu(|| bits_of(&result_of(&new_source())));
+            on_the_cpu(|| {
                 budget(40 * MIB, || {
                     let source = new_source();
                     let result = result_of(&source);
@@ -128,7 +133,7 @@ fn constants_that_are_added_up_do_not_pile_up() {
         budget(GIB, || {
             let mut sum = mebibytes(12).view([3, -1]);
             for _ in 0..100 {
-                sum = sum + constant().sin();
+                sum = &sum + constant().sin();
             }
             assert!(max_memory_allocated() <= 44 * MIB, "{}", max_memory_allocated());
         });
@@ -151,7 +156,7 @@ impl Op for Counting {
 
 #[test]
 fn what_an_operation_computes_in_plain_rust_is_kept() {
-    with_values(|| {
+    on_the_cpu(|| {
         budget(20 * MIB, || {
             let result = Counting(7.into()).apply(&[&mebibytes(4)]);
             evict_everything();
@@ -204,5 +209,19 @@ fn the_smallest_of_nested_budgets_holds() {
             assert_eq!(budget_report().budget_bytes, Some(160 * MIB));
         });
         assert_eq!((max_memory_reserved(), budget_report().budget_bytes), (160 * MIB, None));
+    });
+}
+
+#[test]
+fn a_device_with_values_gives_the_same_gradient_within_one_page() {
+    let gradient = || {
+        let start = Tensor::randn([1 << 16]).requires_grad_(true);
+        chain(&start, 10).sum().backward();
+        bits_of(&start.grad().unwrap())
+    };
+    let expected = with_values(gradient);
+    with_values(|| {
+        assert_eq!(budget(2 * MIB, gradient), expected);
+        assert!(max_memory_reserved() <= 2 * MIB && budget_report().evictions > 0);
     });
 }

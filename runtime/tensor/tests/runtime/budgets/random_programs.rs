@@ -3,8 +3,7 @@
 use oomph::autograd::{Backward, Call, Grads, Op};
 use oomph::prelude::*;
 
-use super::bits_of;
-use crate::with_values;
+use super::{bits_of, on_the_cpu};
 
 /// A tensor has 512 KiB, or half of that in `bf16`. So four share a page of the small pool.
 const ROWS: usize = 8192;
@@ -132,7 +131,7 @@ fn run(seed: u64) -> Vec<u64> {
         if chance.bool() {
             let point = input.copy().requires_grad_(true);
             let score = model.linear.forward(&Swish.apply(&[&point]).tanh()).sin().sum();
-            loss = loss + autograd::grad(&score, &[&point], true)[0].square().mean();
+            loss = &loss + autograd::grad(&score, &[&point], true)[0].square().mean();
         }
         if chance.bool() {
             loss.backward_with(None, true);
@@ -153,8 +152,8 @@ fn results_and_gradients_are_the_same_bit_for_bit_and_the_budget_holds() {
     let mut under_pressure = 0;
     for seed in 0..SEEDS {
         let (expected, peak, workspaces) =
-            with_values(|| (run(seed), max_memory_allocated(), memory_summary().workspace_bytes));
-        with_values(|| {
+            on_the_cpu(|| (run(seed), max_memory_allocated(), memory_summary().workspace_bytes));
+        on_the_cpu(|| {
             let share = 0.45 + 0.4 * fastrand::Rng::with_seed(seed).f64();
             // Each workspace can leave most of a page unused.
             let bytes = workspaces + 4 * MIB + (share * (peak - workspaces) as f64) as u64;

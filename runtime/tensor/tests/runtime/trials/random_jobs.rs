@@ -172,6 +172,8 @@ fn check_each_part_saves(job: &RandomJob, fix: &Fix, context: &str) {
 fn check_nothing_is_cheaper(job: &RandomJob, advice: &Advice, context: &str) {
     let singles =
         advice.fixes.iter().filter(|fix| fix.parts.is_empty() && fix.trial.argument == job.batch);
+    // A budget is in no combination.
+    let singles = singles.filter(|fix| fix.name != "budget");
     let singles: Vec<&Change> = singles.flat_map(Fix::changes).collect();
     let to_beat = advice.recommended().map(Fix::cost);
     for choice in 1..1_usize << singles.len() {
