@@ -121,7 +121,9 @@ def test_analysis_and_rendering_know_nothing_of_each_other():
 
 def test_the_tensor_core_names_none_of_its_clients():
     # An import would show above. This finds methods that a client adds to a type of the core.
-    clients = re.compile(r"(?i:trial|remed|autocast|budget|evict|checkpoint|save_on_cpu)|\bModule\b")
+    clients = re.compile(
+        r"(?i:trial|remed|autocast|budget|evict|checkpoint|save_on_cpu)|\bModule\b"
+    )
     patterns = [
         f"runtime/tensor/src/{name}{end}" for name in CORE.split() for end in [".rs", "/**/*.rs"]
     ]

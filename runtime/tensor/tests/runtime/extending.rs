@@ -10,7 +10,7 @@ use oomph::prelude::*;
 use crate::{assert_close, failure, line_of, simulated, tensor_bytes, with_values};
 
 /// `x * sigmoid(x)` in tensor operations, which saves only its input.
-struct Swish;
+pub(crate) struct Swish;
 
 impl Op for Swish {
     fn name(&self) -> &'static str {

@@ -4,30 +4,12 @@ use oomph::autograd::{Backward, Call, Grads, Op};
 use oomph::prelude::*;
 
 use super::{bits_of, on_the_cpu};
+use crate::extending::Swish;
 
 /// A tensor has 512 KiB, or half of that in `bf16`. So four share a page of the small pool.
 const ROWS: usize = 8192;
 const COLUMNS: usize = 16;
 const SEEDS: u64 = 16;
-
-struct Swish;
-
-impl Op for Swish {
-    fn name(&self) -> &'static str {
-        "swish"
-    }
-
-    fn forward(&self, call: &mut Call) -> Tensor {
-        call.save(0);
-        call.input(0).sigmoid().mul_(call.input(0))
-    }
-
-    fn backward(&self, grad: &Tensor, back: &Backward) -> Grads {
-        let x = back.input(0);
-        let gate = x.sigmoid();
-        vec![Some(grad * &gate * (&x - &x * &gate + 1.0))]
-    }
-}
 
 /// Reads a tensor that is none of its inputs, and that the program changes.
 struct AddHidden(Tensor);
