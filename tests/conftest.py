@@ -5,17 +5,28 @@ import os
 import pytest
 from harness import TARGET, oomph, running_kernel
 
+# These run no cells, so they need not wait for the runtime.
+WITHOUT_CELLS = (
+    "test_python_",
+    "test_architecture",
+    "test_explain_ranks",
+    "test_fit_checkpoints",
+    "test_fit_language_models",
+)
+# This runs few cells and takes minutes, so it evens the two lanes out.
+BESIDE_THE_CELLS = "test_cuda.py"
+
 
 def needs_runtime(path):
-    """Tests of Python programs run no cells, so they need not wait for the runtime."""
-    return not path.name.startswith("test_python_")
+    return not path.name.startswith(WITHOUT_CELLS)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The two kinds of test run side by side. Those of one kind share a cache, and take turns."""
+    """Two lanes of tests run side by side. Those of one lane share a cache, and take turns."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("cells" if needs_runtime(item.path) else "python"))
+        runs_cells = needs_runtime(item.path) and item.path.name != BESIDE_THE_CELLS
+        item.add_marker(pytest.mark.xdist_group("cells" if runs_cells else "python"))
 
 
 @pytest.fixture(scope="session")

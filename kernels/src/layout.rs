@@ -9,7 +9,7 @@ pub const MAX_RANK: usize = 12;
 pub type Dims = SmallVec<[usize; 4]>;
 
 /// A shape with its strides and offset, all counted in elements.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[derive(Debug, PartialEq, Eq, Default)]
 pub struct Layout {
     /// The size of each dimension.
     pub shape: Dims,
@@ -17,6 +17,14 @@ pub struct Layout {
     pub strides: Dims,
     /// The place of the first element.
     pub offset: usize,
+}
+
+impl Clone for Layout {
+    /// A derived clone would push each number singly, and a simulated step makes thousands.
+    fn clone(&self) -> Self {
+        let Self { shape, strides, offset } = self;
+        Self { shape: Dims::from_slice(shape), strides: Dims::from_slice(strides), offset: *offset }
+    }
 }
 
 impl Layout {
@@ -33,7 +41,7 @@ impl Layout {
             strides[dim] = stride;
             stride = stride.saturating_mul(shape[dim].max(1));
         }
-        Self { shape: shape.into(), strides, offset: 0 }
+        Self { shape: Dims::from_slice(shape), strides, offset: 0 }
     }
 
     /// The number of dimensions.
@@ -69,12 +77,18 @@ impl Layout {
 
     /// Whether the elements are in row-major order without gaps.
     pub fn is_contiguous(&self) -> bool {
-        self.steps_like(&Self::contiguous(&self.shape))
+        let mut expected = 1usize;
+        let has_no_gap = |(size, stride): (usize, usize)| {
+            let is_right = size == 1 || stride == expected;
+            expected = expected.saturating_mul(size);
+            is_right
+        };
+        self.axes().rev().all(has_no_gap) || self.shape.contains(&0)
     }
 
     /// Whether the elements fill their span once each, in any order of dimensions.
     pub fn is_dense(&self) -> bool {
-        self.permuted(&self.memory_order()).is_contiguous()
+        self.is_contiguous() || self.permuted(&self.memory_order()).is_contiguous()
     }
 
     /// Whether several elements share one place, as after `expand`.
@@ -99,6 +113,9 @@ impl Layout {
 
     /// The same elements with `dims` as the last dimensions.
     pub fn with_last(&self, dims: &[usize]) -> Self {
+        if dims.is_empty() {
+            return self.clone();
+        }
         let others = (0..self.rank()).filter(|dim| !dims.contains(dim));
         self.permuted(&others.chain(dims.iter().copied()).collect::<Dims>())
     }
@@ -123,17 +140,16 @@ impl Layout {
     /// The elements repeated to fill `shape`, if the rules of broadcasting allow it.
     pub fn broadcast_to(&self, shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(self.rank())?;
-        let mut strides = Dims::from_elem(0, added);
-        for ((size, stride), &wanted) in self.axes().zip(&shape[added..]) {
-            if size == wanted {
-                strides.push(stride);
-            } else if size == 1 {
-                strides.push(0);
-            } else {
+        let mut strides = Dims::from_elem(0, shape.len());
+        let wanted = shape.iter().zip(&mut strides).skip(added);
+        for ((size, stride), (&wanted_size, new_stride)) in self.axes().zip(wanted) {
+            if size == wanted_size {
+                *new_stride = stride;
+            } else if size != 1 {
                 return None;
             }
         }
-        Some(Self { shape: shape.into(), strides, offset: self.offset })
+        Some(Self { shape: Dims::from_slice(shape), strides, offset: self.offset })
     }
 
     /// The same elements under a shape of as many, if that needs no copy.
