@@ -160,3 +160,40 @@ fn adam_in_eight_bits_takes_the_same_steps() {
         (0..3).map(step).collect()
     });
 }
+
+#[test]
+fn a_hook_is_not_called_again_when_its_result_comes_back() {
+    assert_unchanged(|squeeze| {
+        let model = nn::Linear::new(8, 8);
+        let calls = Tensor::zeros([]);
+        let counter = calls.clone();
+        model.register_forward_pre_hook(move |input| input + counter.add_(1).copy());
+        model.weight.register_hook(|grad| grad * 0.5);
+        let mut results = train(&model, squeeze, || model.forward(&Tensor::randn([4, 8])).tanh());
+        assert_eq!(calls.item(), 2.0);
+        results.push(calls);
+        results
+    });
+}
+
+struct Augmented;
+
+impl Dataset for Augmented {
+    type Item = Tensor;
+
+    fn len(&self) -> usize {
+        24
+    }
+
+    fn sample(&self, index: usize) -> Tensor {
+        (Tensor::randn([8]) + index as f64).tanh()
+    }
+}
+
+#[test]
+fn batches_from_workers_come_back_as_they_were() {
+    assert_unchanged(|squeeze| {
+        let loader = data::DataLoader::new(Augmented, 4).num_workers(3);
+        loader.iter().inspect(|_| squeeze()).collect()
+    });
+}
