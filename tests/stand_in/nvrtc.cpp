@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
@@ -89,13 +90,18 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 }
 
 // The `build` script defines SOURCES as this folder, and LIBRARIES as the one that it builds into.
-nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
+    // The last option is like --gpu-architecture=sm_61.
+    const char* architecture = count > 0 ? strrchr(options[count - 1], '_') : nullptr;
+    if (!architecture) return NVRTC_ERROR_INVALID_OPTION;
+
     std::string folder = std::filesystem::temp_directory_path() / "stand-in-XXXXXX";
     if (!mkdtemp(folder.data())) return NVRTC_ERROR_INTERNAL_ERROR;
     for (auto& [name, text] : program->files) std::ofstream(folder + "/" + name) << text;
 
     std::string log = folder + "/log";
-    std::string command = word(SOURCES "/compile") + " " + word(folder) + " " + word(LIBRARIES);
+    std::string command = word(SOURCES "/compile") + " " + word(folder) + " " + word(LIBRARIES)
+        + " " + word(architecture + 1);
     int status = system((command + " 2>" + word(log)).c_str());
 
     program->log = read(log);

@@ -1,6 +1,7 @@
 // What NVRTC has built in, for a kernel that is compiled for the host.
 
 #include <math.h>
+#include <string.h>
 
 #define __device__
 #define __global__
@@ -15,8 +16,15 @@ extern struct Index {
 
 extern "C" void __syncthreads();
 
+// warps.cpp has these.
+extern "C" unsigned __shfl_sync(unsigned lanes, unsigned value, unsigned from_lane);
+extern "C" unsigned __shfl_xor_sync(unsigned lanes, unsigned value, unsigned bits);
+
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+inline float rsqrt(float value) { return rsqrtf(value); }
+inline double rsqrt(double value) { return 1 / sqrt(value); }
 #define cospi(turns) cos(M_PI * (turns))
 #define sinpi(turns) sin(M_PI * (turns))
 
@@ -26,7 +34,7 @@ inline unsigned short float_to_half(float value) {
     return __builtin_bit_cast(unsigned short, (_Float16)value);
 }
 
-// Threads only take turns at barriers, so these need no lock.
+// Threads only take turns at barriers and exchanges, so these need no lock.
 template <typename T> T atomicAdd(T* at, T value) {
     T old = *at;
     *at = old + value;

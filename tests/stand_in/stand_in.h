@@ -58,3 +58,17 @@ struct Grid {
 };
 
 void run_grid(const char* name, CUfunc_st kernel, const void* argument, Grid grid);
+
+constexpr unsigned WARP = 32;
+
+// The running thread's number in its block.
+unsigned running_thread();
+
+// Waits until all lanes of the running thread's warp have come to the instruction of this name.
+void meet_warp(const char* instruction, unsigned lanes);
+
+// How often the lanes of the running thread's warp have met.
+uint64_t meetings_of_warp();
+
+// Stops the running thread for good, at something that a GPU would refuse or leave undefined.
+void refuse(CUresult error, const char* mistake);

@@ -1,14 +1,16 @@
 // Runs a grid on the host, and checks each load and store that the compiler reports.
 //
-// A block's threads run one after another on a fiber. One that reaches a barrier keeps its fiber,
-// and the next thread gets another.
+// A block's threads run one after another on a fiber. One that has to wait for others keeps its
+// fiber, and the next thread gets another. A warp runs as far ahead of the later ones as the
+// barriers let it, so that a missing barrier shows.
 
 #include <dlfcn.h>
 #include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
-#include <utility>
+#include <cstring>
+#include <deque>
 #include <vector>
 
 #include "stand_in.h"
@@ -24,8 +26,9 @@ namespace {
 constexpr size_t STACK_BYTES = 64 << 10;
 // A module is far smaller than this, and no card's memory is near one.
 constexpr size_t MODULE_REACH = 16 << 20;
-// An access has to be aligned to its size, up to that of the widest element.
+// A struct is copied in parts, each of which is aligned to its size.
 constexpr uint64_t WIDEST_ELEMENT = 8;
+constexpr unsigned ALL_LANES = 0xffffffff;
 
 struct Fiber {
     jmp_buf resume;
@@ -37,8 +40,17 @@ Fiber fibers[MAX_THREADS];
 size_t fibers_made;
 std::vector<Fiber*> idle;
 std::vector<Fiber*> at_barrier;
+// Those whose wait is over.
+std::deque<Fiber*> ready;
 Fiber* running;
 jmp_buf scheduler;
+
+// The lanes of each warp that wait for the rest, and the instruction that they wait at.
+struct Meeting {
+    std::vector<Fiber*> lanes;
+    const char* instruction;
+    uint64_t completed;
+} meetings[MAX_THREADS / WARP];
 
 // The launch that is running.
 struct {
@@ -91,25 +103,41 @@ void start_fiber() {
     if (!_setjmp(scheduler)) setcontext(&context);
 }
 
+void start_thread() {
+    if (idle.empty()) return start_fiber();
+    Fiber* fiber = idle.back();
+    idle.pop_back();
+    resume(fiber);
+}
+
+// Lets the threads at a barrier go on, once no other thread can.
+void open_barrier() {
+    for (Meeting& meeting : meetings) {
+        if (meeting.lanes.empty()) continue;
+        const char* complaint = "%s has a %s that only some lanes of a warp reach";
+        fault(CUDA_ERROR_LAUNCH_FAILED, complaint, launch.name, meeting.instruction);
+    }
+    if (launch.finished > 0) {
+        const char* complaint = "%s has a barrier that only some threads reach";
+        fault(CUDA_ERROR_LAUNCH_FAILED, complaint, launch.name);
+    }
+    ready.assign(at_barrier.begin(), at_barrier.end());
+    at_barrier.clear();
+}
+
 void run_block() {
     launch.started = 0;
     launch.finished = 0;
-    while (launch.started < launch.threads && !current_context->pending) {
-        if (idle.empty()) {
-            start_fiber();
-        } else {
-            Fiber* fiber = idle.back();
-            idle.pop_back();
+    while (launch.finished < launch.threads && !current_context->pending) {
+        if (!ready.empty()) {
+            Fiber* fiber = ready.front();
+            ready.pop_front();
             resume(fiber);
+        } else if (launch.started < launch.threads) {
+            start_thread();
+        } else {
+            open_barrier();
         }
-    }
-
-    while (!at_barrier.empty() && !current_context->pending) {
-        if (launch.finished > 0) {
-            const char* complaint = "%s has a barrier that only some threads reach";
-            fault(CUDA_ERROR_LAUNCH_FAILED, complaint, launch.name);
-        }
-        for (Fiber* fiber : std::exchange(at_barrier, {})) resume(fiber);
     }
 }
 
@@ -130,9 +158,9 @@ bool is_kernels_own(uint64_t address) {
 }
 
 // Stops the thread for good before an access that a GPU would refuse.
-void check(uint64_t address, uint64_t size, const char* access) {
+void check(uint64_t address, uint64_t size, uint64_t alignment, const char* access) {
     if (is_kernels_own(address)) return;
-    bool is_aligned = address % std::min(size, WIDEST_ELEMENT) == 0;
+    bool is_aligned = address % alignment == 0;
     if (is_aligned && is_usable(current_context, address, size)) return;
 
     CUresult error = is_aligned ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_MISALIGNED_ADDRESS;
@@ -164,8 +192,37 @@ void run_grid(const char* name, CUfunc_st kernel, const void* argument, Grid gri
         // Fibers that stopped halfway cannot be used again.
         idle.clear();
         at_barrier.clear();
+        ready.clear();
+        for (Meeting& meeting : meetings) meeting.lanes.clear();
         fibers_made = 0;
     }
+}
+
+unsigned running_thread() { return running->thread; }
+
+uint64_t meetings_of_warp() { return meetings[running->thread / WARP].completed; }
+
+void refuse(CUresult error, const char* mistake) {
+    fault(error, "%s %s in block %u, thread %u", launch.name, mistake, blockIdx.x, threadIdx.x);
+    yield();
+}
+
+void meet_warp(const char* instruction, unsigned lanes) {
+    // The stand-in has only the form that oomph uses.
+    if (lanes != ALL_LANES) refuse(CUDA_ERROR_NOT_SUPPORTED, "names only some lanes of a warp");
+    Meeting& meeting = meetings[running->thread / WARP];
+    if (!meeting.lanes.empty() && strcmp(meeting.instruction, instruction) != 0) {
+        refuse(CUDA_ERROR_LAUNCH_FAILED, "has lanes of one warp at different instructions");
+    }
+
+    meeting.instruction = instruction;
+    meeting.lanes.push_back(running);
+    if (meeting.lanes.size() == WARP) {
+        ready.insert(ready.begin(), meeting.lanes.begin(), meeting.lanes.end());
+        meeting.lanes.clear();
+        meeting.completed++;
+    }
+    yield();
 }
 
 extern "C" {
@@ -177,16 +234,23 @@ void __syncthreads() {
 
 // The calls that the compiler's address sanitizer puts before each access.
 #define CHECKS(size) \
-    void __asan_load##size##_noabort(uint64_t address) { check(address, size, "read"); } \
-    void __asan_store##size##_noabort(uint64_t address) { check(address, size, "write"); }
+    void __asan_load##size##_noabort(uint64_t address) { check(address, size, size, "read"); } \
+    void __asan_store##size##_noabort(uint64_t address) { check(address, size, size, "write"); }
 
 CHECKS(1)
 CHECKS(2)
 CHECKS(4)
 CHECKS(8)
 CHECKS(16)
-void __asan_loadN_noabort(uint64_t address, uint64_t size) { check(address, size, "read"); }
-void __asan_storeN_noabort(uint64_t address, uint64_t size) { check(address, size, "write"); }
+
+void __asan_loadN_noabort(uint64_t address, uint64_t size) {
+    check(address, size, std::min(size, WIDEST_ELEMENT), "read");
+}
+
+void __asan_storeN_noabort(uint64_t address, uint64_t size) {
+    check(address, size, std::min(size, WIDEST_ELEMENT), "write");
+}
+
 void __asan_handle_no_return() {}
 
 }  // extern "C"

@@ -173,6 +173,66 @@ struct Operand {
     template <typename T> INLINE T number() const { return IS_REAL<T> ? (T)real : (T)whole; }
 };
 
+// Neighbouring elements that one instruction loads or stores, at a multiple of their joint size.
+template <typename Stored, int N> struct alignas(sizeof(Stored) * N) Wide { Stored items[N]; };
+
+// ---- Warps, whose lanes exchange registers. Every lane of a warp has to take part in an exchange.
+
+constexpr u32 WARP = 32;
+constexpr u32 WARPS = THREADS / WARP;
+constexpr u32 ALL_LANES = 0xffffffff;
+
+INLINE u32 lane() { return threadIdx.x % WARP; }
+INLINE u32 warp() { return threadIdx.x / WARP; }
+
+// Passes a value of any type through an exchange of 32-bit words.
+template <typename T, typename Exchange> INLINE T by_words(T value, Exchange exchange) {
+    static_assert(sizeof(T) % sizeof(u32) == 0, "only whole words are exchanged");
+    u32 words[sizeof(T) / sizeof(u32)];
+    memcpy(words, &value, sizeof(T));
+    #pragma unroll
+    for (u32 at = 0; at < sizeof(T) / sizeof(u32); at++) words[at] = exchange(words[at]);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+
+// The value of another lane.
+template <typename T> INLINE T shuffle(T value, u32 from_lane) {
+    return by_words(value, [=](u32 word) { return __shfl_sync(ALL_LANES, word, from_lane); });
+}
+
+// The value of the lane whose number differs from this one's in these bits.
+template <typename T> INLINE T shuffle_xor(T value, u32 bits) {
+    return by_words(value, [=](u32 word) { return __shfl_xor_sync(ALL_LANES, word, bits); });
+}
+
+// Combines the lanes whose numbers differ in the bits from `nearest` up to `span`. The lower lane's
+// value always comes first, so that all get the very same result.
+template <typename T, typename Merge>
+INLINE T combine_lanes(T value, Merge merge, u32 nearest, u32 span) {
+    for (u32 bit = nearest; bit < span; bit *= 2) {
+        T other = shuffle_xor(value, bit);
+        bool is_upper = lane() & bit;
+        T lower = is_upper ? other : value;
+        T upper = is_upper ? value : other;
+        value = merge(lower, upper);
+    }
+    return value;
+}
+
+// Combines each group of `width` adjacent lanes, which is a power of two.
+template <typename T, typename Merge> INLINE T warp_combine(T value, Merge merge, u32 width = WARP) {
+    return combine_lanes(value, merge, 1, width);
+}
+
+template <typename T> INLINE T warp_sum(T value, u32 width = WARP) {
+    return warp_combine(value, [](T a, T b) { return a + b; }, width);
+}
+
+template <typename T> INLINE T warp_largest(T value, u32 width = WARP) {
+    return warp_combine(value, [](T a, T b) { return fmax(a, b); }, width);
+}
+
 // ---- Which elements a thread works on.
 
 INLINE u64 thread_index() { return (u64)blockIdx.x * THREADS + threadIdx.x; }
@@ -239,21 +299,22 @@ struct Teams {
     // Combines a value from each member, and gives all of them the result. Every thread of the
     // block has to call this.
     template <typename T, typename Merge> INLINE T combine(T value, Merge merge) const {
-        __shared__ T values[THREADS];
-        u32 own = member();
-        u32 to_next_member = adjacent ? 1 : per_block();
-        values[threadIdx.x] = value;
+        // The numbers of a team's threads differ in the bits from `nearest` up to `span`.
+        u32 nearest = adjacent ? 1 : per_block();
+        u32 span = nearest * (u32)width;
+        value = combine_lanes(value, merge, nearest, span < WARP ? span : WARP);
+        if (span <= WARP || width == 1) return value;
+
+        __shared__ T of_threads[THREADS];
+        of_threads[threadIdx.x] = value;
         __syncthreads();
 
-        for (u32 half = (u32)width / 2; half > 0; half /= 2) {
-            if (own < half) {
-                u32 partner = threadIdx.x + half * to_next_member;
-                values[threadIdx.x] = merge(values[threadIdx.x], values[partner]);
-            }
-            __syncthreads();
+        u32 to_next_warp = nearest > WARP ? nearest : WARP;
+        u32 first = threadIdx.x & ~(span - to_next_warp);
+        T total = of_threads[first];
+        for (u32 apart = to_next_warp; apart < span; apart += to_next_warp) {
+            total = merge(total, of_threads[first + apart]);
         }
-
-        T total = values[threadIdx.x - own * to_next_member];
         __syncthreads();
         return total;
     }
