@@ -15,6 +15,7 @@ from harness import PATIENCE, ROOT, TARGET, oomph, running_kernel
 
 STAND_IN = TARGET / "stand-in"
 CHECK = TARGET / "gpu-check"
+AMPERE = {"STAND_IN_ARCHITECTURE": "80"}
 
 
 def run(*command, **env):
@@ -60,10 +61,10 @@ def runtime_tests(machine):
     return lambda *names, **env: run(*program, *names, **on_cuda | env)
 
 
-def test_real_nvrtc_compiles_every_kernel_for_sm_61_and_sm_90():
+def test_real_nvrtc_compiles_every_kernel_for_each_generation_with_no_spill():
     cargo_test = ["cargo", "test", "--locked", "--workspace", "--lib"]
-    output = succeed(*cargo_test, "every_kernel", "--", "--ignored", VIRTUAL_ENV=sys.prefix)
-    assert "1 passed" in output
+    output = succeed(*cargo_test, "cuda::generations", "--", "--ignored", VIRTUAL_ENV=sys.prefix)
+    assert "3 passed" in output
 
 
 def test_the_gpu_check_runs_all_tests_and_reports_what_it_ran_on(runtime_tests, machine, tmp_path):
@@ -108,6 +109,50 @@ def test_a_planted_fault_is_caught(runtime_tests, tmp_path, edit, caught):
     assert done.returncode != 0 and re.search(caught, done.stdout), done.stdout
     if "invalid write" in caught:
         assert "CUDA_ERROR_ILLEGAL_ADDRESS" in done.stdout and "restart is needed" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("tests", "env"),
+    [
+        (["attention_tiles", "decoders::half_precision"], {}),
+        (["attention_tiles::causal", "attention_tiles::inputs"], {"STAND_IN_REVERSED": "1"}),
+    ],
+    ids=["forward", "reversed"],
+)
+def test_attention_agrees_with_the_cpu_on_the_tensor_cores(runtime_tests, tests, env):
+    done = runtime_tests(*tests, **AMPERE | env, OOMPH_TEST_ALLOCATOR="backend:none")
+    assert done.returncode == 0 and "attention_tiles::causal" in done.stdout, done.stdout
+    assert "SKIPPED" not in done.stdout and "slower kernels" not in done.stdout, done.stdout
+
+
+@pytest.fixture
+def planted_in_tiles(runtime_tests, tmp_path):
+    """Runs a test of attention, with a fault in the tiles for `bf16`."""
+    # All other kernels come from the cache.
+    assert runtime_tests("values::random_numbers", **AMPERE).returncode == 0
+    kernels = Path(os.environ["OOMPH_CACHE_DIR"]) / "kernels"
+    shutil.copytree(kernels, tmp_path / "kernels", ignore=shutil.ignore_patterns("attend_bf16-*"))
+    return lambda edit, **env: runtime_tests(
+        "attention_tiles::dropout",
+        **AMPERE | env,
+        STAND_IN_EDIT=edit,
+        OOMPH_CACHE_DIR=str(tmp_path),
+    )
+
+
+def test_tiles_that_fail_their_trial_give_way_to_the_plain_kernels(planted_in_tiles):
+    done = planted_in_tiles("s/return pack_bf16(lower, upper)/return pack_bf16(upper, lower)/")
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count("in bf16 with heads up to 64 wide uses slower kernels") == 1
+    assert "in f16" not in done.stdout
+
+
+def test_a_variable_keeps_to_the_plain_kernels(planted_in_tiles):
+    # Only some lanes of a warp get to this shuffle, which is a fatal error.
+    edit = "s/float total = warp_sum/& (0.0f) + (lane() ? 0 : shuffle(0, 1)) + warp_sum/"
+    assert "lanes of one warp at different instructions" in planted_in_tiles(edit).stdout
+    assert planted_in_tiles(edit, OOMPH_CUDA_ATTENTION="plain").returncode == 0
+    assert "`plain` or `tiles`" in planted_in_tiles(edit, OOMPH_CUDA_ATTENTION="flash").stdout
 
 
 def test_a_driver_that_cannot_map_pages_is_not_called_full(runtime_tests):

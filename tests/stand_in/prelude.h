@@ -20,6 +20,22 @@ extern "C" void __syncthreads();
 extern "C" unsigned __shfl_sync(unsigned lanes, unsigned value, unsigned from_lane);
 extern "C" unsigned __shfl_xor_sync(unsigned lanes, unsigned value, unsigned bits);
 
+// These are single instructions in tensor_cores.cuh. warps.cpp and threads.cpp have them.
+extern "C" {
+void start_copy(void* to, const void* from, unsigned bytes);
+void finish_copies();
+void load_matrices(unsigned (&words)[4], const void* row);
+void load_matrices_transposed(unsigned (&words)[4], const void* row);
+void mma_f16(float (&sums)[4], const unsigned (&left)[4], unsigned first, unsigned second);
+void mma_bf16(float (&sums)[4], const unsigned (&left)[4], unsigned first, unsigned second);
+void mma_tf32(float (&sums)[4], const unsigned (&left)[4], unsigned first, unsigned second);
+unsigned pack_f16(float lower, float upper);
+unsigned pack_bf16(float lower, float upper);
+}
+
+inline float power_of_two(float exponent) { return exponent < -126 ? 0 : exp2f(exponent); }
+inline unsigned afresh(unsigned word) { return word; }
+
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float rsqrtf(float value) { return 1 / sqrtf(value); }

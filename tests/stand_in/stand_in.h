@@ -60,6 +60,7 @@ struct Grid {
 void run_grid(const char* name, CUfunc_st kernel, const void* argument, Grid grid);
 
 constexpr unsigned WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffff;
 
 // The running thread's number in its block.
 unsigned running_thread();
@@ -69,6 +70,12 @@ void meet_warp(const char* instruction, unsigned lanes);
 
 // How often the lanes of the running thread's warp have met.
 uint64_t meetings_of_warp();
+
+// The unit of copies to shared memory, and of a matrix's rows there.
+constexpr unsigned CHUNK_BYTES = 16;
+
+// Stops the running thread unless this is a chunk of shared memory.
+void check_shared_chunk(const void* chunk);
 
 // Stops the running thread for good, at something that a GPU would refuse or leave undefined.
 void refuse(CUresult error, const char* mistake);

@@ -28,11 +28,17 @@ constexpr size_t STACK_BYTES = 64 << 10;
 constexpr size_t MODULE_REACH = 16 << 20;
 // A struct is copied in parts, each of which is aligned to its size.
 constexpr uint64_t WIDEST_ELEMENT = 8;
-constexpr unsigned ALL_LANES = 0xffffffff;
+
+// A copy to shared memory that has been started.
+struct Copy {
+    void* to;
+    char bytes[CHUNK_BYTES];
+};
 
 struct Fiber {
     jmp_buf resume;
     unsigned thread;
+    std::vector<Copy> copies;
 };
 
 alignas(64) char stacks[MAX_THREADS][STACK_BYTES];
@@ -78,6 +84,7 @@ void run_threads() {
             unsigned turn = launch.started++;
             running->thread = launch.is_reversed ? launch.threads - 1 - turn : turn;
             threadIdx.x = running->thread;
+            running->copies.clear();
             launch.kernel.run(launch.argument);
             launch.finished++;
         }
@@ -207,6 +214,14 @@ void refuse(CUresult error, const char* mistake) {
     yield();
 }
 
+void check_shared_chunk(const void* chunk) {
+    uint64_t address = (uint64_t)chunk;
+    if (address - (uint64_t)launch.module >= MODULE_REACH) {
+        refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "took other memory for shared memory");
+    }
+    if (address % CHUNK_BYTES) refuse(CUDA_ERROR_MISALIGNED_ADDRESS, "named a misaligned chunk");
+}
+
 void meet_warp(const char* instruction, unsigned lanes) {
     // The stand-in has only the form that oomph uses.
     if (lanes != ALL_LANES) refuse(CUDA_ERROR_NOT_SUPPORTED, "names only some lanes of a warp");
@@ -230,6 +245,22 @@ extern "C" {
 void __syncthreads() {
     at_barrier.push_back(running);
     yield();
+}
+
+// cp.async may write at any time until the wait. So the target holds NaNs from now until then, which
+// spoil both a read of the old value that is too late and a read of the new one that is too early.
+void start_copy(void* to, const void* from, unsigned bytes) {
+    check_shared_chunk(to);
+    if (bytes > CHUNK_BYTES) refuse(CUDA_ERROR_ILLEGAL_INSTRUCTION, "copied more than a chunk");
+    if (bytes > 0) check((uint64_t)from, bytes, CHUNK_BYTES, "read");
+    Copy& copy = running->copies.emplace_back(Copy{to, {}});
+    memcpy(copy.bytes, from, bytes);
+    memset(to, 0xff, CHUNK_BYTES);
+}
+
+void finish_copies() {
+    for (const Copy& copy : running->copies) memcpy(copy.to, copy.bytes, CHUNK_BYTES);
+    running->copies.clear();
 }
 
 // The calls that the compiler's address sanitizer puts before each access.

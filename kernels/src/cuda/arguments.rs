@@ -25,6 +25,17 @@ pub(super) const ITEMS: u64 = 4;
 /// The threads that the hardware runs in step.
 const WARP: u64 = 32;
 
+/// The widths of heads that attention has tiles for.
+pub(super) const NARROW_HEAD: u64 = 64;
+pub(super) const WIDE_HEAD: u64 = 128;
+/// The queries or keys that a block of those tiles owns.
+pub(super) const OWN_ROWS: u64 = 128;
+/// The unit in which the tensor cores' rows are copied and loaded.
+pub(super) const CHUNK_BYTES: u64 = 16;
+/// The size of a query's summary, which `attend.cuh` defines, and the lanes that compute one.
+pub(super) const SUMMARY_BYTES: u64 = 8;
+pub(super) const SUMMARY_LANES: u64 = 8;
+
 /// An address on the card, or 0 for something absent. In CUDA it is a `void*`.
 pub(super) type Address = u64;
 /// The [`Address`] of some `i64`s.
@@ -284,6 +295,8 @@ shared_structs! {
         scale: f64,
         kept_share: f64,
         state: u64,
+        /// How many heads of queries share one of keys and values.
+        group_size: u64,
         query: Images,
         key: Images,
         value: Images,
@@ -296,6 +309,55 @@ shared_structs! {
         out: Images,
         /// A team for each column. `gridDim.y` covers the columns that one block cannot.
         teams: Teams,
+    }
+
+    /// A tensor of attention, with a row for each query or for each key.
+    struct HeadRows {
+        images: Images,
+        /// Whether each row consists of whole chunks, at addresses that are multiples of their size.
+        in_chunks: Flag,
+    }
+
+    /// One side is the queries with the result's gradient, and the other the keys with the values.
+    /// The own side is the one that has the rows of `out`.
+    struct TiledArguments {
+        pass: Code<AttentionPass>,
+        causal: Flag,
+        scale: f64,
+        has_dropout: Flag,
+        /// Dropout keeps a weight whose random bits are below this, and multiplies it by the factor.
+        kept_below: u64,
+        kept_factor: f64,
+        state: u64,
+        /// How far apart the draws of neighbouring rows are, on the own side and on the other.
+        draw_steps: [u64; 2],
+        /// How many heads of queries share one of keys and values.
+        group_size: u64,
+        own: [HeadRows; 2],
+        other: [HeadRows; 2],
+        /// Own rows by other rows.
+        bias: Images,
+        log_sums: Images,
+        out: HeadRows,
+        /// The first head of this launch, counted through all samples.
+        first_head: u64,
+        /// For a gradient, those of the queries of this launch's heads.
+        summaries: Address,
+        summaries_per_head: u64,
+    }
+
+    struct SummaryArguments {
+        /// Otherwise the means are zeros.
+        has_means: Flag,
+        log_sums: Images,
+        result: Images,
+        grad: Images,
+        /// Counted through all samples.
+        first_head: u64,
+        /// The summaries of a head, with their padding, and of all heads.
+        per_head: u64,
+        count: u64,
+        out: Address,
     }
 
     /// A move through a tensor and through an image, as in `unfold.rs`.

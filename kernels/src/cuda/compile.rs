@@ -11,7 +11,7 @@ use super::nvrtc::{Nvrtc, Program};
 use crate::cache::cache_folder;
 
 /// NVRTC recurses deeply.
-const COMPILER_STACK_BYTES: usize = 32 << 20;
+pub(super) const COMPILER_STACK_BYTES: usize = 32 << 20;
 
 /// What the driver loads for one file: machine code, or else PTX.
 pub(super) type Image = Vec<u8>;

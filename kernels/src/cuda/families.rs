@@ -10,6 +10,7 @@ use super::arguments::{
     NormalizeArguments, PoolArguments, RandomArguments, ReduceArguments, ResampleArguments,
     RunningSumArguments, SoftmaxArguments, SortArguments, TileArguments, UpdateArguments,
 };
+use super::arguments::{SummaryArguments, TiledArguments};
 use crate::dtype::ComputeType;
 
 /// Names a family whose kernels take an `A`.
@@ -90,6 +91,25 @@ families! {
     "attend" {
         ATTEND_LOG_SUMS = attend_log_sums(AttendArguments) in F32 | F64;
         ATTEND = attend(AttendArguments) in F32 | F64;
+        SUMMARIZE_QUERIES = summarize_queries(SummaryArguments) in F32;
+    }
+    "attend_bf16" {
+        NARROW_BF16_RESULT = narrow_bf16_result(TiledArguments) in F32;
+        WIDE_BF16_RESULT = wide_bf16_result(TiledArguments) in F32;
+        NARROW_BF16_GRAD = narrow_bf16_grad(TiledArguments) in F32;
+        WIDE_BF16_GRAD = wide_bf16_grad(TiledArguments) in F32;
+    }
+    "attend_f16" {
+        NARROW_F16_RESULT = narrow_f16_result(TiledArguments) in F32;
+        WIDE_F16_RESULT = wide_f16_result(TiledArguments) in F32;
+        NARROW_F16_GRAD = narrow_f16_grad(TiledArguments) in F32;
+        WIDE_F16_GRAD = wide_f16_grad(TiledArguments) in F32;
+    }
+    "attend_f32" {
+        NARROW_F32_RESULT = narrow_f32_result(TiledArguments) in F32;
+        WIDE_F32_RESULT = wide_f32_result(TiledArguments) in F32;
+        NARROW_F32_GRAD = narrow_f32_grad(TiledArguments) in F32;
+        WIDE_F32_GRAD = wide_f32_grad(TiledArguments) in F32;
     }
     "fill" {
         RANDOM = draw(RandomArguments) in F64;

@@ -3,6 +3,9 @@
 //! `generated.cuh` has the constants, the enums and the fields of the shared structs. The kernels
 //! of a `.cu` file are declared after its last line.
 
+use super::arguments::{
+    CHUNK_BYTES, NARROW_HEAD, OWN_ROWS, SUMMARY_BYTES, SUMMARY_LANES, WIDE_HEAD,
+};
 use super::arguments::{Field, ITEMS, SHARED_STRUCTS, SharedStruct, THREADS};
 use super::families::{Declaration, File};
 use super::nvrtc::{Program, Source};
@@ -20,13 +23,23 @@ use crate::kernel::{
 };
 use crate::layout::MAX_RANK;
 
+/// A header in `kernels/`.
+macro_rules! written_header {
+    ($name:literal) => {
+        Source { name: $name.into(), text: include_str!(concat!("kernels/", $name)).into() }
+    };
+}
+
 /// All the text that a file is compiled from.
 pub(super) fn program(file: &File) -> Program {
     let kernels: String = file.kernels.iter().map(kernel).collect();
     Program {
         main: Source { name: format!("{}.cu", file.stem), text: format!("{}{kernels}", file.text) },
         headers: vec![
-            Source { name: "common.cuh".into(), text: include_str!("kernels/common.cuh").into() },
+            written_header!("attend.cuh"),
+            written_header!("attend_tiles.cuh"),
+            written_header!("common.cuh"),
+            written_header!("tensor_cores.cuh"),
             Source { name: "generated.cuh".into(), text: header() },
         ],
     }
@@ -45,6 +58,8 @@ fn header() -> String {
         constants!(int "": THREADS, ITEMS, MAX_RANK, MAP_OPERANDS, MAP_TENSORS),
         constants!(int "": NORM_OPERANDS, NORM_TENSORS, UPDATE_TENSORS, UPDATE_GRAD),
         constants!(int "": UPDATE_STATE, STATE_BLOCK, STATE_LEVELS),
+        constants!(int "": NARROW_HEAD, WIDE_HEAD, OWN_ROWS, CHUNK_BYTES),
+        constants!(int "": SUMMARY_BYTES, SUMMARY_LANES),
         constants!(u64 "ull": SPLITMIX_STEP, SPLITMIX_FIRST_FACTOR, SPLITMIX_SECOND_FACTOR),
         constants!(f64 "": GELU_SCALE, GELU_CUBIC, SOFTPLUS_LIMIT, LEAST_LOG, LEAST_VARIANCE),
         enumeration::<Activation>(),
@@ -109,8 +124,6 @@ fn kernel(declaration: &Declaration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cuda::families::FILES;
-    use crate::cuda::nvrtc::Nvrtc;
 
     #[test]
     fn a_code_is_the_position_of_its_name() {
@@ -138,43 +151,6 @@ mod tests {
                 text.contains(&format!("FORMULA({name}, ")),
                 "map.cu has no formula for {name}"
             );
-        }
-    }
-
-    #[test]
-    #[ignore = "needs NVRTC 12, with which tests/run runs it"]
-    fn every_kernel_compiles_and_takes_the_argument_that_it_is_given() {
-        const PASCAL: u32 = 61;
-        const HOPPER: u32 = 90;
-        const UNKNOWN_TO_NVRTC: u32 = 990;
-
-        let nvrtc = Nvrtc::find(&[12]).unwrap();
-        assert!(nvrtc.target(UNKNOWN_TO_NVRTC).starts_with("--gpu-architecture=compute_"));
-        for file in FILES {
-            check_compiles(&nvrtc, file, PASCAL);
-            check_compiles(&nvrtc, file, HOPPER);
-        }
-    }
-
-    fn check_compiles(nvrtc: &Nvrtc, file: &File, architecture: u32) {
-        // A kernel that keeps its arrays in local memory would be many times slower.
-        let options = [&nvrtc.target(architecture), "--ptxas-options=--warn-on-local-memory-usage"];
-        let compiled =
-            nvrtc.compile(&program(file), &options).unwrap_or_else(|log| panic!("{log}"));
-
-        let case = format!("{} for sm_{architecture}", file.stem);
-        assert!(compiled.cubin.starts_with(b"\x7fELF"), "{case}");
-        let mut warnings = compiled.log.lines().filter(|line| !line.contains("are deprecated"));
-        assert!(warnings.next().is_none(), "{case}:\n{}", compiled.log);
-
-        let ptx = String::from_utf8_lossy(&compiled.ptx);
-        assert_eq!(ptx.matches(".entry ").count(), file.kernels.len());
-        for kernel in file.kernels {
-            let symbol = kernel.id.symbol();
-            let bytes = kernel.argument_bytes;
-            let entry =
-                format!(".entry {symbol}(\n\t.param .align 8 .b8 {symbol}_param_0[{bytes}]\n)");
-            assert!(ptx.contains(&entry), "{entry}");
         }
     }
 }

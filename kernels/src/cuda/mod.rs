@@ -12,6 +12,8 @@ mod compile;
 mod driver;
 mod families;
 mod generated;
+#[cfg(test)]
+mod generations;
 mod gpu;
 mod launch;
 mod libraries;

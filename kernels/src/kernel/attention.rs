@@ -5,6 +5,9 @@ use crate::coded::coded_enum;
 
 /// The tensors of `softmax(scale * query × keyᵀ + bias) × value`, each
 /// `[batch, heads, rows, width]`.
+///
+/// The keys and values may have fewer heads, each of which serves a group of neighbouring ones. All
+/// else has the queries' heads, and so do the gradients of keys and of values.
 pub struct Attention<'a> {
     /// What is written.
     pub pass: AttentionPass,
@@ -51,7 +54,8 @@ coded_enum! {
     /// What an [`Attention`] writes. The result needs the log-sums, and the gradients need both.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
     pub enum AttentionPass {
-        /// `log_sums`.
+        /// `log_sums`. The pass for the result follows on the same tensors, so a back end may
+        /// leave them to that.
         LogSums,
         /// The result.
         Result,

@@ -3,27 +3,21 @@
 //
 // The tensors are Images whose channels are the heads, with a row for each query or each key.
 
-#include "common.cuh"
-
-// Asking for room for only one block keeps the compiler from spilling registers to fit more.
-#undef KERNEL
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
+#include "attend.cuh"
 
 struct AttendArguments { FIELDS_OF(AttendArguments) };
+struct SummaryArguments { FIELDS_OF(SummaryArguments) };
 
 // One head of one sample, and the row of it that this block writes.
 template <typename T> struct Head {
     const AttendArguments& args;
-    u64 sample;
-    u64 head;
+    u64 number;
     u64 own_row;
+    HeadPlace place;
 
-    INLINE Head(const AttendArguments& args) : args(args) {
-        u64 number = blockIdx.x / args.out.height();
-        own_row = blockIdx.x - number * args.out.height();
-        sample = number / args.out.channels();
-        head = number - sample * args.out.channels();
-    }
+    INLINE Head(const AttendArguments& args)
+        : args(args), number(blockIdx.x / args.out.height()), own_row(blockIdx.x % args.out.height()),
+          place((u32)number, args.out, args.group_size) {}
 
     INLINE u64 query_count() const { return args.query.height(); }
     INLINE u64 key_count() const { return args.key.height(); }
@@ -34,19 +28,19 @@ template <typename T> struct Head {
     }
 
     INLINE T get(const Images& images, u64 row, u64 column) const {
-        return images.get<T>(sample, head, row, column);
+        return images.elements.get<T>(place.of(images, row) + column * images.strides[3]);
     }
 
     INLINE void write(u64 column, T value) const {
-        args.out.set(sample, head, own_row, column, value);
+        args.out.set(place.sample, place.head, own_row, column, value);
     }
 
     // The dot product of two rows, from tensors of one type.
     INLINE T dot(const Images& left, u64 left_row, const Images& right, u64 right_row) const {
         T sum = 0;
         left.elements.typed([&](auto* stored) {
-            auto* a = stored + left.place(sample, head, left_row, 0);
-            auto* b = (decltype(stored))right.elements.data + right.place(sample, head, right_row, 0);
+            auto* a = stored + place.of(left, left_row);
+            auto* b = (decltype(stored))right.elements.data + place.of(right, right_row);
             for (u64 at = 0; at < left.width(); at++) {
                 sum += decode<T>(a[at * left.strides[3]]) * decode<T>(b[at * right.strides[3]]);
             }
@@ -61,7 +55,7 @@ template <typename T> struct Head {
 
     // What dropout multiplies the weight of a query and a key by.
     INLINE T dropout(u64 query, u64 key) const {
-        u64 row = (sample * args.query.channels() + head) * query_count() + query;
+        u64 row = number * query_count() + query;
         u64 draw = row * key_count() + key;
         bool is_kept =
             args.kept_share == 1 || succeeds(random_bits(args.state, draw), args.kept_share);
@@ -138,4 +132,26 @@ template <typename T> INLINE void attend(const AttendArguments& args) {
 
     sum = teams.sum(sum);
     if (has_column && teams.member() == 0) head.write(column, sum);
+}
+
+// Prepares a gradient in tiles, which would otherwise compute each summary once for each block.
+template <typename T> INLINE void summarize_queries(const SummaryArguments& args) {
+    u32 number = (u32)(thread_index() / SUMMARY_LANES);
+    u32 query = number % (u32)args.per_head;
+    u32 among_all = (u32)args.first_head + number / (u32)args.per_head;
+    u32 sample = among_all / (u32)args.result.channels();
+    u32 head = among_all % (u32)args.result.channels();
+    u32 member = lane() % SUMMARY_LANES;
+
+    Summary summary = {};
+    if (number < args.count && query < args.result.height()) {
+        summary.log_sum = baseline(args.log_sums.get<T>(sample, head, query, 0));
+        u32 width = args.has_means ? (u32)args.result.width() : 0;
+        for (u32 column = member; column < width; column += SUMMARY_LANES) {
+            T grad = args.grad.get<T>(sample, head, query, column);
+            summary.mean_grad += grad * args.result.get<T>(sample, head, query, column);
+        }
+    }
+    summary.mean_grad = warp_sum(summary.mean_grad, SUMMARY_LANES);
+    if (number < args.count && member == 0) ((Summary*)args.out)[number] = summary;
 }

@@ -1,22 +1,20 @@
-//! The launches over tensors of four dimensions: pooling, resampling and attention.
+//! The launches over tensors of four dimensions: pooling and resampling.
 
 use std::array::from_fn;
 
 use super::rows::reduce;
 use crate::buffer::View;
-use crate::cuda::arguments::{
-    AttendArguments, Images, PoolArguments, ResampleArguments, THREADS, Teams,
-};
-use crate::cuda::families::{ATTEND, ATTEND_LOG_SUMS, AVG_POOL, AVG_POOL_GRAD, MAX_POOL, RESAMPLE};
+use crate::cuda::arguments::{Images, PoolArguments, ResampleArguments};
+use crate::cuda::families::{AVG_POOL, AVG_POOL_GRAD, MAX_POOL, RESAMPLE};
 use crate::cuda::modules::Grid;
 use crate::cuda::queue::{Queue, Queued};
 use crate::dtype::DType;
-use crate::kernel::{Attention, AttentionPass, Reduction, Resampling, Window};
+use crate::kernel::{Reduction, Resampling, Window};
 
 /// The dimensions before the height and the width: the sample and the channel.
 const LEADING_DIMS: usize = 2;
 
-fn images(queue: &Queue<'_>, view: &View<'_>) -> Images {
+pub(super) fn images(queue: &Queue<'_>, view: &View<'_>) -> Images {
     Images {
         elements: queue.elements(view),
         sizes: from_fn(|dim| view.layout.shape[dim] as u64),
@@ -101,35 +99,4 @@ pub(super) fn resample(queue: &Queue<'_>, resampling: &Resampling<'_>) -> Queued
         out: images(queue, resampling.out()),
     };
     queue.launch(RESAMPLE, DType::F64, thread_for_each(resampling.out()), &arguments)
-}
-
-pub(super) fn attend(queue: &Queue<'_>, attention: &Attention<'_>) -> Queued {
-    let out = images(queue, &attention.out);
-    let [batch, heads, rows, columns] = out.sizes;
-    let columns_per_block = columns.next_power_of_two().min(THREADS);
-    let [result, grad] = match &attention.result_and_grad {
-        Some(views) => views.each_ref().map(|view| images(queue, view)),
-        None => Default::default(),
-    };
-    let arguments = AttendArguments {
-        pass: attention.pass.into(),
-        causal: attention.causal.into(),
-        scale: attention.scale,
-        kept_share: attention.kept_share,
-        state: attention.state,
-        query: images(queue, &attention.query),
-        key: images(queue, &attention.key),
-        value: images(queue, &attention.value),
-        bias: attention.bias.as_ref().map(|bias| images(queue, bias)).unwrap_or_default(),
-        log_sums: images(queue, &attention.log_sums),
-        result,
-        grad,
-        summed: images(queue, attention.summed()),
-        out,
-        teams: Teams { width: THREADS / columns_per_block, adjacent: false.into() },
-    };
-
-    let family = if attention.pass == AttentionPass::LogSums { ATTEND_LOG_SUMS } else { ATTEND };
-    let grid = Grid { x: batch * heads * rows, y: columns.div_ceil(columns_per_block) };
-    queue.launch(family, attention.query.dtype, grid, &arguments)
 }

@@ -1,5 +1,6 @@
 //! From a [`Kernel`] to launches of the `.cu` files.
 
+mod attention;
 mod fill;
 mod images;
 mod index;
@@ -38,7 +39,7 @@ pub(super) fn run(queue: &mut Queue<'_>, kernel: &Kernel<'_>) -> Queued {
         }
         Kernel::Resample(resampling) => images::resample(queue, resampling),
         Kernel::Normalize(step) => rows::normalize(queue, step),
-        Kernel::Attend(attention) => images::attend(queue, attention),
+        Kernel::Attend(attention) => attention::attend(queue, attention),
         Kernel::Gather { dim, table, index, from_end, out } => {
             let indexing = Indexing { dim: *dim, table, index, from_end: *from_end, values: out };
             index::follow(queue, GATHER, out.dtype, &indexing)

@@ -23,7 +23,7 @@ fn say(text: &str) {
     std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
 }
 
-fn say_skipped(part: &str, reason: &str) {
+pub(crate) fn say_skipped(part: &str, reason: &str) {
     say(&format!("SKIPPED {part}: {reason}"));
 }
 

@@ -3,6 +3,7 @@
 //! `OOMPH_TEST_DEVICE=cuda` runs the same tests on a GPU. With `OOMPH_TEST_ALLOCATOR=backend:none`,
 //! each tensor is an allocation of its own, so that a memory checker sees any overrun.
 
+mod attention_tiles;
 mod autograd;
 mod budgets;
 mod chunked_loss;
