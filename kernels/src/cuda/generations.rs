@@ -11,8 +11,9 @@ use super::families::{FILES, File};
 use super::generated::program;
 use super::nvrtc::{Nvrtc, Program};
 
-/// A card of each: Pascal, Volta, Turing, Ampere, Ada, Hopper and Blackwell.
-const GENERATIONS: [u32; 7] = [61, 70, 75, 80, 89, 90, 120];
+/// A card each of Pascal, Volta and Turing, Ampere and Ada, Hopper, and Blackwell. NVRTC writes the
+/// same PTX for the cards of a pair, so it is asked only for the first.
+const GENERATIONS: [&[u32]; 5] = [&[61], &[70, 75], &[80, 89], &[90], &[120]];
 /// What every card gives a block.
 const REGISTERS_OF_BLOCK: u64 = 64 << 10;
 const SHARED_BYTES_OF_BLOCK: u64 = 48 << 10;
@@ -98,8 +99,8 @@ impl Tools {
     }
 
     /// A line for each of a file's kernels that needs too much.
-    fn check(&self, file: &File, architecture: u32) -> Vec<String> {
-        let ptx = self.compile(&program(file), architecture);
+    fn check(&self, file: &File, architectures: &[u32]) -> Vec<String> {
+        let ptx = self.compile(&program(file), architectures[0]);
         for kernel in file.kernels {
             let symbol = kernel.id.symbol();
             let bytes = kernel.argument_bytes;
@@ -108,17 +109,19 @@ impl Tools {
             assert!(ptx.contains(&entry), "{entry}");
         }
 
-        let kernels = self.assemble(&ptx, architecture);
-        assert_eq!(kernels.len(), file.kernels.len());
         let mut complaints = Vec::new();
-        for needs in kernels {
-            let Needs { symbol, registers, shared_bytes, stack_bytes, spilled_bytes } = &needs;
-            let line = format!(
-                "sm_{architecture} {symbol}: {registers} registers, {shared_bytes} bytes shared, {stack_bytes} of stack, {spilled_bytes} spilled"
-            );
-            println!("{line}");
-            if !needs.are_met() {
-                complaints.push(line);
+        for &architecture in architectures {
+            let kernels = self.assemble(&ptx, architecture);
+            assert_eq!(kernels.len(), file.kernels.len());
+            for needs in kernels {
+                let Needs { symbol, registers, shared_bytes, stack_bytes, spilled_bytes } = &needs;
+                let line = format!(
+                    "sm_{architecture} {symbol}: {registers} registers, {shared_bytes} bytes shared, {stack_bytes} of stack, {spilled_bytes} spilled"
+                );
+                println!("{line}");
+                if !needs.are_met() {
+                    complaints.push(line);
+                }
             }
         }
         complaints
@@ -170,7 +173,7 @@ fn a_known_card_gets_machine_code_and_a_newer_one_gets_ptx() {
     assert!(nvrtc.target(UNKNOWN_TO_NVRTC).starts_with("--gpu-architecture=compute_"));
 
     let smallest = program(FILES.iter().find(|file| file.stem == "tile").unwrap());
-    for generation in GENERATIONS {
+    for generation in GENERATIONS.concat() {
         let compiled = nvrtc.compile(&smallest, &[&nvrtc.target(generation)]).unwrap();
         assert!(compiled.cubin.starts_with(b"\x7fELF"), "for sm_{generation}");
     }

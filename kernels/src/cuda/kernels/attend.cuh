@@ -1,10 +1,7 @@
 // What the plain kernels of attention and its tiles share.
 
+#define ROOMY_KERNELS
 #include "common.cuh"
-
-// Asking for room for only one block keeps the compiler from spilling registers to fit more.
-#undef KERNEL
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
 // What the gradients need to know of a query.
 struct alignas(8) Summary {

@@ -21,7 +21,14 @@ typedef double f64;
 
 #define FIELDS_OF(name) FIELDS_OF_##name
 #define INLINE __device__ __forceinline__
+
+// The compiler may spill a few registers to fit one more block on a multiprocessor. A file whose
+// kernels it does that to defines ROOMY_KERNELS first, which asks for room for only one block.
+#ifdef ROOMY_KERNELS
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
+#else
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#endif
 
 // The types that arguments.rs gives to fields.
 typedef void* Address;

@@ -1,5 +1,6 @@
 // The kernels whose results follow an order within each row: running sums, and sorting.
 
+#define ROOMY_KERNELS
 #include "common.cuh"
 
 // The sum of the values of the members before this one. Every thread of the block has to call this.

@@ -1,5 +1,6 @@
 // Maxima and means over sliding windows, with a thread for each element that is written.
 
+#define ROOMY_KERNELS
 #include "common.cuh"
 
 struct PoolArguments { FIELDS_OF(PoolArguments) };

@@ -1,6 +1,7 @@
 // Images at another size, with a thread for each element that is written. The gradient gathers too,
 // so it needs no atomics. cpu/resampling.rs has the same formulas.
 
+#define ROOMY_KERNELS
 #include "common.cuh"
 
 struct ResampleArguments { FIELDS_OF(ResampleArguments) };
