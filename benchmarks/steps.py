@@ -1,8 +1,9 @@
-"""Training steps on the CPU and on a simulated card, beside PyTorch and candle.
+"""Training steps on the CPU and on a simulated card, and generation, beside PyTorch and candle.
 
 Both sides of a row use the same form of Adam, and the row names it.
 """
 
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -11,9 +12,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from measuring import ROOT, TARGET, Row
+from measuring import ROOT, TARGET, Row, Skipped
 
 MODELS = {"resnet18": "ResNet-18", "textcnn": "TextCNN", "gpt2": "GPT-2"}
+# The most that a step may take of PyTorch's time.
+TARGETS = {"resnet18": 0.9, "textcnn": 1.25, "gpt2": 1.25}
+# What a step of generation adds to its prompt, in both programs.
+NEW_TOKENS = 64
 # PyTorch's default on the CPU, and the only form that candle has.
 CPU_FORM = "single-tensor"
 # PyTorch's default on a GPU, which is what a simulation stands for.
@@ -69,6 +74,12 @@ def race(commands: Sequence[list[str]], *, threads: int, rounds: int = 5) -> lis
     return [median_step(steps) for steps in zip(*turns[WARM_UP_STEPS:], strict=True)]
 
 
+def thread_counts() -> dict[int, str]:
+    """One thread and one for each core, with their words."""
+    cores = len(os.sched_getaffinity(0))
+    return {1: "1 thread"} | ({cores: f"{cores} threads"} if cores > 1 else {})
+
+
 def cpu_rows(model: str, title: str) -> Iterator[Row]:
     commands = [
         [OURS, "cpu", model, CPU_FORM],
@@ -77,11 +88,10 @@ def cpu_rows(model: str, title: str) -> Iterator[Row]:
         # A simulated step is all bookkeeping.
         [OURS, "sim h100", model, CPU_FORM],
     ]
-    cores = len(os.sched_getaffinity(0))
-    for threads in sorted({1, cores}):
+    for threads, on_threads in thread_counts().items():
         ours, torch, candle, simulated = race(commands, threads=threads)
-        work = f"{title}, {CPU_FORM} Adam, {threads} {'thread' if threads == 1 else 'threads'}"
-        yield Row(work, "PyTorch", ours.milliseconds, torch.milliseconds, target=1.25)
+        work = f"{title}, {CPU_FORM} Adam, {on_threads}"
+        yield Row(work, "PyTorch", ours.milliseconds, torch.milliseconds, target=TARGETS[model])
         yield Row(work, "candle", ours.milliseconds, candle.milliseconds, target=1)
 
     work = f"{title}, all bookkeeping"
@@ -94,12 +104,28 @@ def cpu_rows(model: str, title: str) -> Iterator[Row]:
     yield Row(f"{title}, resident", peer, resident, allowed, target=1, unit="MB")
 
 
+def llama_row(work: str, form: str, threads: int, parts: int = 1) -> Row:
+    """The time of a step, or of one of its equal parts."""
+    job = ["cpu", "llama", form]
+    steps = race([[OURS, *job], [*TORCH, *job]], threads=threads, rounds=3)
+    ours, torch = (step.milliseconds / parts for step in steps)
+    return Row(f"Llama in bf16, {work}", "PyTorch with transformers", ours, torch, target=1)
+
+
+def llama_rows() -> Iterator[Row]:
+    if importlib.util.find_spec("transformers") is None:
+        raise Skipped(f"the rows of the Llama need transformers in {sys.executable}")
+    for threads, on_threads in thread_counts().items():
+        yield llama_row(f"{CPU_FORM} Adam, {on_threads}", CPU_FORM, threads)
+        yield llama_row(f"a generated token, {on_threads}", "generate", threads, NEW_TOKENS)
+
+
 def simulated_row() -> Row:
     job = ["resnet50", SIMULATED_FORM]
     ours, torch = race([[OURS, "sim h100", *job], [*TORCH, "meta", *job]], threads=1, rounds=15)
     work = f"ResNet-50, {SIMULATED_FORM} Adam, simulated"
     peer = "PyTorch on meta tensors"
-    return Row(work, peer, ours.milliseconds, torch.milliseconds, target=1 / 30)
+    return Row(work, peer, ours.milliseconds, torch.milliseconds, target=0.01)
 
 
 def rows() -> Iterator[Row]:
@@ -107,3 +133,4 @@ def rows() -> Iterator[Row]:
     for model, title in MODELS.items():
         yield from cpu_rows(model, title)
     yield simulated_row()
+    yield from llama_rows()

@@ -51,7 +51,7 @@ pub(crate) struct Step {
 
 impl Step {
     /// A move that stays on the same pixel.
-    fn plain(place: usize) -> Self {
+    pub(crate) fn plain(place: usize) -> Self {
         Self { place, y: 0, x: 0 }
     }
 
@@ -80,7 +80,7 @@ pub(crate) struct Dim {
 }
 
 impl Dim {
-    fn plain(size: usize, stride: usize) -> Self {
+    pub(crate) fn plain(size: usize, stride: usize) -> Self {
         Self { size, step: Step::plain(stride) }
     }
 
@@ -115,6 +115,20 @@ impl Axis {
     /// The distance in memory between most neighbours.
     pub(crate) fn innermost_stride(&self) -> usize {
         self.dims.iter().rfind(|dim| dim.size > 1).map_or(usize::MAX, |dim| dim.step.place)
+    }
+
+    /// The distance between neighbours, if it is the same for all.
+    pub(crate) fn stride(&self) -> Option<usize> {
+        let mut dims = self.dims.iter().rev().filter(|dim| dim.size > 1);
+        let Some(inner) = dims.next() else { return Some(1) };
+        let mut length = inner.size;
+        for dim in dims {
+            if dim.step.place != length * inner.step.place {
+                return None;
+            }
+            length *= dim.size;
+        }
+        Some(inner.step.place)
     }
 
     /// How many of the first entries follow each other in memory.
@@ -178,6 +192,11 @@ impl<'a> Matrix<'a> {
         columns: Axis,
     ) -> Self {
         Self { view, origin: Step::default(), group_stride, rows, columns, image: [1, 1] }
+    }
+
+    /// The matrix that starts so many places further on.
+    pub(crate) fn moved(self, places: usize) -> Self {
+        Self { origin: self.origin.plus(Step::plain(places)), ..self }
     }
 
     pub(crate) fn origin_of(&self, group: usize) -> Step {

@@ -1,5 +1,6 @@
 //! Attention, one tile of scores at a time.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::elements::Access;
@@ -84,13 +85,13 @@ impl<T: Real> Tile<T> {
 
 /// Turns scores into `exp(score - offset)`. A hidden score gives zero, even where all are hidden.
 fn exponentiate<T: Number>(scores: &mut [T], offset: T) {
-    let hidden = T::minus_infinity();
     widely(
         #[inline(always)]
-        || {
+        move || {
+            // The loop gets vectors only with no branch, and with its own copy of the offset.
             for score in scores {
-                let shifted = if *score == hidden { hidden } else { score.sub(offset) };
-                *score = shifted.exp();
+                let is_hidden = *score == T::minus_infinity();
+                *score = select_unpredictable(is_hidden, T::ZERO, score.sub(offset).exp());
             }
         },
     );

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use half::{bf16, f16};
 
+use super::convert::{narrow_run, widen_run};
 use super::number::{Number, Stored, Truth};
 use super::simd::prefetch;
 use crate::buffer::{Buffer, Transfer, View};
@@ -178,8 +179,15 @@ impl Elements<'_> {
             values.fill(self.get(start));
             return;
         }
+        if step == 1 {
+            each_type!(self, |cells| prefetch_next(cells, start, values.len()));
+        }
+        match (self, step, T::as_singles_mut(values)) {
+            (Self::F16(cells), 1, Some(values)) => return widen_run(&cells[start..], values),
+            (Self::BF16(cells), 1, Some(values)) => return widen_run(&cells[start..], values),
+            _ => {}
+        }
         each_type!(self, |cells| if step == 1 {
-            prefetch_next(cells, start, values.len());
             let cells = &cells[start..][..values.len()];
             for (value, cell) in values.iter_mut().zip(cells) {
                 *value = cell.get().load();
@@ -193,8 +201,15 @@ impl Elements<'_> {
 
     /// Writes a run of elements that lie `step` apart.
     pub(super) fn store<T: Number>(self, start: usize, step: usize, values: &[T]) {
+        if step == 1 {
+            each_type!(self, |cells| prefetch_next(cells, start, values.len()));
+        }
+        match (self, step, T::as_singles(values)) {
+            (Self::F16(cells), 1, Some(values)) => return narrow_run(values, &cells[start..]),
+            (Self::BF16(cells), 1, Some(values)) => return narrow_run(values, &cells[start..]),
+            _ => {}
+        }
         each_type!(self, |cells| if step == 1 {
-            prefetch_next(cells, start, values.len());
             let cells = &cells[start..][..values.len()];
             for (&value, cell) in values.iter().zip(cells) {
                 cell.set(Stored::store(value));

@@ -18,6 +18,15 @@ pub(super) fn map<T: Number>(
     operands: &[Operand<'_>],
     out: &View<'_>,
 ) {
+    // Norms and their gradients are full of these two powers, and `powf` has no vectors.
+    if let (Function::Pow, [base, Operand::Scalar(exponent)]) = (function, operands) {
+        let exponent = T::from_scalar(*exponent);
+        if exponent == T::ONE {
+            return map::<T>(access, Function::Copy, &operands[..1], out);
+        } else if exponent == T::from_i64(2) {
+            return map::<T>(access, Function::Mul, &[base.clone(), base.clone()], out);
+        }
+    }
     let walk = Walk::<MAP_TENSORS>::following(&out.layout, Operand::layouts(operands, Some(out)));
     let steps = walk.steps();
     threads::share_ranges(walk.len(), 1, &|elements| {

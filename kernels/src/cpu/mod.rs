@@ -5,6 +5,7 @@
 //! and leave the vectors to the compiler.
 
 mod attention;
+mod convert;
 mod curves;
 mod elements;
 mod host;

@@ -30,6 +30,16 @@ pub(super) trait Number: Copy + Default + PartialOrd {
 
     fn widen(self) -> Self::Sum;
 
+    /// The same values, if this type is `f32`.
+    fn as_singles(_: &[Self]) -> Option<&[f32]> {
+        None
+    }
+
+    /// The same values, if this type is `f32`.
+    fn as_singles_mut(_: &mut [Self]) -> Option<&mut [f32]> {
+        None
+    }
+
     fn minus_infinity() -> Self {
         Self::from_f64(f64::NEG_INFINITY)
     }
@@ -84,7 +94,7 @@ macro_rules! binary {
 
 /// Implements [`Number`]. What looks like a closure picks the type's form of a real function.
 macro_rules! float {
-    ($type:ty, |$single:pat_param, $double:pat_param| $chosen:ident) => {
+    ($type:ty, |$single:pat_param, $double:pat_param| $chosen:ident $(, $own:item)*) => {
         impl Number for $type {
             type Sum = f64;
             const ZERO: Self = 0.0;
@@ -110,11 +120,22 @@ macro_rules! float {
             fn real(self, $single: impl Fn(f32) -> f32, $double: impl Fn(f64) -> f64) -> Self {
                 $chosen(self)
             }
+
+            $($own)*
         }
     };
 }
 
-float!(f32, |single, _| single);
+float!(
+    f32,
+    |single, _| single,
+    fn as_singles(values: &[f32]) -> Option<&[f32]> {
+        Some(values)
+    },
+    fn as_singles_mut(values: &mut [f32]) -> Option<&mut [f32]> {
+        Some(values)
+    }
+);
 float!(f64, |_, double| double);
 
 impl Number for i64 {

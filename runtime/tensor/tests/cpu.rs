@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::process::Command;
 
 use fastrand::Rng;
-use oomph::ndarray::{self, Array4, Axis, Ix2, Ix4};
+use oomph::ndarray::{self, Array2, Array4, Axis, Ix1, Ix2, Ix4};
 use oomph::prelude::*;
 
 /// Small whole numbers, with the dimensions in any order in memory and perhaps with gaps.
@@ -85,6 +85,76 @@ fn exact_products() {
     });
 }
 
+/// The types that are computed in `f32`.
+const SINGLE_AND_HALVES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+
+/// Checks a product with a bias. Its sums are exact, so it is rounded only when it is stored.
+fn assert_product(rng: &mut Rng, [rows, inner, columns]: [usize; 3], dtype: DType) {
+    let left = scattered(rng, &[rows, inner], dtype);
+    let weight = scattered(rng, &[columns, inner], dtype);
+    let bias = scattered(rng, &[columns], dtype);
+
+    let exact = values::<Ix2>(&left).dot(&values::<Ix2>(&weight).t());
+    let rounded = |exact: &Array2<f64>| values::<Ix2>(&Tensor::from_ndarray(exact).to_dtype(dtype));
+    let case = format!("{rows} × {inner} × {columns} in {dtype}");
+    assert!(values(&left.matmul(&weight.t())) == rounded(&exact), "{case}");
+    let with_bias = left.linear(&weight, Some(&bias));
+    assert!(values(&with_bias) == rounded(&(exact + values::<Ix1>(&bias))), "{case}");
+}
+
+#[test]
+fn exact_products_in_half_precision() {
+    each_seed(16, |rng, _| {
+        let mut sizes = [rng.usize(7..40), rng.usize(7..100), rng.usize(7..600)];
+        rng.shuffle(&mut sizes);
+        for dtype in [DType::F16, DType::BF16] {
+            assert_product(rng, sizes, dtype);
+        }
+    });
+}
+
+#[test]
+fn exact_products_with_few_rows_or_columns() {
+    each_seed(24, |rng, _| {
+        let few = rng.usize(1..8);
+        let [inner, many] = match rng.usize(..3) {
+            0 => [rng.usize(..20), rng.usize(1..700)],
+            1 => [rng.usize(16..300), rng.usize(1..300)],
+            _ => [rng.usize(4000..4300), rng.usize(1..20)],
+        };
+        let sizes = if rng.bool() { [few, inner, many] } else { [many, inner, few] };
+        for dtype in SINGLE_AND_HALVES {
+            assert_product(rng, sizes, dtype);
+        }
+    });
+}
+
+#[test]
+fn exact_conversions_of_runs_of_halves() {
+    each_seed(8, |rng, _| {
+        let length = rng.usize(1..1500);
+        let singles = (Tensor::randn([length + 1]) * 100.0).narrow(0, 1, length);
+        for dtype in [DType::F16, DType::BF16] {
+            // Elements with gaps between them are converted one at a time.
+            let apart = Tensor::zeros_of([length, 2], dtype).select(1, 0);
+            apart.copy_(&singles);
+            let together = singles.to_dtype(dtype).float();
+            assert_eq!(values::<Ix1>(&together), values::<Ix1>(&apart.float()), "{dtype}");
+        }
+    });
+}
+
+#[test]
+fn exact_first_and_second_powers() {
+    each_seed(4, |rng, dtype| {
+        let input = scattered(rng, &[5, 37], dtype);
+        for exponent in 0..4 {
+            let expected = values::<Ix2>(&input).powi(exponent);
+            assert_eq!(values::<Ix2>(&input.pow(f64::from(exponent))), expected);
+        }
+    });
+}
+
 #[derive(PartialEq)]
 struct Convolved {
     result: Array4<f64>,
@@ -120,6 +190,69 @@ fn convolve_by_definition(
     sums
 }
 
+/// The tensors that a convolution and its two gradients are made from.
+struct Problem {
+    input: Tensor,
+    weight: Tensor,
+    gradient: Tensor,
+    window: Window,
+    groups: usize,
+}
+
+impl Problem {
+    /// `sizes` are those of the batch, of a group's channels, of the height and of the width.
+    fn new(
+        rng: &mut Rng,
+        window: Window,
+        sizes: [usize; 4],
+        filters: usize,
+        groups: usize,
+    ) -> Self {
+        let [batch, channels, height, width] = sizes;
+        let windows = |axis: usize, length: usize| {
+            let reach = (window.size[axis] - 1) * window.dilation[axis] + 1;
+            (length + 2 * window.padding[axis] - reach) / window.stride[axis] + 1
+        };
+        let mut make = |shape: [usize; 4]| scattered(rng, &shape, DType::F32);
+        Self {
+            input: make([batch, groups * channels, height, width]),
+            weight: make([groups * filters, channels, window.size[0], window.size[1]]),
+            gradient: make([batch, groups * filters, windows(0, height), windows(1, width)]),
+            window,
+            groups,
+        }
+    }
+
+    /// The result, and the gradients of the input and of the weight.
+    fn solve(&self, dtype: DType) -> [Tensor; 3] {
+        let Self { window, groups, .. } = self;
+        let input = self.input.to_dtype(dtype).detach().requires_grad_(true);
+        let weight = self.weight.to_dtype(dtype).detach().requires_grad_(true);
+        let options = ConvOptions::default().stride(window.stride).dilation(window.dilation);
+        let result = input.conv2d(&weight, None, options.padding(window.padding).groups(*groups));
+        result.backward_with(Some(&self.gradient.to_dtype(dtype)), false);
+        [result.detach(), input.grad().unwrap(), weight.grad().unwrap()]
+    }
+
+    fn assert_is_as_defined(&self, dtype: DType) {
+        let [result, input_gradient, weight_gradient] = self.solve(dtype).each_ref().map(values);
+        let expected = convolve_by_definition(
+            &values(&self.input),
+            &values(&self.weight),
+            &values(&self.gradient),
+            &self.window,
+            self.weight.size(0) / self.groups,
+        );
+        assert!(Convolved { result, input_gradient, weight_gradient } == expected, "{self}");
+    }
+}
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:?} by {:?}, {:?}", self.input.shape(), self.weight.shape(), self.window)
+    }
+}
+
 #[test]
 fn exact_convolutions_and_their_gradients() {
     each_seed(32, |rng, dtype| {
@@ -130,31 +263,73 @@ fn exact_convolutions_and_their_gradients() {
             padding: pair(rng, 0..3),
         };
         let groups = rng.usize(1..3);
-        let channels = rng.usize(1..70);
         let filters = rng.usize(1..70);
-        let input_shape = [rng.usize(1..4), groups * channels, rng.usize(7..16), rng.usize(7..40)];
-        let weight_shape = [groups * filters, channels, window.size[0], window.size[1]];
-        let input = scattered(rng, &input_shape, dtype).requires_grad_(true);
-        let weight = scattered(rng, &weight_shape, dtype).requires_grad_(true);
+        let sizes = [rng.usize(1..4), rng.usize(1..70), rng.usize(7..16), rng.usize(7..40)];
+        Problem::new(rng, window, sizes, filters, groups).assert_is_as_defined(dtype);
+    });
+}
 
-        let options = ConvOptions::default().stride(window.stride).dilation(window.dilation);
-        let result = input.conv2d(&weight, None, options.padding(window.padding).groups(groups));
-        let gradient = scattered(rng, result.shape(), dtype);
-        result.backward_with(Some(&gradient), false);
+/// The patches of one row of one image are evenly spaced, and overlap.
+#[test]
+fn exact_convolutions_that_are_products_with_few_rows() {
+    each_seed(24, |rng, dtype| {
+        let size = [1, rng.usize(1..7)];
+        let window = Window { size, stride: pair(rng, 1..3), dilation: [1; 2], padding: [0; 2] };
+        let filters = rng.usize(1..9);
+        let sizes = [1, rng.usize(1..3), 1, rng.usize(7..700)];
+        Problem::new(rng, window, sizes, filters, 1).assert_is_as_defined(dtype);
+    });
+}
 
-        let actual = Convolved {
-            result: values(&result),
-            input_gradient: values(&input.grad().unwrap()),
-            weight_gradient: values(&weight.grad().unwrap()),
-        };
-        let expected = convolve_by_definition(
-            &values(&input),
-            &values(&weight),
-            &values(&gradient),
-            &window,
-            filters,
-        );
-        assert!(actual == expected, "{input_shape:?} in {groups} groups, {window:?}");
+fn three_by_three(padding: [usize; 2]) -> Window {
+    Window { size: [3; 2], stride: [1; 2], dilation: [1; 2], padding }
+}
+
+#[test]
+fn exact_convolutions_in_winograds_form() {
+    each_seed(3, |rng, dtype| {
+        let window = three_by_three(pair(rng, 0..3));
+        Problem::new(rng, window, [2, 17, 9, 8], 19, 1).assert_is_as_defined(dtype);
+    });
+
+    // Double precision never takes that form, and is far quicker here than the definition.
+    let images = [[1, 5, 151], [1, 211, 4], [29, 3, 4], [7, 7, 7], [3, 14, 13], [2, 23, 30]];
+    each_seed(2, |rng, _| {
+        for [batch, height, width] in images {
+            let window = three_by_three(pair(rng, 0..3));
+            let [channels, filters] = pair(rng, 16..if height < 8 { 140 } else { 70 });
+            let groups = if channels + filters < 100 { 2 } else { 1 };
+            let problem =
+                Problem::new(rng, window, [batch, channels, height, width], filters, groups);
+            let exact = problem.solve(DType::F64);
+            for dtype in SINGLE_AND_HALVES {
+                // Smaller images than these are not sure to take the form, and then halves are
+                // rounded more than once.
+                if dtype != DType::F32 && height.min(width) < 7 {
+                    continue;
+                }
+                for (actual, exact) in problem.solve(dtype).iter().zip(&exact) {
+                    let errors = actual.to_dtype(DType::F64) - exact.to_dtype(dtype);
+                    assert_eq!(errors.abs().sum().item(), 0.0, "{problem} in {dtype}");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn winograds_form_keeps_single_precision() {
+    each_seed(1, |rng, _| {
+        let problem = Problem::new(rng, three_by_three([1; 2]), [4, 128, 14, 14], 96, 1);
+        for tensor in [&problem.input, &problem.weight, &problem.gradient] {
+            tensor.uniform_(-0.5, 1.0);
+        }
+        for (actual, exact) in problem.solve(DType::F32).iter().zip(problem.solve(DType::F64)) {
+            let largest =
+                |tensor: &Tensor| values::<Ix4>(tensor).fold(0.0, |top, x| x.abs().max(top));
+            let error = largest(&(actual.to_dtype(DType::F64) - &exact)) / largest(&exact);
+            assert!(error < 8.0 * f64::from(f32::EPSILON), "{error}");
+        }
     });
 }
 
@@ -271,6 +446,10 @@ fn training_lowers_the_loss() {
         let config = models::Gpt2Config::default().vocabulary(300).positions(160);
         let gpt2 = models::Gpt2::new(config.width(64).heads(2).layers(1));
         assert_learns(&gpt2, &Tensor::randint(0, 300, [4, 160]), 4 * 160);
+
+        // Its products have few rows, and read each weight along both of its dimensions.
+        let layers = nn::sequential![nn::Linear::new(900, 1100), nn::Linear::new(1100, 700)];
+        assert_learns(&layers, &Tensor::randn([3, 900]), 3);
     });
 }
 
@@ -282,6 +461,6 @@ fn the_number_of_threads_changes_no_bit() {
         found.map(|(_, losses)| losses.to_owned()).collect()
     };
     let on_one_thread = losses_with(1);
-    assert_eq!(on_one_thread.len(), 2);
+    assert_eq!(on_one_thread.len(), 3);
     assert_eq!(on_one_thread, losses_with(3));
 }

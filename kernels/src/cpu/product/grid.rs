@@ -3,10 +3,12 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use crate::cpu::convert::{Half, Widens};
 use crate::cpu::elements::{Access, Direct, Elements, each_type};
 use crate::cpu::number::Stored;
 use crate::cpu::simd::{LANES, Mask, Simd, lanes_in, prefetch};
 use crate::unfold::{Axis, Matrix, Step, WriteMode};
+use crate::walk::pieces;
 
 /// Entries that lie in more stretches than this are read one by one.
 const MOST_STRETCHES: usize = 4;
@@ -39,9 +41,28 @@ pub(super) struct Lanes {
 impl Lanes {
     /// The lanes of each sixteen of some entries.
     pub(super) fn along(axis: &Axis, entries: Range<usize>) -> Vec<Self> {
-        let count = entries.len().div_ceil(LANES);
-        let mut steps = axis.steps(entries);
-        (0..count).map(|_| Self::of(steps.by_ref().take(LANES))).collect()
+        let stays_on_pixel = axis.dims.iter().all(|dim| dim.step.y == 0 && dim.step.x == 0);
+        let run_length = axis.run_length();
+        let lanes_of = |sixteen: Range<usize>| {
+            let first = entries.start + sixteen.start;
+            let mut steps = axis.steps(first..first + sixteen.len());
+            if stays_on_pixel && first % run_length + sixteen.len() <= run_length {
+                Self::run(steps.next().unwrap_or_default().place, sixteen.len())
+            } else {
+                Self::of(steps)
+            }
+        };
+        pieces(entries.len(), LANES).map(lanes_of).collect()
+    }
+
+    /// The most common case, which needs no look at each entry.
+    fn run(first: usize, count: usize) -> Self {
+        Self {
+            places: std::array::from_fn(|at| first.wrapping_add(at)),
+            exists: Mask::MAX >> (LANES - count),
+            is_run: true,
+            ..Self::default()
+        }
     }
 
     fn of(steps: impl Iterator<Item = Step>) -> Self {
@@ -71,7 +92,7 @@ impl Lanes {
 /// One group's matrix.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Grid<'a, T> {
-    elements: Elements<'a>,
+    pub(super) elements: Elements<'a>,
     /// The same elements if they are stored as `T`, which lets vectors load them. Otherwise empty.
     direct: &'a [Cell<T>],
     origin: Step,
@@ -82,6 +103,9 @@ pub(in crate::cpu) struct Grid<'a, T> {
 }
 
 impl<'a, T: Direct> Grid<'a, T> {
+    /// Whether the elements can be of half precision, which is computed in `f32`.
+    const WIDENS: bool = size_of::<T>() == size_of::<f32>();
+
     pub(super) fn of(access: &'a Access<'_>, matrix: &Matrix<'a>, group: usize) -> Self {
         let Matrix { view, rows, columns, .. } = *matrix;
         let elements = access.elements(view);
@@ -113,6 +137,12 @@ impl<'a, T: Direct> Grid<'a, T> {
         Self { rows: self.columns, columns: self.rows, ..self }
     }
 
+    /// The place of the first entry and the two strides, if all entries are evenly spaced.
+    pub(super) fn as_strided(&self) -> Option<(usize, [usize; 2])> {
+        let strides = [self.rows.stride()?, self.columns.stride()?];
+        self.image.is_none().then_some((self.origin.place, strides))
+    }
+
     /// Where each of some rows starts.
     pub(super) fn lines(&self, rows: Range<usize>) -> Vec<Step> {
         self.rows.steps(rows).map(|step| self.origin.plus(step)).collect()
@@ -127,15 +157,35 @@ impl<'a, T: Direct> Grid<'a, T> {
             & simd.below(&lanes.x, line.x as u32, width)
     }
 
-    /// Sixteen elements from `start` in a line, if all are in the buffer and stored as `T`.
+    /// Sixteen elements from `start` in a line, if all are in the buffer and vectors can load them.
     #[inline(always)]
-    fn cells(&self, line: Step, start: usize) -> Option<&'a [Cell<T>; LANES]> {
-        self.direct.get(line.place.wrapping_add(start)..)?.first_chunk()
+    fn load<S: Simd<Real = T>>(
+        &self,
+        simd: S,
+        line: Step,
+        start: usize,
+        mask: Mask,
+    ) -> Option<S::Vector> {
+        let place = line.place.wrapping_add(start);
+        if let Some(cells) = sixteen(self.direct, place) {
+            return Some(simd.load(cells, mask));
+        }
+        let whole = match self.elements {
+            Elements::F16(cells) if Self::WIDENS => Widens::widen(simd, sixteen(cells, place)?),
+            Elements::BF16(cells) if Self::WIDENS => Widens::widen(simd, sixteen(cells, place)?),
+            _ => return None,
+        };
+        Some(simd.keep(mask, whole))
     }
 
     #[inline(always)]
     pub(super) fn prefetch(&self, line: Step, lanes: &Lanes) {
-        prefetch(self.direct, line.place.wrapping_add(lanes.places[LANES / 2]));
+        let place = line.place.wrapping_add(lanes.places[LANES / 2]);
+        match self.elements {
+            Elements::F16(cells) if Self::WIDENS => prefetch(cells, place),
+            Elements::BF16(cells) if Self::WIDENS => prefetch(cells, place),
+            _ => prefetch(self.direct, place),
+        }
     }
 
     /// Reads entries of a line. One that lies outside the image is zero.
@@ -145,16 +195,19 @@ impl<'a, T: Direct> Grid<'a, T> {
         // Leaving this block falls back to reading one entry at a time.
         'in_vectors: {
             if lanes.is_run {
-                let Some(run) = self.cells(line, lanes.places[0]) else { break 'in_vectors };
-                return simd.load(run, inside);
+                let Some(run) = self.load(simd, line, lanes.places[0], inside) else {
+                    break 'in_vectors;
+                };
+                return run;
             }
             let Some(stretches) = lanes.stretches.get(..lanes.stretch_count) else {
                 break 'in_vectors;
             };
             let mut vector = simd.splat(T::ZERO);
             for stretch in stretches {
-                let Some(cells) = self.cells(line, stretch.start) else { break 'in_vectors };
-                let loaded = simd.load(cells, Mask::MAX);
+                let Some(loaded) = self.load(simd, line, stretch.start, Mask::MAX) else {
+                    break 'in_vectors;
+                };
                 vector = simd.pick(vector, stretch.lanes & inside, loaded, &lanes.sources);
             }
             return vector;
@@ -182,15 +235,21 @@ impl<'a, T: Direct> Grid<'a, T> {
         mode: WriteMode,
     ) {
         let inside = self.inside(simd, line, lanes);
+        let place = line.place.wrapping_add(lanes.places[0]);
         if lanes.is_run
-            && let Some(run) = self.cells(line, lanes.places[0])
+            && let Some(run) = sixteen(self.direct, place)
         {
-            match mode {
+            return match mode {
                 WriteMode::Add => simd.store(run, inside, simd.add(simd.load(run, inside), values)),
                 WriteMode::Replace => simd.store(run, inside, values),
-            }
-        } else {
-            self.write_singly(line.place, lanes, inside, &simd.values(values), mode);
+            };
+        }
+        // No mask can spare single halves, so only whole vectors of them are written at once.
+        let narrows = Self::WIDENS && lanes.is_run && inside == Mask::MAX;
+        match self.elements {
+            Elements::F16(cells) if narrows => write_halves(simd, cells, place, values, mode),
+            Elements::BF16(cells) if narrows => write_halves(simd, cells, place, values, mode),
+            _ => self.write_singly(line.place, lanes, inside, &simd.values(values), mode),
         }
     }
 
@@ -212,6 +271,27 @@ impl<'a, T: Direct> Grid<'a, T> {
             cell.set(Stored::store(value));
         });
     }
+}
+
+#[inline(always)]
+fn sixteen<E>(cells: &[Cell<E>], place: usize) -> Option<&[Cell<E>; LANES]> {
+    cells.get(place..)?.first_chunk()
+}
+
+#[inline(always)]
+fn write_halves<S: Simd, H: Half>(
+    simd: S,
+    cells: &[Cell<H>],
+    place: usize,
+    values: S::Vector,
+    mode: WriteMode,
+) {
+    let cells = sixteen(cells, place).expect("the entries are in the buffer");
+    let values = match mode {
+        WriteMode::Add => simd.add(H::widen(simd, cells), values),
+        WriteMode::Replace => values,
+    };
+    H::narrow(simd, values, cells);
 }
 
 fn step_to_last(axis: &Axis) -> Step {

@@ -3,8 +3,10 @@
 mod grid;
 mod moves;
 mod plan;
+mod stream;
 mod strip;
 mod tile;
+mod winograd;
 
 use std::ops::Range;
 
@@ -21,6 +23,7 @@ use crate::kernel::Convolution;
 use crate::unfold::{Axis, Matrix, Product, WriteMode};
 use plan::{Cut, Overlap, Plan};
 use tile::Tile;
+use winograd::Winograd;
 
 pub(super) fn matmul(access: &Access<'_>, views: Product<&View<'_>>, mode: WriteMode) {
     let matrices = views.map(|view| {
@@ -31,6 +34,9 @@ pub(super) fn matmul(access: &Access<'_>, views: Product<&View<'_>>, mode: Write
 }
 
 pub(super) fn convolve(access: &Access<'_>, convolution: &Convolution<'_>) {
+    if let Some(winograd) = Winograd::of(access, convolution) {
+        return winograd.run();
+    }
     let overlaps = convolution.result_overlaps();
     let overlap = if overlaps { Overlap::WithinImages } else { Overlap::None };
     let mode = convolution.write_mode();
@@ -80,6 +86,46 @@ fn in_tiles<T: Real>(
                 return;
             }
             T::multiply(&Tile { grids, rows, columns: columns.clone(), mode, goes_on });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Multiplies small whole numbers, with the right factor stored by rows or by columns.
+    fn check<T: Real>([rows, inner, columns]: [usize; 3], by_columns: bool) {
+        let entries = |count: usize| (0..count as i64).map(|at| T::from_i64(at * at % 7 - 3));
+        let mut left: Vec<T> = entries(rows * inner).collect();
+        let mut right: Vec<T> = entries(inner * columns).collect();
+        let [down, across] = if by_columns { [1, inner] } else { [columns, 1] };
+        let entry = |at: usize| {
+            let term =
+                |k| left[at / columns * inner + k].mul(right[k * down + at % columns * across]);
+            (0..inner).map(term).fold(T::ZERO, T::add)
+        };
+        let expected: Vec<T> = (0..rows * columns).map(entry).collect();
+
+        let mut out = vec![T::ONE; rows * columns];
+        let right = match by_columns {
+            true => Grid::over(&mut right, columns, inner).transposed(),
+            false => Grid::over(&mut right, inner, columns),
+        };
+        let left = Grid::over(&mut left, rows, inner);
+        let grids = Product { left, right, out: Grid::over(&mut out, rows, columns) };
+        multiply_here(grids, WriteMode::Replace);
+        assert!(out == expected, "{rows} × {inner} × {columns}, by columns: {by_columns}");
+    }
+
+    /// This needs no runtime, so it is quick to run for another processor in an emulator.
+    #[test]
+    fn products_are_exact_in_both_precisions() {
+        for sizes in [[1, 70, 37], [5, 3, 290], [53, 261, 19]] {
+            for by_columns in [false, true] {
+                check::<f32>(sizes, by_columns);
+                check::<f64>(sizes, by_columns);
+            }
         }
     }
 }

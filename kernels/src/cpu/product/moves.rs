@@ -75,11 +75,14 @@ pub(super) fn transpose_rows<T: Direct, S: Simd<Real = T>>(
         #[inline(always)]
         move || {
             let grid = *part.grid;
+            // Sixteen lines at once are too many for the processor to foresee.
+            let to_next_panel = Step::plain(grid.rows.innermost_stride().wrapping_mul(LANES));
             for (lines, panel) in part.lines.chunks(LANES).zip(out.chunks_mut(pitch)) {
                 let (squares, _) = panel.as_chunks_mut::<LANES>();
                 for (lanes, chunks) in part.lanes.iter().zip(squares) {
                     let mut square = [simd.splat(T::ZERO); LANES];
                     for (row, &line) in square.iter_mut().zip(lines) {
+                        grid.prefetch(line.plus(to_next_panel), lanes);
                         *row = grid.read(simd, line, lanes);
                     }
                     simd.transpose(&mut square);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::grid::runs_down;
+use super::stream;
 use crate::cpu::scratch::{BLOCK_ROWS, TILE_COLUMNS, TILE_ROWS};
 use crate::cpu::simd::LANES;
 use crate::cpu::threads;
@@ -15,6 +16,9 @@ const SMALL_PART: usize = 48;
 /// Overlapping entries are added in the order of the tiles. So that no bit depends on the machine,
 /// their cuts are always made for this many threads.
 const THREADS_FOR_OVERLAP: usize = 8;
+
+/// The cycles that a vector takes to come from memory.
+const STREAMING: f64 = 2.0;
 
 /// Whether entries of a result share elements.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +40,13 @@ fn cost(product: &Product<Matrix<'_>>) -> f64 {
     let m = out.rows.len() as f64;
     let k = left.columns.len() as f64;
     let n = out.columns.len() as f64;
+
+    let is_strided =
+        |matrix: &Matrix<'_>| matrix.rows.stride().and(matrix.columns.stride()).is_some();
+    if out.rows.len() <= stream::MOST_ROWS && is_strided(right) {
+        // The right factor is read as fast as memory allows, and never copied.
+        return (m + STREAMING) * n * k / LANES as f64;
+    }
 
     let padded_rows = (m / BLOCK_ROWS as f64).ceil() * BLOCK_ROWS as f64;
     let mut cycles = padded_rows * (n / LANES as f64).ceil() * k;
@@ -67,15 +78,15 @@ impl Cut {
         (0..self.count()).map(|index| self.part(index))
     }
 
-    fn part_size(&self) -> usize {
+    pub(super) fn part_size(&self) -> usize {
         self.whole.len().div_ceil(self.wanted_parts).next_multiple_of(self.unit).max(1)
     }
 
-    fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.whole.len().div_ceil(self.part_size())
     }
 
-    fn part(&self, index: usize) -> Range<usize> {
+    pub(super) fn part(&self, index: usize) -> Range<usize> {
         let start = self.whole.start + index * self.part_size();
         start..self.whole.end.min(start + self.part_size())
     }

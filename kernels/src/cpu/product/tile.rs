@@ -1,16 +1,16 @@
 //! One tile of a product, on one thread. `scratch.rs` explains its strips and panels.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::grid::{Grid, Lanes, runs_down};
 use super::moves::{self, Part, Pitches};
-use super::strip::{Pass, multiply_strip};
+use super::stream;
+use super::strip::{Pass, Spacing, multiply_strip};
 use crate::cpu::elements::Direct;
-use crate::cpu::scratch::{Chunk, DEPTH, DOUBLE, PANEL_PITCH, SINGLE, STRIP_ROWS, Scratch};
-#[cfg(target_arch = "x86_64")]
-use crate::cpu::simd::{Avx2, Avx512};
-use crate::cpu::simd::{LANES, Portable, Simd};
+use crate::cpu::scratch::{
+    Chunk, DEPTH, DOUBLE, PANEL_PITCH, SINGLE, STRIP_ROWS, Scratch, TILE_PARTS,
+};
+use crate::cpu::simd::{LANES, Simd, with_best};
 use crate::unfold::{Product, Step, WriteMode};
 use crate::walk::pieces;
 
@@ -22,22 +22,35 @@ pub(in crate::cpu) trait Real: Direct {
 
 impl Real for f32 {
     fn multiply(tile: &Tile<'_, Self>) {
-        SINGLE.with_borrow_mut(|scratch| {
-            #[cfg(target_arch = "x86_64")]
-            if let Some(simd) = Avx512::detect() {
-                return tile.multiply(simd, scratch);
-            } else if let Some(simd) = Avx2::detect() {
-                return tile.multiply(simd, scratch);
-            }
-            tile.multiply(Portable(PhantomData), scratch);
+        SINGLE.with_borrow_mut(|scratch| match stream::Thin::of(tile.grids, tile.rows.len()) {
+            Some(thin) => thin.multiply(tile.columns.clone(), tile.mode, tile.goes_on, scratch),
+            None => with_best!(f32, |simd| tile.multiply(simd, scratch)),
         });
     }
 }
 
 impl Real for f64 {
     fn multiply(tile: &Tile<'_, Self>) {
-        DOUBLE.with_borrow_mut(|scratch| tile.multiply(Portable(PhantomData), scratch));
+        DOUBLE.with_borrow_mut(|scratch| with_best!(f64, |simd| tile.multiply(simd, scratch)));
     }
+}
+
+/// A strip whose rows lie one after the other.
+struct ByRows;
+
+impl Spacing for ByRows {
+    const STRIP: [usize; 2] = [DEPTH, 1];
+    const PANELS: [usize; 2] = [1, PANEL_PITCH];
+    const DEPTH: usize = DEPTH;
+}
+
+/// A strip whose columns lie one after the other.
+struct ByColumns;
+
+impl Spacing for ByColumns {
+    const STRIP: [usize; 2] = [1, STRIP_ROWS];
+    const PANELS: [usize; 2] = ByRows::PANELS;
+    const DEPTH: usize = DEPTH;
 }
 
 /// Some rows and columns of a product, few enough for the scratch space.
@@ -69,7 +82,7 @@ fn lanes_along_rows<T>(grid: &Grid<'_, T>, columns: &Range<usize>) -> Option<Vec
 impl<T: Direct> Tile<'_, T> {
     fn multiply<S: Simd<Real = T>>(&self, simd: S, scratch: &mut Scratch<T>) {
         let Product { left, right, out } = self.grids;
-        let Scratch { strip, panels, sums } = scratch;
+        let [strip, panels, sums] = scratch.parts(TILE_PARTS);
         let panel_count = self.columns.len().div_ceil(LANES);
         let right_lanes = lanes_along_rows(right, &self.columns);
         let out_columns = match lanes_along_rows(out, &self.columns) {
@@ -96,6 +109,7 @@ impl<T: Direct> Tile<'_, T> {
                     rows: rows.len(),
                     depth: inner.len(),
                     panels: panel_count,
+                    pitch: panel_count,
                     is_first: number == 0,
                 };
 
@@ -103,14 +117,14 @@ impl<T: Direct> Tile<'_, T> {
                 if let Some(lanes) = &left_lanes {
                     let part = Part { grid: left, lines: &left.lines(rows.clone()), lanes };
                     moves::copy_rows(simd, part, strip, Pitches { row: DEPTH / LANES, chunk: 1 });
-                    multiply_strip::<S, DEPTH, 1>(simd, strip, panels, sums, pass);
+                    multiply_strip::<S, ByRows>(simd, strip, panels, sums, pass);
                 } else {
                     let grid = &left.transposed();
                     let lanes = &Lanes::along(&left.rows, rows.clone());
                     let part = Part { grid, lines: &grid.lines(inner.clone()), lanes };
                     let pitches = Pitches { row: STRIP_ROWS / LANES, chunk: 1 };
                     moves::copy_rows(simd, part, strip, pitches);
-                    multiply_strip::<S, 1, STRIP_ROWS>(simd, strip, panels, sums, pass);
+                    multiply_strip::<S, ByColumns>(simd, strip, panels, sums, pass);
                 }
 
                 if number + 1 == passes {
