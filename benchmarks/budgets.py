@@ -3,11 +3,11 @@
 import json
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 
 from measuring import ROOT, TARGET, Row
 
 MODELS = {"resnet50": "ResNet-50", "gpt2": "GPT-2"}
-PROGRAM = TARGET / "release/examples/budget_curves"
 MIB = 1 << 20
 # Half of the activations may cost a quarter more time.
 HALF = "a budget for 50% of the activations"
@@ -15,8 +15,8 @@ HALF_TARGET = 1.25
 EQUAL_MEMORY = "a budget of what {} reserves"
 
 
-def model_rows(model: str, title: str) -> Iterator[Row]:
-    output = subprocess.check_output([PROGRAM, "cpu", model], text=True)
+def model_rows(programs: Path, device: str, model: str, title: str) -> Iterator[Row]:
+    output = subprocess.check_output([programs / "budget_curves", device, model], text=True)
     variants = {variant["name"]: variant for variant in map(json.loads, output.splitlines())}
     slowdowns = {}
     for name, variant in variants.items():
@@ -39,4 +39,4 @@ def rows() -> Iterator[Row]:
     build = ["cargo", "build", "--release", "--quiet", "-p", "oomph-runtime"]
     subprocess.run([*build, "--example", "budget_curves"], cwd=ROOT, check=True)
     for model, title in MODELS.items():
-        yield from model_rows(model, title)
+        yield from model_rows(TARGET / "release/examples", "cpu", model, title)

@@ -3,9 +3,9 @@
 import importlib
 import sys
 
-from measuring import Skipped
+from measuring import HEADER, Skipped
 
-BENCHMARKS = ["cells", "steps", "budgets", "snapshots", "page", "simulation", "watching"]
+BENCHMARKS = ["cells", "steps", "budgets", "gpu", "snapshots", "page", "simulation", "watching"]
 # This benchmark has no peer and takes minutes, so it runs only when it is named.
 SOAK = "soak"
 
@@ -14,8 +14,7 @@ def main(names: list[str]) -> None:
     if not set(names) <= {*BENCHMARKS, SOAK}:
         sys.exit(f"The benchmarks are {', '.join(BENCHMARKS)} and {SOAK}.")
 
-    print("| Work | Beside | Ours | Theirs | Ratio | Target |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print(HEADER)
     for name in names or BENCHMARKS:
         try:
             for row in importlib.import_module(name).rows():

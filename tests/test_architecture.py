@@ -31,7 +31,7 @@ CORE = "context device dispatch error front_end graph interceptor ops random ten
 LAYERS = {
     "runtime/tensor": [
         CORE,
-        "autocast budget checkpoint holds host never offload progress replay user_file",
+        "autocast backends budget checkpoint holds host never offload progress replay user_file",
         "autograd nn optim resume",
         "data models",
         "commands leak trial",

@@ -280,3 +280,51 @@ def test_a_fatal_error_asks_for_a_restart_which_mends_it(machine, tmp_path):
 def test_a_gpu_that_cannot_be_used_gives_way_to_the_cpu_with_a_note(machine):
     done = oomph(script=":device", **machine | {"OOMPH_CUDA_LIBRARY_PATH": "/nowhere"})
     assert "go to cpu" in done.stdout and "No usable NVRTC" in done.stderr
+
+
+def test_a_wide_access_that_is_misaligned_or_too_long_is_caught(runtime_tests, tmp_path):
+    always_wide = r"s/is_long && wide.tensor./item_strides[tensor] == 1/"
+    env = {"OOMPH_CACHE_DIR": str(tmp_path), "STAND_IN_EDIT": always_wide}
+    assert "CUDA_ERROR_MISALIGNED_ADDRESS" in runtime_tests("a_sum_has_the_same", **env).stdout
+    overrun = runtime_tests("softmax_takes_masked", OOMPH_TEST_ALLOCATOR="backend:none", **env)
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in overrun.stdout and "of 16 bytes" in overrun.stdout
+
+
+@pytest.mark.parametrize(
+    ("env", "products", "convolutions"),
+    [
+        ({}, "false", "true"),
+        ({"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}, "true", "true"),
+        ({"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1", "NVIDIA_TF32_OVERRIDE": "0"}, "false", "false"),
+        ({"STAND_IN_ARCHITECTURE": "61"}, "false", "false"),
+    ],
+)
+def test_tf32_starts_as_in_pytorch_and_follows_the_switches(
+    runtime_tests, env, products, convolutions
+):
+    env = AMPERE | env
+    defaults = runtime_tests("tf32::the_switches_say", **env).stdout
+    assert f"TF32 in products: {products}; in convolutions: {convolutions}" in defaults
+    done = runtime_tests("tf32::", **env)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_benchmark_compares_each_workload_with_its_twin(runtime_tests, machine, tmp_path):
+    # The tests' PyTorch only starts on a simulated card, so the twin here answers from a file.
+    folder = shutil.copytree(CHECK, tmp_path / "check", ignore=shutil.ignore_patterns("tests"))
+    ours = succeed(folder / "step_time", "sim h100", "tiny").splitlines()
+    theirs = [json.loads(line) | {"milliseconds": 1e9, "peak_bytes": 1} for line in ours]
+    theirs[0]["skipped"] = "PyTorch ran out of memory"
+    answer = "\n".join(map(json.dumps, theirs))
+    (folder / "step_time.py").write_text(f"print({answer!r})")
+
+    output = succeed(sys.executable, folder / "gpu.py", "tiny", **machine)
+    for model in ["ResNet-50", "GPT-2", "Llama"]:
+        for dtype in ["f32", "bf16"]:
+            work = f"{model} in {dtype} on the GPU"
+            assert re.search(rf"\| {work} \| PyTorch .* \| 1.25 \|", output), output
+            assert re.search(rf"\| {work}, peak memory .* \| 1, \*\*missed", output), output
+    assert "Skipped MLP in f32 on the GPU: PyTorch ran out of memory." in output
+
+    without_card = succeed(sys.executable, folder / "gpu.py", CUDA_VISIBLE_DEVICES="")
+    assert without_card.startswith("SKIPPED: it needs a GPU")

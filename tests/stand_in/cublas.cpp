@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "numbers.h"
 #include "stand_in.h"
 
 namespace {
@@ -18,7 +19,7 @@ enum Status {
     NOT_SUPPORTED = 15,
 };
 enum Operation { AS_IT_IS = 0, TRANSPOSED = 1 };
-enum Compute { COMPUTE_32F = 68, COMPUTE_64F = 70 };
+enum Compute { COMPUTE_32F = 68, COMPUTE_64F = 70, COMPUTE_32F_FAST_TF32 = 77 };
 enum MathMode { DEFAULT_MATH = 0, DISALLOW_REDUCED_PRECISION_REDUCTION = 16 };
 constexpr int DEFAULT_ALGORITHM = -1;
 
@@ -34,14 +35,6 @@ struct Handle {
     uint64_t workspace_size = 0;
 };
 
-float from_bf16(uint16_t bits) { return __builtin_bit_cast(float, (uint32_t)bits << 16); }
-
-// Rounds to the nearest, with ties to even.
-uint16_t to_bf16(float value) {
-    uint32_t bits = __builtin_bit_cast(uint32_t, value);
-    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
 // A batch of matrices. The rows and columns are those after the operation.
 struct Matrix {
     const void* data;
@@ -52,13 +45,7 @@ struct Matrix {
     int64_t leading;
     int64_t batch_stride;
 
-    int64_t element_bytes() const {
-        switch (type) {
-            case CUDA_R_64F: return 8;
-            case CUDA_R_32F: return 4;
-            default: return 2;
-        }
-    }
+    int64_t element_bytes() const { return bytes_of(type); }
 
     char* at(int64_t batch, int64_t row, int64_t column) const {
         int64_t place = operation == AS_IT_IS ? row + column * leading : column + row * leading;
@@ -77,23 +64,11 @@ struct Matrix {
     }
 
     double get(int64_t batch, int64_t row, int64_t column) const {
-        char* element = at(batch, row, column);
-        switch (type) {
-            case CUDA_R_64F: return *(double*)element;
-            case CUDA_R_32F: return *(float*)element;
-            case CUDA_R_16BF: return from_bf16(*(uint16_t*)element);
-            default: return (float)*(_Float16*)element;
-        }
+        return read_element(at(batch, row, column), type);
     }
 
     void set(int64_t batch, int64_t row, int64_t column, double value) const {
-        char* element = at(batch, row, column);
-        switch (type) {
-            case CUDA_R_64F: *(double*)element = value; break;
-            case CUDA_R_32F: *(float*)element = value; break;
-            case CUDA_R_16BF: *(uint16_t*)element = to_bf16(value); break;
-            default: *(_Float16*)element = (float)value;
-        }
+        write_element(at(batch, row, column), type, value);
     }
 };
 
@@ -112,6 +87,11 @@ struct Product {
     bool is_supported(Compute compute) const {
         bool widens_half_precision = a.element_bytes() == 2 && c.type == CUDA_R_32F;
         if (a.type != b.type || (c.type != a.type && !widens_half_precision)) return false;
+        if (compute == COMPUTE_32F_FAST_TF32) {
+            // cuBLAS would go on without TF32. oomph should not have asked.
+            if (a.type != CUDA_R_32F || architecture() < AMPERE) return false;
+            compute = COMPUTE_32F;
+        }
         if (compute != (c.type == CUDA_R_64F ? COMPUTE_64F : COMPUTE_32F)) return false;
         if (batches > 1 && a.type == CUDA_R_16BF && architecture() < VOLTA) return false;
         return batches <= MAX_BATCHES;
@@ -121,12 +101,14 @@ struct Product {
         return a.is_on_card(batches) && b.is_on_card(batches) && c.is_on_card(batches);
     }
 
-    void multiply(int batch, double alpha, double beta) const {
+    void multiply(int batch, double alpha, double beta, bool is_tf32) const {
         for (int column = 0; column < c.columns; column++) {
             for (int row = 0; row < c.rows; row++) {
                 double sum = 0;
                 for (int inner = 0; inner < a.columns; inner++) {
-                    sum += a.get(batch, row, inner) * b.get(batch, inner, column);
+                    double left = a.get(batch, row, inner);
+                    double right = b.get(batch, inner, column);
+                    sum += is_tf32 ? to_tf32(left) * to_tf32(right) : left * right;
                 }
                 // With a beta of 0 the result may hold anything, even NaNs.
                 double earlier = beta == 0 ? 0 : beta * c.get(batch, row, column);
@@ -198,7 +180,8 @@ Status cublasGemmStridedBatchedEx(
 
     spoil_workspace(*handle);
     for (int batch = 0; batch < batches; batch++) {
-        product.multiply(batch, read_factor(alpha, compute), read_factor(beta, compute));
+        bool is_tf32 = compute == COMPUTE_32F_FAST_TF32;
+        product.multiply(batch, read_factor(alpha, compute), read_factor(beta, compute), is_tf32);
     }
     return SUCCESS;
 }

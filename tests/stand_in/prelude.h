@@ -44,6 +44,15 @@ inline double rsqrt(double value) { return 1 / sqrt(value); }
 #define cospi(turns) cos(M_PI * (turns))
 #define sinpi(turns) sin(M_PI * (turns))
 
+// The host's compiler may split a wide access into narrow ones, so this checks it as a whole.
+extern "C" void __asan_load16_noabort(void* address);
+template <int BYTES> void* checked_as_wide(const void* address) {
+    static_assert(BYTES == 16);
+    __asan_load16_noabort((void*)address);
+    return (void*)address;
+}
+#define __builtin_assume_aligned(address, bytes) checked_as_wide<bytes>(address)
+
 // These two are single instructions in common.cuh, which only a GPU can run.
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short float_to_half(float value) {

@@ -22,6 +22,11 @@ use crate::walk::Walk;
 pub(super) const THREADS: u64 = 256;
 /// A thread loads this many elements before it uses any, which keeps the memory bus busy.
 pub(super) const ITEMS: u64 = 4;
+/// The size of a wide load or store, whose address has to be a multiple of it.
+pub(super) const WIDE_BYTES: u64 = 16;
+/// A whole bundle takes so much in the type that is computed in. In half precision, that of `f32`
+/// is then stored in one wide access.
+pub(super) const BUNDLE_BYTES: u64 = 2 * WIDE_BYTES;
 /// The threads that the hardware runs in step.
 const WARP: u64 = 32;
 
@@ -115,6 +120,22 @@ shared_structs! {
         strides: [[u64; N]; MAX_RANK],
     }
 
+    /// Loops whose innermost is cut into bundles, as `bundles.rs` explains. A line is one pass of it.
+    struct Bundles<const N: usize> {
+        /// The number of bundles in all lines.
+        count: u64,
+        lines: Loops<N>,
+        per_line: u64,
+        /// A line starts with so many long bundles, and its others are short.
+        long_per_line: u64,
+        long_items: u64,
+        short_items: u64,
+        bundle_strides: [u64; N],
+        item_strides: [u64; N],
+        /// Whether a tensor's long bundles are moved by wide accesses.
+        wide: [Flag; N],
+    }
+
     /// How a block shares out rows: a team of threads works on each.
     #[derive(Default)]
     struct Teams {
@@ -151,7 +172,7 @@ shared_structs! {
         factor: f64,
         operands: [Operand; MAP_OPERANDS],
         out: Elements,
-        loops: Loops<MAP_TENSORS>,
+        bundles: Bundles<MAP_TENSORS>,
     }
 
     #[derive(Default)]
@@ -162,9 +183,9 @@ shared_structs! {
         /// For a sum this is contiguous, as `[rows, parts]`.
         out: Elements,
         teams: Teams,
-        /// An element-wise step has one element in each row.
         rows: Loops<NORM_TENSORS>,
-        within_row: Loops<NORM_TENSORS>,
+        /// An element-wise step has all of its elements here.
+        within_row: Bundles<NORM_TENSORS>,
     }
 
     #[derive(Default)]
@@ -180,20 +201,18 @@ shared_structs! {
         /// Laid out like `out`.
         indices: IndexAddress,
         teams: Teams,
-        rows: Loops<1>,
-        within_row: Loops<1>,
+        /// Over the input, and the indices within a row.
+        rows: Loops<2>,
+        within_row: Bundles<2>,
     }
 
     /// The arrays are for the scores or their gradient, the earlier result, and what is written.
     struct SoftmaxArguments {
         is_log: Flag,
         tensors: [Elements; 3],
-        /// The elements of a row.
-        length: u64,
-        /// The strides within a row.
-        steps: [u64; 3],
         teams: Teams,
         rows: Loops<3>,
+        within_row: Bundles<3>,
     }
 
     /// The arrays and the loops are for the input and the result.
@@ -423,7 +442,7 @@ shared_structs! {
         levels: [Elements; 2],
         scales: [Elements; 2],
         tensors: [Elements; UPDATE_TENSORS],
-        loops: Loops<UPDATE_TENSORS>,
+        bundles: Bundles<UPDATE_TENSORS>,
     }
 }
 
@@ -452,6 +471,17 @@ impl Teams {
             width: (length / ITEMS).min(widest).next_power_of_two(),
             adjacent: matches!(neighbours, Neighbours::WithinRow).into(),
         }
+    }
+
+    /// Teams for rows of so many bundles. A short row still gets up to a warp, whose members
+    /// coalesce their accesses and need no barrier.
+    pub(super) fn for_bundles(rows: u64, bundles: u64, neighbours: Neighbours) -> Self {
+        let teams = Self::new(rows, bundles, neighbours);
+        let least = match neighbours {
+            Neighbours::WithinRow => bundles.min(WARP).next_power_of_two(),
+            Neighbours::AcrossRows => 1,
+        };
+        Self { width: teams.width.max(least), ..teams }
     }
 
     /// The blocks that have a team for each row.

@@ -9,6 +9,7 @@ use cudarc::cublas::sys::{
 };
 
 use super::libraries::{LibraryInfo, Wanted, file_of, function_table};
+use super::switches::Factors;
 use crate::dtype::DType;
 use crate::error::BackendError;
 use crate::unfold::{Product, WriteMode};
@@ -152,15 +153,22 @@ struct Gemm {
 }
 
 impl Gemm {
-    fn new(mut product: Product<Batch>, mode: WriteMode) -> Result<Self, BackendError> {
+    fn new(
+        mut product: Product<Batch>,
+        mode: WriteMode,
+        factors: Factors,
+    ) -> Result<Self, BackendError> {
         // cuBLAS writes columns. A result in rows is the transpose of the transposes' product.
         if product.out.leading().is_none() {
             product = product.transposed(Batch::transposed);
         }
         let Product { left, right, out } = product;
 
-        let compute = match out.dtype {
-            DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+        let compute = match (left.dtype, factors) {
+            (DType::F64, _) => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+            (DType::F32, Factors::RoundedToTf32) => {
+                cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32
+            }
             _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
         };
         let (zero, one) = zero_and_one(compute);
@@ -255,10 +263,11 @@ impl Blas {
         &mut self,
         product: Product<Batch>,
         mode: WriteMode,
+        factors: Factors,
         workspace: Workspace,
         make_room: impl Fn() -> Result<(), BackendError>,
     ) -> Result<(), BackendError> {
-        let gemm = Gemm::new(product, mode)?;
+        let gemm = Gemm::new(product, mode, factors)?;
         let with_retry = |call: &dyn Fn() -> cublasStatus_t| match call() {
             status @ (cublasStatus_t::CUBLAS_STATUS_SUCCESS
             | cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED) => Ok(status),

@@ -4,9 +4,11 @@
 //! of a `.cu` file are declared after its last line.
 
 use super::arguments::{
+    BUNDLE_BYTES, Field, ITEMS, SHARED_STRUCTS, SharedStruct, THREADS, WIDE_BYTES,
+};
+use super::arguments::{
     CHUNK_BYTES, NARROW_HEAD, OWN_ROWS, SUMMARY_BYTES, SUMMARY_LANES, WIDE_HEAD,
 };
-use super::arguments::{Field, ITEMS, SHARED_STRUCTS, SharedStruct, THREADS};
 use super::families::{Declaration, File};
 use super::nvrtc::{Program, Source};
 use crate::coded::Coded;
@@ -38,7 +40,9 @@ pub(super) fn program(file: &File) -> Program {
         headers: vec![
             written_header!("attend.cuh"),
             written_header!("attend_tiles.cuh"),
+            written_header!("bundles.cuh"),
             written_header!("common.cuh"),
+            written_header!("rows.cuh"),
             written_header!("tensor_cores.cuh"),
             Source { name: "generated.cuh".into(), text: header() },
         ],
@@ -59,7 +63,7 @@ fn header() -> String {
         constants!(int "": NORM_OPERANDS, NORM_TENSORS, UPDATE_TENSORS, UPDATE_GRAD),
         constants!(int "": UPDATE_STATE, STATE_BLOCK, STATE_LEVELS),
         constants!(int "": NARROW_HEAD, WIDE_HEAD, OWN_ROWS, CHUNK_BYTES),
-        constants!(int "": SUMMARY_BYTES, SUMMARY_LANES),
+        constants!(int "": SUMMARY_BYTES, SUMMARY_LANES, WIDE_BYTES, BUNDLE_BYTES),
         constants!(u64 "ull": SPLITMIX_STEP, SPLITMIX_FIRST_FACTOR, SPLITMIX_SECOND_FACTOR),
         constants!(f64 "": GELU_SCALE, GELU_CUBIC, SOFTPLUS_LIMIT, LEAST_LOG, LEAST_VARIANCE),
         enumeration::<Activation>(),

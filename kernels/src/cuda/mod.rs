@@ -8,6 +8,7 @@
 
 mod arguments;
 mod blas;
+mod bundles;
 mod compile;
 mod driver;
 mod families;
@@ -22,6 +23,7 @@ mod nvrtc;
 mod queue;
 mod segments;
 mod survey;
+mod switches;
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,6 +34,7 @@ use oomph_memory::SegmentSource;
 pub use driver::{GpuInfo, gpus};
 pub use libraries::LibraryInfo;
 pub use survey::Survey;
+pub use switches::{MatmulPrecision, Switches};
 
 use crate::backend::Backend;
 use crate::buffer::{Buffer, Transfer, View};

@@ -1,7 +1,8 @@
 //! The right to queue work on a card, and the arguments that several kernels make of views.
 
-use super::arguments::{self, Address, Elements, FaultAddress, Loops};
+use super::arguments::{self, Address, Bundles, Elements, FaultAddress, Loops};
 use super::blas::Blas;
+use super::bundles::Start;
 use super::families::Family;
 use super::gpu::Gpu;
 use super::modules::Grid;
@@ -48,6 +49,34 @@ impl Queue<'_> {
 
     pub(super) fn elements(&self, view: &View<'_>) -> Elements {
         Elements::new(self.address(view), view.dtype)
+    }
+
+    pub(super) fn start(&self, view: &View<'_>) -> Start {
+        Some((self.address(view), view.dtype))
+    }
+
+    /// The starts of the operands that are views, and last that of the result.
+    pub(super) fn starts<const N: usize>(
+        &self,
+        operands: &[Operand<'_>],
+        out: Option<&View<'_>>,
+    ) -> [Start; N] {
+        std::array::from_fn(|position| match operands.get(position) {
+            Some(Operand::View(view)) => self.start(view),
+            _ if position == N - 1 => out.and_then(|out| self.start(out)),
+            _ => None,
+        })
+    }
+
+    /// The bundles of an element-wise kernel, in the order in which the result lies in memory.
+    pub(super) fn bundles<const N: usize>(
+        &self,
+        operands: &[Operand<'_>],
+        out: &View<'_>,
+        compute: DType,
+    ) -> Bundles<N> {
+        let loops = Walk::following(&out.layout, Operand::layouts(operands, Some(out))).into();
+        Bundles::new(&loops, &Loops::default(), self.starts(operands, Some(out)), compute)
     }
 
     /// The operands of an element-wise kernel. Those that are missing are the number 0.

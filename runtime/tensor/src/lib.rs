@@ -35,6 +35,7 @@ mod tracer;
 
 // What is built on the core alone.
 mod autocast;
+pub mod backends;
 mod budget;
 mod checkpoint;
 mod holds;
@@ -68,6 +69,7 @@ pub mod cell;
 mod injection;
 
 pub use autocast::autocast;
+pub use backends::{MatmulPrecision, get_float32_matmul_precision, set_float32_matmul_precision};
 pub use budget::{budget, budget_report};
 pub use checkpoint::checkpoint;
 pub use commands::{
@@ -138,6 +140,9 @@ pub mod prelude {
         max_memory_reserved, memory_allocated, memory_reserved, memory_stats, memory_summary,
         models, ndarray, no_grad, peak, progress, reset_peak, save_on_cpu, segments, set_allocator,
         set_device, since_mark, snapshot, timeline, timeline_since_mark, who, why,
+    };
+    pub use crate::{
+        MatmulPrecision, backends, get_float32_matmul_precision, set_float32_matmul_precision,
     };
     pub use crate::{Stateful, get_rng_state, load_training, save_training, set_rng_state};
     pub use crate::{budget, budget_report};

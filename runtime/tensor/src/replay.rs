@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use oomph_kernels::cuda::Switches;
 use oomph_memory::Site;
 use smallvec::SmallVec;
 
@@ -17,6 +18,7 @@ pub(crate) struct Replay {
     op: Arc<dyn Op>,
     needs_grad: SmallVec<[bool; 8]>,
     random_state: u64,
+    switches: Switches,
     device: Device,
     module: Option<Arc<str>>,
     site: Option<Site>,
@@ -29,6 +31,7 @@ impl Replay {
             op: operation.op.clone(),
             needs_grad: operation.needs_grad.into(),
             random_state: operation.random_state,
+            switches: Switches::current(),
             device: outcome.output.device().clone(),
             module: context::read(|context| context.module.clone()),
             site: context::site(),
@@ -44,13 +47,15 @@ impl Replay {
         describe(self.op.name(), self.site.as_ref())
     }
 
-    /// Runs it with the random numbers that it had, and books its memory to its own line.
+    /// Runs it with the random numbers and the switches that it had, and books its memory to
+    /// its own line.
     pub(crate) fn run(&self, inputs: &[Tensor]) -> Outcome {
         check_interrupt();
         let inputs: Vec<&Tensor> = inputs.iter().collect();
         let _module = context::set(|context| &mut context.module, self.module.clone());
         let _site = context::set(|context| &mut context.site, self.site.clone());
-        let run = || execute(&*self.op, &inputs, &self.needs_grad, Pass::Replay);
+        let run =
+            || self.switches.scope(|| execute(&*self.op, &inputs, &self.needs_grad, Pass::Replay));
         self.device.scope(|| random::replaying(self.random_state, run))
     }
 }

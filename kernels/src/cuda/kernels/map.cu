@@ -1,6 +1,6 @@
 // Element-wise functions of up to three operands. kernel/function.rs names and explains them.
 
-#include "common.cuh"
+#include "bundles.cuh"
 
 struct MapArguments { FIELDS_OF(MapArguments) };
 
@@ -195,40 +195,26 @@ FORMULA(LossGrad, a * (T)args.factor * loss_slope(args, b, c))
 
 // ---- The kernels. One has the curves, and the other all functions before FIRST_CURVE.
 
-template <typename T, bool CURVES> INLINE T apply(const MapArguments& args, T a, T b, T c) {
+template <typename T, bool CURVES> INLINE void map_bundle(const MapArguments& args) {
+    if (thread_index() >= args.bundles.count) return;
+    Bundle<MAP_TENSORS> bundle = args.bundles.locate(thread_index());
+    Items<T> a = load<T>(args.operands[0], bundle[0]);
+    Items<T> b = load<T>(args.operands[1], bundle[1]);
+    Items<T> c = load<T>(args.operands[2], bundle[2]);
+
 #define CASE(name) \
     case Function::name: \
         if constexpr ((Function::name >= FIRST_CURVE) == CURVES) { \
-            result = formula_of_##name(args, a, b, c); \
+            _Pragma("unroll") for (int item = 0; item < BUNDLE<T>; item++) { \
+                results[item] = formula_of_##name(args, a[item], b[item], c[item]); \
+            } \
         } \
         break;
 
-    T result = a;
+    Items<T> results = a;
     switch (args.function) { EACH_FUNCTION(CASE) }
-    return result;
+    store(args.out, bundle[MAP_TENSORS - 1], results);
 }
 
-template <typename T, bool CURVES> INLINE void map_items(const MapArguments& args) {
-    if (first_item() >= args.loops.count) return;
-    u64 places[MAP_TENSORS][ITEMS];
-    int count = args.loops.locate_all(first_item(), THREADS, places);
-
-    T values[MAP_OPERANDS][ITEMS];
-    #pragma unroll
-    for (int position = 0; position < MAP_OPERANDS; position++) {
-        const Operand& operand = args.operands[position];
-        #pragma unroll
-        for (int item = 0; item < ITEMS; item++) values[position][item] = operand.number<T>();
-        if (operand.is_tensor()) operand.elements.get_all(places[position], values[position]);
-    }
-
-    T results[ITEMS];
-    #pragma unroll
-    for (int item = 0; item < ITEMS; item++) {
-        results[item] = apply<T, CURVES>(args, values[0][item], values[1][item], values[2][item]);
-    }
-    args.out.set_all(places[MAP_TENSORS - 1], results, count);
-}
-
-template <typename T> INLINE void map(const MapArguments& args) { map_items<T, false>(args); }
-template <typename T> INLINE void map_curve(const MapArguments& args) { map_items<T, true>(args); }
+template <typename T> INLINE void map(const MapArguments& args) { map_bundle<T, false>(args); }
+template <typename T> INLINE void map_curve(const MapArguments& args) { map_bundle<T, true>(args); }

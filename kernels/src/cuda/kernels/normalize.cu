@@ -1,61 +1,72 @@
 // The sums and the element-wise steps of normalisations. kernel/normalization.rs has the formulas.
 
-#include "common.cuh"
+#include "rows.cuh"
 
 struct NormalizeArguments { FIELDS_OF(NormalizeArguments) };
 
-// The formula's value for the element at these places.
-template <typename T>
-INLINE T term(const NormalizeArguments& args, const u64 (&places)[NORM_TENSORS]) {
-    T values[NORM_OPERANDS];
-    #pragma unroll
-    for (int position = 0; position < NORM_OPERANDS; position++) {
-        const Operand& operand = args.operands[position];
-        values[position] =
-            operand.is_tensor() ? operand.elements.get<T>(places[position]) : operand.number<T>();
+// The tensors of its loops.
+enum { X, MEAN, SCALE, WEIGHT, OTHER, OFFSET, SLOPE, OUT };
+
+// The operands at one bundle. Each is loaded only by the formulas that have it.
+template <typename T> struct Terms {
+    const NormalizeArguments& args;
+    const Bundle<NORM_TENSORS>& bundle;
+
+    INLINE Items<T> get(int position) const {
+        return load<T>(args.operands[position], bundle[position]);
     }
 
-    auto [x, mean, scale, weight, other, offset, slope] = values;
-    T normalized = (x - mean) * scale;
-    switch (args.formula) {
-        case Formula::Affine: return normalized * weight + other;
-        case Formula::InputGrad: return scale * (other * weight - offset - normalized * slope);
-        case Formula::Squares: return normalized * normalized;
-        case Formula::Weighted: return other * weight;
-        case Formula::Projected: return other * weight * normalized;
+    INLINE Items<T> normalized(const Items<T>& scale) const {
+        Items<T> x = get(X);
+        Items<T> mean = get(MEAN);
+        return Items<T>::of([&](int item) { return (x[item] - mean[item]) * scale[item]; });
     }
-    return 0;
-}
+
+    // The value of an element-wise formula.
+    INLINE Items<T> element() const {
+        Items<T> other = get(OTHER);
+        Items<T> scale = get(SCALE);
+        Items<T> n = normalized(scale);
+        Items<T> weight = get(WEIGHT);
+        if (args.formula == Formula::Affine) {
+            return Items<T>::of([&](int item) { return n[item] * weight[item] + other[item]; });
+        }
+
+        Items<T> offset = get(OFFSET);
+        Items<T> centered =
+            Items<T>::of([&](int item) { return other[item] * weight[item] - offset[item]; });
+        Items<T> slope = get(SLOPE);
+        return Items<T>::of(
+            [&](int item) { return scale[item] * (centered[item] - n[item] * slope[item]); });
+    }
+
+    // What a formula that is a sum adds up.
+    INLINE Items<T> summand() const {
+        Items<T> n = Items<T>::all(1);
+        if (args.formula != Formula::Weighted) n = normalized(get(SCALE));
+        if (args.formula == Formula::Squares) {
+            return Items<T>::of([&](int item) { return n[item] * n[item]; });
+        }
+
+        Items<T> other = get(OTHER);
+        Items<T> weight = get(WEIGHT);
+        return Items<T>::of([&](int item) { return other[item] * weight[item] * n[item]; });
+    }
+};
 
 template <typename T> INLINE void normalize(const NormalizeArguments& args) {
-    if (thread_index() >= args.rows.count) return;
-    u64 places[NORM_TENSORS];
-    args.rows.locate(thread_index(), places);
-    args.out.set(places[NORM_TENSORS - 1], term<T>(args, places));
+    if (thread_index() >= args.within_row.count) return;
+    Bundle<NORM_TENSORS> bundle = args.within_row.locate(thread_index());
+    store(args.out, bundle[OUT], Terms<T>{args, bundle}.element());
 }
 
-// A long row is cut into gridDim.y parts, as in reduce.cu.
 template <typename T> INLINE void normalize_sum(const NormalizeArguments& args) {
-    const Teams& teams = args.teams;
-    bool has_row = teams.row() < args.rows.count;
-    u64 starts[NORM_TENSORS];
-    args.rows.locate(has_row ? teams.row() : 0, starts);
-
+    Share<NORM_TENSORS> share(args.teams, args.rows, args.within_row);
     T total = 0;
-    u64 first = blockIdx.y * teams.width + teams.member();
-    u64 step = gridDim.y * teams.width;
-    for (u64 at = first; has_row && at < args.within_row.count; at += step) {
-        u64 places[NORM_TENSORS];
-        args.within_row.locate(at, places);
-        #pragma unroll
-        for (int position = 0; position < NORM_OPERANDS; position++) {
-            places[position] += starts[position];
-        }
-        total += term<T>(args, places);
-    }
+    share.each_bundle([&](const Bundle<NORM_TENSORS>& bundle) {
+        total += bundle.sum(Terms<T>{args, bundle}.summand());
+    });
 
-    total = teams.sum(total);
-    if (has_row && teams.member() == 0) {
-        args.out.set(teams.row() * gridDim.y + blockIdx.y, total / (T)args.divisor);
-    }
+    total = args.teams.sum(total);
+    if (share.leads()) args.out.set(share.result_place(), total / (T)args.divisor);
 }

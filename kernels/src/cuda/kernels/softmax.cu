@@ -1,67 +1,66 @@
-// Softmax and its gradient, with a team of threads for each row.
+// Softmax and its gradient, with a team of threads for each row. Both read a row twice.
 
-#include "common.cuh"
+#include "rows.cuh"
 
 struct SoftmaxArguments { FIELDS_OF(SoftmaxArguments) };
 
-// The positions in its arrays. The input holds the scores, or the gradient of the result.
+// The tensors of its loops. The input holds the scores, or the gradient of the result.
 enum { INPUT, RESULT, OUT, TENSORS };
 
-// One thread's share of a row. A thread past the last row has none, and still meets the others.
-template <typename T> struct Share {
-    const SoftmaxArguments& args;
-    u64 starts[TENSORS];
-    u64 length;
-
-    INLINE Share(const SoftmaxArguments& args) : args(args) {
-        bool has_row = args.teams.row() < args.rows.count;
-        args.rows.locate(has_row ? args.teams.row() : 0, starts);
-        length = has_row ? args.length : 0;
-    }
-
-    template <typename Visit> INLINE void each(Visit visit) const {
-        for (u64 at = args.teams.member(); at < length; at += args.teams.width) visit(at);
-    }
-
-    INLINE u64 place(int tensor, u64 at) const { return starts[tensor] + at * args.steps[tensor]; }
-
-    INLINE T get(int tensor, u64 at) const {
-        return args.tensors[tensor].template get<T>(place(tensor, at));
-    }
-
-    INLINE void set(u64 at, T value) const { args.tensors[OUT].set(place(OUT, at), value); }
-};
+// What to subtract from scores so that none overflows. Masked ones alone would give a NaN.
+template <typename T> INLINE T shift_for(T largest) {
+    return largest == minus_infinity() ? 0 : largest;
+}
 
 template <typename T> INLINE void softmax(const SoftmaxArguments& args) {
-    Share<T> row(args);
+    Share<TENSORS> share(args.teams, args.rows, args.within_row);
 
-    T largest = minus_infinity();
-    row.each([&](u64 at) { largest = fmax(largest, row.get(INPUT, at)); });
-    largest = args.teams.largest(largest);
+    // The sum is of exponentials relative to the largest score so far, and is rescaled as that grows.
+    T own_largest = minus_infinity();
+    T own_sum = 0;
+    share.each_bundle([&](const Bundle<TENSORS>& bundle) {
+        Span span = bundle[INPUT];
+        Items<T> scores = load<T>(args.tensors[INPUT], span);
+        T earlier = own_largest;
+        span.each<T>([&](int item) { own_largest = fmax(own_largest, scores[item]); });
 
-    T sum = 0;
-    row.each([&](u64 at) { sum += exp(row.get(INPUT, at) - largest); });
-    sum = args.teams.sum(sum);
+        T shift = shift_for(own_largest);
+        Items<T> weights = Items<T>::of([&](int item) { return exp(scores[item] - shift); });
+        own_sum = own_sum * exp(earlier - shift) + bundle.sum(weights);
+    });
+    T largest = args.teams.largest(own_largest);
+    T sum = args.teams.sum(own_sum * exp(own_largest - shift_for(largest)));
 
     T log_sum = log(sum);
-    row.each([&](u64 at) {
-        T shifted = row.get(INPUT, at) - largest;
-        row.set(at, args.is_log ? shifted - log_sum : exp(shifted) / sum);
+    share.each_bundle([&](const Bundle<TENSORS>& bundle) {
+        Items<T> scores = load<T>(args.tensors[INPUT], bundle[INPUT]);
+        Items<T> results = Items<T>::of([&](int item) {
+            T shifted = scores[item] - largest;
+            return args.is_log ? shifted - log_sum : exp(shifted) / sum;
+        });
+        store(args.tensors[OUT], bundle[OUT], results);
     });
 }
 
 template <typename T> INLINE void softmax_grad(const SoftmaxArguments& args) {
-    Share<T> row(args);
+    Share<TENSORS> share(args.teams, args.rows, args.within_row);
 
     T sum = 0;
-    row.each([&](u64 at) {
-        sum += args.is_log ? row.get(INPUT, at) : row.get(INPUT, at) * row.get(RESULT, at);
+    share.each_bundle([&](const Bundle<TENSORS>& bundle) {
+        Items<T> grads = load<T>(args.tensors[INPUT], bundle[INPUT]);
+        Items<T> weights = Items<T>::all(1);
+        if (!args.is_log) weights = load<T>(args.tensors[RESULT], bundle[RESULT]);
+        sum += bundle.sum(Items<T>::of([&](int item) { return grads[item] * weights[item]; }));
     });
     sum = args.teams.sum(sum);
 
-    row.each([&](u64 at) {
-        T grad = row.get(INPUT, at);
-        T result = row.get(RESULT, at);
-        row.set(at, args.is_log ? grad - exp(result) * sum : result * (grad - sum));
+    share.each_bundle([&](const Bundle<TENSORS>& bundle) {
+        Items<T> grads = load<T>(args.tensors[INPUT], bundle[INPUT]);
+        Items<T> results = load<T>(args.tensors[RESULT], bundle[RESULT]);
+        Items<T> input_grads = Items<T>::of([&](int item) {
+            T grad = grads[item];
+            return args.is_log ? grad - exp(results[item]) * sum : results[item] * (grad - sum);
+        });
+        store(args.tensors[OUT], bundle[OUT], input_grads);
     });
 }

@@ -1,7 +1,7 @@
 // An optimizer's whole step for one parameter, which reads and writes each tensor once.
 // kernel/update.rs explains the rules.
 
-#include "common.cuh"
+#include "bundles.cuh"
 
 struct UpdateArguments { FIELDS_OF(UpdateArguments) };
 
@@ -35,21 +35,20 @@ INLINE T direction_of(const UpdateArguments& args, T grad, T& first_state, T& se
 }
 
 template <typename T> INLINE void update(const UpdateArguments& args) {
-    if (first_item() >= args.loops.count) return;
-    u64 places[UPDATE_TENSORS][ITEMS];
-    int count = args.loops.locate_all(first_item(), THREADS, places);
+    if (thread_index() >= args.bundles.count) return;
+    Bundle<UPDATE_TENSORS> bundle = args.bundles.locate(thread_index());
 
     // State that the rule does not keep reads as zeros.
-    T values[UPDATE_TENSORS][ITEMS] = {};
+    Items<T> values[UPDATE_TENSORS];
     #pragma unroll
     for (int position = 0; position < UPDATE_TENSORS; position++) {
         const Elements& tensor = args.tensors[position];
-        if (tensor.data) tensor.get_all(places[position], values[position]);
+        values[position] = tensor.data ? load<T>(tensor, bundle[position]) : Items<T>::all(0);
     }
 
     auto& [parameters, grads, first_state, second_state] = values;
     #pragma unroll
-    for (int item = 0; item < ITEMS; item++) {
+    for (int item = 0; item < BUNDLE<T>; item++) {
         T grad = grads[item];
         if (args.weight_decay != 0) grad += (T)args.weight_decay * parameters[item];
         T direction = direction_of(args, grad, first_state[item], second_state[item]);
@@ -59,9 +58,7 @@ template <typename T> INLINE void update(const UpdateArguments& args) {
     #pragma unroll
     for (int position = 0; position < UPDATE_TENSORS; position++) {
         const Elements& tensor = args.tensors[position];
-        if (position != UPDATE_GRAD && tensor.data) {
-            tensor.set_all(places[position], values[position], count);
-        }
+        if (position != UPDATE_GRAD && tensor.data) store(tensor, bundle[position], values[position]);
     }
 }
 
@@ -75,11 +72,14 @@ INLINE int nearest_level(const float* levels, float share) {
     return levels[below + 1] - share < share - levels[below] ? below + 1 : below;
 }
 
-// An update whose state is bytes. A spare thread has zeros, and still meets the others.
+// An update whose state is bytes, in bundles of one element.
+// A spare thread has zeros, and still meets the others.
 template <typename T> INLINE void update_coded(const UpdateArguments& args) {
-    bool exists = thread_index() < args.loops.count;
+    bool exists = thread_index() < args.bundles.count;
+    Bundle<UPDATE_TENSORS> element = args.bundles.locate(exists ? thread_index() : 0);
     u64 places[UPDATE_TENSORS];
-    args.loops.locate(exists ? thread_index() : 0, places);
+    #pragma unroll
+    for (int tensor = 0; tensor < UPDATE_TENSORS; tensor++) places[tensor] = element[tensor].first;
 
     T state[2] = {};
     if (exists) {

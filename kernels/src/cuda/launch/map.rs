@@ -5,9 +5,8 @@ use crate::cuda::arguments::MapArguments;
 use crate::cuda::families::{MAP, MAP_CURVE};
 use crate::cuda::modules::Grid;
 use crate::cuda::queue::{Queue, Queued};
-use crate::dtype::DType;
+use crate::dtype::{ComputeType, DType, Scalar};
 use crate::kernel::{Activation, Function, Loss, Operand};
-use crate::walk::Walk;
 
 pub(super) fn map(
     queue: &Queue<'_>,
@@ -16,15 +15,24 @@ pub(super) fn map(
     compute: DType,
     out: &View<'_>,
 ) -> Queued {
+    // A fill asks for 64 bits, which have no wide stores. Its number is rounded to `f32` either way.
+    let is_fill = matches!((function, operands), (Function::Copy, [Operand::Scalar(value)]) if is_exact_in_f64(*value));
+    let is_narrow = out.dtype.compute_type() == ComputeType::F32;
+    let compute = if is_fill && is_narrow { DType::F32 } else { compute };
+
     let arguments = MapArguments {
         function: function.into(),
         operands: queue.operands(operands),
         out: queue.elements(out),
-        loops: Walk::following(&out.layout, Operand::layouts(operands, Some(out))).into(),
+        bundles: queue.bundles(operands, out, compute),
         ..parameters_of(function)
     };
     let family = if function.is_curve() { MAP_CURVE } else { MAP };
-    queue.launch(family, compute, Grid::thread_for_items(arguments.loops.count), &arguments)
+    queue.launch(family, compute, Grid::thread_for_each(arguments.bundles.count), &arguments)
+}
+
+fn is_exact_in_f64(value: Scalar) -> bool {
+    matches!(value, Scalar::Float(_)) || value.to_i64().unsigned_abs() < 1 << f64::MANTISSA_DIGITS
 }
 
 pub(super) fn zero(queue: &Queue<'_>, out: &View<'_>) -> Queued {

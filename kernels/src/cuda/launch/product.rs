@@ -9,6 +9,7 @@ use crate::cuda::blas::{Batch, Extent, Workspace};
 use crate::cuda::families::{Family, PACK, UNPACK};
 use crate::cuda::modules::Grid;
 use crate::cuda::queue::{Queue, Queued};
+use crate::cuda::switches::{Factors, Switches};
 use crate::dtype::DType;
 use crate::kernel::Convolution;
 use crate::unfold::{Axis, Matrix, Product, Step, WriteMode};
@@ -49,7 +50,8 @@ pub(super) fn matmul(
         }
         _ => queue.gpu.scratch.workspace(),
     };
-    multiply(queue, batches, mode, workspace, &views.out.buffer)
+    let factors = Switches::current().matmul_factors(queue.gpu.info.architecture);
+    multiply(queue, batches, mode, factors, workspace, &views.out.buffer)
 }
 
 /// Calls cuBLAS. If that fails, it empties the cache that `out` comes from, and tries again.
@@ -57,6 +59,7 @@ fn multiply(
     queue: &mut Queue<'_>,
     batches: Product<Batch>,
     mode: WriteMode,
+    factors: Factors,
     workspace: Workspace,
     out: &Buffer,
 ) -> Queued {
@@ -70,7 +73,7 @@ fn multiply(
     };
     context.enter()?;
     // SAFETY: the context is current, and the memory is that of checked views or scratch.
-    unsafe { queue.blas.multiply(batches, mode, workspace, make_room) }
+    unsafe { queue.blas.multiply(batches, mode, factors, workspace, make_room) }
 }
 
 pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> Queued {
@@ -85,6 +88,7 @@ pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> 
         return if convolution.accumulate { Ok(()) } else { zero(queue, out.view) };
     }
 
+    let factors = Switches::current().convolution_factors(queue.gpu.info.architecture);
     // A product in half precision is summed in f32, also from one tile to the next.
     let dtype = out.view.dtype;
     let sum_dtype = dtype.promote(DType::F32);
@@ -112,7 +116,8 @@ pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> 
                     let tiles = Product { left: &left_tile, right: &right_tile, out: &out_tile };
                     let mode = WriteMode::add_if(inner.start > 0);
                     let buffer = &out.matrix.view.buffer;
-                    multiply(queue, tiles.map(Tile::batch), mode, scratch.workspace(), buffer)?;
+                    let batches = tiles.map(Tile::batch);
+                    multiply(queue, batches, mode, factors, scratch.workspace(), buffer)?;
                 }
                 out_tile.transfer(queue, UNPACK, convolution.write_mode())?;
             }

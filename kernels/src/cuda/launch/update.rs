@@ -1,6 +1,6 @@
 //! The launch of `update.cu`, an optimizer's whole step for one parameter.
 
-use crate::cuda::arguments::{Elements, UpdateArguments};
+use crate::cuda::arguments::{Bundles, Elements, Loops, UpdateArguments};
 use crate::cuda::families::{UPDATE, UPDATE_CODED};
 use crate::cuda::modules::Grid;
 use crate::cuda::queue::{Queue, Queued};
@@ -15,7 +15,6 @@ pub(super) fn update(queue: &Queue<'_>, update: &Update<'_>) -> Queued {
         weight_decay: update.weight_decay,
         shrink: update.shrink,
         tensors,
-        loops: update.walk().into(),
         ..Default::default()
     };
     let arguments = match update.rule {
@@ -30,13 +29,18 @@ pub(super) fn update(queue: &Queue<'_>, update: &Update<'_>) -> Queued {
             UpdateArguments { betas: shares, eps, momentum, ..common }
         }
     };
-    if let Some(codings) = &update.codings {
+
+    let dtype = update.parameter.dtype;
+    let loops = update.walk().into();
+    let (family, arguments) = if let Some(codings) = &update.codings {
         let levels = codings.each_ref().map(|coding| queue.elements(&coding.levels));
         let scales = codings.each_ref().map(|coding| queue.elements(&coding.scales));
-        let grid = Grid::thread_for_each(arguments.loops.count);
-        let arguments = UpdateArguments { levels, scales, ..arguments };
-        return queue.launch(UPDATE_CODED, update.parameter.dtype, grid, &arguments);
-    }
-    let grid = Grid::thread_for_items(arguments.loops.count);
-    queue.launch(UPDATE, update.parameter.dtype, grid, &arguments)
+        let bundles = Bundles::adjacent(&loops, 1);
+        (UPDATE_CODED, UpdateArguments { levels, scales, bundles, ..arguments })
+    } else {
+        let starts = update.views().map(|view| queue.start(view?));
+        let bundles = Bundles::new(&loops, &Loops::default(), starts, dtype);
+        (UPDATE, UpdateArguments { bundles, ..arguments })
+    };
+    queue.launch(family, dtype, Grid::thread_for_each(arguments.bundles.count), &arguments)
 }

@@ -19,7 +19,7 @@ const FLOATS: [(DType, f64); 4] =
 const LARGE_CARD: u64 = 10 * GIB;
 
 /// Prints past the test harness, which would hide the line.
-fn say(text: &str) {
+pub(crate) fn say(text: &str) {
     std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
 }
 
@@ -78,6 +78,61 @@ fn rows_of_every_length_and_direction_agree_with_the_cpu() {
     agrees_with_cpu([&[3, 1500]], |[x]| x.log_softmax(1));
     agrees_with_cpu([&[37, 70]], |[x]| x.softmax(0));
     agrees_with_cpu([&[600, 7]], |[x]| x.cross_entropy(&Tensor::randint(0, 7, [600])));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn aligned_and_misaligned_lines_agree_with_the_cpu() {
+    // Lines of 19 end in a short bundle. A pitch of 28 aligns them in `f32`, but not in halves.
+    for (pitch, start) in [(24, 0), (24, 1), (28, 4), (21, 0)] {
+        let lines = |x: &Tensor| x.narrow(1, start, 19);
+        agrees_with_cpu([&[3, pitch], &[19], &[3, 1]], |[x, row, column]| {
+            (lines(x) * row + column).gelu().float()
+        });
+        agrees_with_cpu([&[3, pitch]], |[x]| lines(x).softmax(1) + lines(x).sum_dim(1, true));
+        agrees_with_cpu([&[3, pitch]], |[x]| lines(x).max_dim(1, false).0);
+        agrees_with_cpu([&[3, pitch], &[19]], |[x, w]| {
+            lines(x).layer_norm([19], Some(w), Some(w), 1e-5)
+        });
+        agrees_with_cpu([&[3, pitch]], |[x]| {
+            let whole = x.copy();
+            lines(&whole).mul_(2);
+            whole.narrow(0, 1, 1).narrow(1, start, 9).fill_(0.1);
+            whole
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn softmax_takes_masked_huge_and_missing_scores_as_the_cpu_does() {
+    for length in [5, 64, 2100] {
+        let run = || {
+            let scores = Tensor::randn([5, length]) * 100;
+            let first = |row, count| scores.select(0, row).narrow(0, 0, count);
+            first(0, length - 1).fill_(f64::NEG_INFINITY);
+            first(1, length).fill_(f64::NEG_INFINITY);
+            first(2, length - 2).fill_(f64::NEG_INFINITY);
+            first(2, 1).fill_(f64::NAN);
+            first(3, 1).fill_(f64::INFINITY);
+            scores.softmax(1).to_vec::<f64>()
+        };
+        for (ours, expected) in with_device("cuda", run).into_iter().zip(with_device("cpu", run)) {
+            let is_alike = (ours - expected).abs() < 1e-4 || (ours.is_nan() && expected.is_nan());
+            assert!(is_alike, "{ours} is not {expected}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_sum_has_the_same_bits_wherever_its_terms_lie() {
+    with_device("cuda", || {
+        let terms = Tensor::randn([20_000]);
+        let shifted = terms.pad([1, 0], 0).narrow(0, 1, terms.numel());
+        assert_eq!(terms.sum().item(), shifted.sum().item());
+        assert_eq!(terms.softmax(0).to_vec::<f32>(), shifted.softmax(0).to_vec::<f32>());
+    });
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod ordering;
 mod pytorch;
 mod remedies;
 mod snapshots;
+mod tf32;
 mod training;
 mod trials;
 mod values;
@@ -42,6 +43,8 @@ fn device_with_values() -> String {
 
 fn with_device<T>(name: &str, test: impl FnOnce() -> T) -> T {
     let device = Device::new(name).unwrap();
+    // Values are compared with those of full precision.
+    backends::cudnn::set_allow_tf32(false);
     device.scope(|| {
         manual_seed(7);
         set_allocator(&std::env::var("OOMPH_TEST_ALLOCATOR").unwrap_or_default());
