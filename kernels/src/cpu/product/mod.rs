@@ -101,8 +101,9 @@ mod tests {
         let mut right: Vec<T> = entries(inner * columns).collect();
         let [down, across] = if by_columns { [1, inner] } else { [columns, 1] };
         let entry = |at: usize| {
-            let term =
-                |k| left[at / columns * inner + k].mul(right[k * down + at % columns * across]);
+            let term = |k: usize| {
+                left[at / columns * inner + k].mul(right[k * down + at % columns * across])
+            };
             (0..inner).map(term).fold(T::ZERO, T::add)
         };
         let expected: Vec<T> = (0..rows * columns).map(entry).collect();
