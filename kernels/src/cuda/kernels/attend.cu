@@ -62,14 +62,17 @@ template <typename T> struct Head {
         return is_kept ? 1 / (T)args.kept_share : 0;
     }
 
-    // The share of a key in a query's result. For the gradients of queries and of keys, the weight
-    // is the gradient of their score instead.
-    INLINE T weight(u64 query, u64 key) const {
+    // The share of a key in a query's result.
+    INLINE T share(u64 query, u64 key) const {
         T own_score = score(query, key);
         // A query that sees no key at all gives zeros.
-        if (own_score == minus_infinity()) return 0;
+        return own_score == minus_infinity() ? 0 : exp(own_score - get(args.log_sums, query, 0));
+    }
 
-        T share = exp(own_score - get(args.log_sums, query, 0));
+    // A share after dropout. For the gradients of queries and of keys, the weight is the gradient of
+    // their score instead.
+    INLINE T weight(u64 query, u64 key, T share) const {
+        if (share == 0) return 0;
         T kept = dropout(query, key);
         if (args.pass == AttentionPass::Result || args.pass == AttentionPass::ValueGrad) {
             return share * kept;
@@ -113,12 +116,15 @@ template <typename T> INLINE void attend(const AttendArguments& args) {
     u64 end = owns_key ? head.query_count() : head.visible_keys();
 
     T sum = 0;
+    T shares = 0;
     for (u64 first = start; first < end; first += THREADS) {
         u64 other_row = first + threadIdx.x;
         if (other_row < end) {
             u64 query = owns_key ? other_row : head.own_row;
             u64 key = owns_key ? head.own_row : other_row;
-            weights[threadIdx.x] = head.weight(query, key);
+            T share = head.share(query, key);
+            shares += share;
+            weights[threadIdx.x] = head.weight(query, key, share);
         }
         __syncthreads();
 
@@ -131,6 +137,11 @@ template <typename T> INLINE void attend(const AttendArguments& args) {
     }
 
     sum = teams.sum(sum);
+    if (args.pass == AttentionPass::Result) {
+        // They add up to more than 1 where a huge bias leaves the log-sum no digits for the sum.
+        shares = Teams::whole_block().sum(shares);
+        if (shares != 0) sum /= shares;
+    }
     if (has_column && teams.member() == 0) head.write(column, sum);
 }
 

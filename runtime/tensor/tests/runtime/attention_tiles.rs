@@ -5,7 +5,7 @@
 use oomph::prelude::*;
 
 use crate::cuda::say_skipped;
-use crate::with_device;
+use crate::{assert_close, with_device};
 
 /// The first generation that has the tiles.
 const AMPERE: u32 = 80;
@@ -151,5 +151,16 @@ fn long_sums_keep_the_precision_of_f32() {
     // Tensor cores cut sums off, which would add up over terms of one sign.
     agrees_in(&TYPES[..1], head(2, 1500, 8, 8), |[query, key, value]| {
         unmasked([query, key, &value.abs()])
+    });
+}
+
+/// Such masks are transformers' way to hide padding. This also tests the plain kernels.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_row_under_the_lowest_bias_gives_the_mean_of_the_values() {
+    with_device("cuda", || {
+        let rows = Tensor::arange(0, 4).float().view([1, 1, 4, 1]);
+        let options = AttentionOptions::default().mask(&Tensor::full([4, 4], f32::MIN));
+        assert_close(&attend([&rows; 3], options), &[1.5; 4], 1e-6);
     });
 }
