@@ -32,6 +32,14 @@ impl Definitions {
         self.texts.contains_key(name)
     }
 
+    /// Whether a name is defined, and neither as a constant nor as a macro.
+    pub(super) fn may_be_type(&self, name: &str) -> bool {
+        self.texts.get(name).is_some_and(|text| {
+            let mut before_name = words(text).take_while(|word| *word != name);
+            !before_name.any(|word| matches!(word, "const" | "macro_rules"))
+        })
+    }
+
     /// Notes what an item defines, and returns the names that are new or mean something else now.
     pub(super) fn define(&mut self, item: &Item) -> Vec<String> {
         let mut changed = Vec::new();

@@ -27,6 +27,11 @@ const MISSING_NAME_ERRORS: &[&str] = &["E0423", "E0425"];
 const MISSING_TRAIT_ERRORS: &[&str] = &["E0277"];
 /// A crate was built by another version of the compiler.
 const OTHER_COMPILER_ERRORS: &[&str] = &["E0514"];
+/// A crate or a module's file is missing or unfit, which can change while the code does not.
+const FILE_ERRORS: &[&str] =
+    &["E0460", "E0461", "E0462", "E0463", "E0464", "E0514", "E0519", "E0583", "E0761", "E0786"];
+/// How the compiler's last error starts.
+const ABORTING: &str = "aborting due to";
 
 /// The error with which generated code reports that a `cfg` attribute turns a statement off.
 pub(super) const TURNED_OFF: &str = "this statement is turned off";
@@ -135,7 +140,7 @@ impl Diagnostic {
     }
 
     fn is_error(&self) -> bool {
-        self.level.starts_with("error") && !self.message.starts_with("aborting due to")
+        self.level.starts_with("error") && !self.message.starts_with(ABORTING)
     }
 
     fn mentions(&self, role: Role) -> impl Iterator<Item = Mention<'_>> {
@@ -224,6 +229,18 @@ impl Diagnostics {
         self.errors().any(|error| error.is_among(OTHER_COMPILER_ERRORS))
     }
 
+    /// Whether the compiler came to its end, with errors that the same code will always have. Those
+    /// about files, the linker and the compiler itself have no code, or one of a few.
+    pub fn blame_only_the_code(&self) -> bool {
+        let is_of_the_code = |error: &Diagnostic| match error.code {
+            Some(_) => !error.is_among(FILE_ERRORS),
+            None => error.is_about_lifetimes() && !error.spans.is_empty(),
+        };
+        self.all.iter().any(|last| last.message.starts_with(ABORTING))
+            && self.has_errors()
+            && self.errors().all(is_of_the_code)
+    }
+
     /// The first code that `rustc --explain` knows, such as `E0308`.
     pub fn first_error_code(&self) -> Option<&str> {
         self.errors().filter_map(Diagnostic::code).find(|code| code.starts_with('E'))
@@ -256,6 +273,27 @@ impl Diagnostics {
     pub(super) fn moves(&self, compiled: &str) -> Vec<Move<'_>> {
         let errors = self.errors().filter(|error| error.is_about_a_move());
         errors.flat_map(|error| error.moves(compiled)).collect()
+    }
+
+    /// The variables and fields that errors show a closure in this statement to have taken.
+    pub(super) fn captures(&self, statement: usize, compiled: &str) -> Vec<String> {
+        let is_capture = |span: &Span| {
+            span.label() == "value moved into closure here"
+                && !span.is_generated()
+                && span.statement(compiled) == Some(statement)
+        };
+        let errors = self.errors().filter(|error| error.spans.iter().any(is_capture));
+        let places: BTreeSet<_> =
+            errors.filter_map(|error| error.message.split('`').nth(1)).collect();
+        let is_part =
+            |place: &str| place.match_indices('.').any(|(dot, _)| places.contains(&place[..dot]));
+        places.iter().filter(|place| !is_part(place)).map(|place| place.to_string()).collect()
+    }
+
+    /// The indices of the statements in which errors lie.
+    pub(super) fn statements_with_errors(&self, compiled: &str) -> BTreeSet<usize> {
+        let spans = self.errors().flat_map(|error| &error.spans);
+        spans.filter(|span| span.is_primary).filter_map(|span| span.statement(compiled)).collect()
     }
 
     /// The new variables that were taken to have `Holds`, and then turned out to lack it. That
@@ -291,9 +329,19 @@ impl Diagnostics {
     /// The type of a variable that the cell keeps. The line that keeps it provokes a warning about
     /// dropping a reference, which names the type.
     pub(super) fn type_of(&self, variable: &str) -> Option<&str> {
+        self.probed_type(Role::Keep, variable)
+    }
+
+    /// The signature of a closure, as the type of a function pointer.
+    pub(super) fn signature_of(&self, variable: &str) -> Option<&str> {
+        let (_, pointer) = self.probed_type(Role::Signature, variable)?.split_once('<')?;
+        pointer.strip_suffix('>')
+    }
+
+    fn probed_type(&self, role: Role, variable: &str) -> Option<&str> {
         self.all
             .iter()
-            .flat_map(|warning| warning.mentions(Role::Keep))
+            .flat_map(|warning| warning.mentions(role))
             .filter(|mention| mention.variable == variable)
             .find_map(|mention| {
                 mention.label.strip_prefix("argument has type `&")?.strip_suffix('`')

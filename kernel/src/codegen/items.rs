@@ -6,10 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use syn::spanned::Spanned;
 use syn::{Ident, ImplItem, Item, ItemImpl, ItemMacro};
 
+use super::closures::returns_closure;
 use super::code::{Code, Position};
 use super::definitions::{Definitions, normalized};
 use super::holds::quote_with_derives;
@@ -22,6 +24,8 @@ pub struct Items {
     definitions: Definitions,
     /// The functions and impls, by the name under which evcxr keeps each.
     bodies: BTreeMap<String, Body>,
+    /// The names of the functions and methods that have been defined to return an `impl Fn`.
+    closure_makers: BTreeSet<String>,
 }
 
 /// A function or an impl, which a later definition can break.
@@ -30,12 +34,14 @@ struct Body {
     /// Such as `fn train` or `impl Forward for Net`.
     title: String,
     extent: RangeInclusive<Position>,
+    text: Arc<str>,
 }
 
 impl Body {
     fn new(title: String, code: &Code, node: &impl Spanned) -> Self {
         let span = node.span();
-        Self { title, extent: code.position(span.start())..=code.position(span.end()) }
+        let extent = code.position(span.start())..=code.position(span.end());
+        Self { title, extent, text: code.text[span.byte_range()].into() }
     }
 }
 
@@ -65,6 +71,28 @@ impl Items {
         self.definitions.has(name)
     }
 
+    /// Whether a call of this name may return a closure.
+    pub(super) fn makes_closures(&self, name: &str) -> bool {
+        self.closure_makers.contains(name)
+    }
+
+    /// The types among these names, and those that the functions among them name, however indirectly.
+    pub(super) fn types_behind<'a>(&'a self, mut names: BTreeSet<&'a str>) -> BTreeSet<String> {
+        let mut unread = Vec::from_iter(names.iter().copied());
+        while let Some(name) = unread.pop() {
+            let text = self.bodies.get(name).map_or("", |body| &body.text);
+            unread.extend(words(text).filter(|word| names.insert(word)));
+        }
+        names.retain(|name| self.definitions.may_be_type(name));
+        names.into_iter().map(String::from).collect()
+    }
+
+    fn note_function(&mut self, function: &syn::Signature) {
+        if returns_closure(function) {
+            self.closure_makers.insert(function.ident.to_string());
+        }
+    }
+
     pub(super) fn update(&self, source: &Source) -> Update {
         let mut update =
             Update { code: source.attributes.clone(), after: self.clone(), ..Update::default() };
@@ -80,6 +108,11 @@ impl Items {
 }
 
 impl Update {
+    /// Whether the cell brings a function of this name, or gives the name a new meaning otherwise.
+    pub(super) fn claims(&self, name: &str) -> bool {
+        self.new_bodies.contains(name) || self.changed.contains(name)
+    }
+
     fn add(&mut self, item: &Item, code: &Code, siblings: &[Item]) {
         let quoted = code.quote_item(item.span().byte_range());
         match item {
@@ -89,6 +122,7 @@ impl Update {
                 None => self.add_macro_call(call, code, &quoted),
             },
             Item::Fn(function) => {
+                self.after.note_function(&function.sig);
                 let name = function.sig.ident.to_string();
                 let body = Body::new(format!("fn {name}"), code, item);
                 self.add_body(name, body, &quoted);
@@ -114,7 +148,10 @@ impl Update {
         let header = code.quote_item(bytes.start..opening_brace.end);
         for member in &block.items {
             let name = match member {
-                ImplItem::Fn(method) => method.sig.ident.to_string(),
+                ImplItem::Fn(method) => {
+                    self.after.note_function(&method.sig);
+                    method.sig.ident.to_string()
+                }
                 ImplItem::Const(constant) => constant.ident.to_string(),
                 other => normalized(other),
             };

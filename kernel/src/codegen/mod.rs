@@ -4,6 +4,8 @@
 //! A stretch of [`Code`] is parsed into a [`Source`]. A [`Plan`] wraps that in code which hands it
 //! its [`Variables`], and adapts to the compiler's [`Diagnostics`] until the cell compiles.
 
+mod bindings;
+mod closures;
 mod code;
 mod definitions;
 mod diagnostics;

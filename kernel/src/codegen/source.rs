@@ -6,6 +6,8 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Block, Expr, Item, Stmt};
 
+use super::bindings::{Binding, bindings_of};
+use super::closures::{Suspect, suspects};
 use super::code::Code;
 use super::definitions::Definitions;
 use super::scan::{has_word, words};
@@ -52,6 +54,8 @@ pub(super) struct Statement {
     pub quoted: String,
     /// The variables that it binds, if it is a `let`.
     pub bound: Vec<Binding>,
+    /// Those of them that may be closures.
+    pub suspects: Vec<Suspect>,
     /// The names on the left of an `=`, and those that a macro could put there.
     pub assigned: Vec<String>,
     pub form: Form,
@@ -65,6 +69,7 @@ impl Statement {
             purpose,
             quoted,
             bound: Vec::new(),
+            suspects: Vec::new(),
             assigned,
             form: Form::Open,
             conditions: Vec::new(),
@@ -104,13 +109,6 @@ pub(super) enum Purpose {
     Show,
     /// It runs, and can call the macro [`SHOW_VARIABLES`].
     Watch,
-}
-
-/// A variable as a `let` introduces it.
-#[derive(Clone)]
-pub(super) struct Binding {
-    pub name: String,
-    pub is_mutable: bool,
 }
 
 /// Whether a last `let` is unfinished without its semicolon.
@@ -168,10 +166,10 @@ impl Source {
             return Err(code.error_at(line, message));
         }
 
-        let mut pattern = PatternBindings::default();
-        if let Stmt::Local(local) = statement {
-            pattern.visit_pat(&local.pat);
-        }
+        let bound = match statement {
+            Stmt::Local(local) => bindings_of(&local.pat),
+            _ => Vec::new(),
+        };
         let mut bytes = statement.span().byte_range();
         let attributes = leading_attributes(&code.text[bytes.clone()]);
         if purpose == Purpose::Show
@@ -184,7 +182,8 @@ impl Source {
         self.statements.push(Statement {
             purpose,
             quoted,
-            bound: pattern.bindings,
+            bound,
+            suspects: suspects(statement),
             assigned: effects.assigned,
             form,
             conditions: attributes.iter().filter_map(cfg_predicate).collect(),
@@ -303,12 +302,6 @@ fn has_value(statement: &Stmt) -> bool {
     }
 }
 
-/// Adds a binding, which replaces any earlier one of its name.
-fn shadow(bindings: &mut Vec<Binding>, new: Binding) {
-    bindings.retain(|earlier| earlier.name != new.name);
-    bindings.push(new);
-}
-
 /// Looks at the `break`s of a loop.
 #[derive(Default)]
 struct Breaks {
@@ -318,23 +311,6 @@ struct Breaks {
 impl Visit<'_> for Breaks {
     fn visit_expr_break(&mut self, exit: &syn::ExprBreak) {
         self.any_has_value |= exit.expr.is_some();
-    }
-}
-
-/// Collects the variables of a pattern.
-#[derive(Default)]
-struct PatternBindings {
-    bindings: Vec<Binding>,
-}
-
-impl Visit<'_> for PatternBindings {
-    fn visit_pat_ident(&mut self, pattern: &syn::PatIdent) {
-        let name = pattern.ident.to_string();
-        // The parser cannot tell this variant from a variable.
-        if name != "None" {
-            shadow(&mut self.bindings, Binding { name, is_mutable: pattern.mutability.is_some() });
-        }
-        visit::visit_pat_ident(self, pattern);
     }
 }
 

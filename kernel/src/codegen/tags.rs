@@ -23,6 +23,10 @@ pub(super) enum Role {
     Yield,
     /// Stores or drops a new variable.
     Keep,
+    /// Makes the compiler name the signature of a closure.
+    Signature,
+    /// Fails if a closure lacks an ability.
+    Ask,
     /// Gives a borrowed variable back.
     Restore,
     /// Makes a trial compilation fail on purpose.
@@ -41,6 +45,8 @@ impl Role {
             Self::Catch => "catch",
             Self::Yield => "yield",
             Self::Keep => "keep",
+            Self::Signature => "signature",
+            Self::Ask => "ask",
             Self::Restore => "restore",
             Self::Trial => "trial",
             Self::Frame => "frame",

@@ -1,13 +1,30 @@
 //! What the kernel knows about the variables that live in the cell process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+
+use super::scan::has_word;
 
 /// A variable that outlives its cell.
 #[derive(Clone)]
 pub(super) struct Variable {
     pub type_name: String,
     pub is_mutable: bool,
+    pub closure: Option<ClosureFacts>,
+}
+
+/// What the type in which a closure is kept does not tell.
+#[derive(Clone)]
+pub(super) struct ClosureFacts {
+    /// Such as `impl Fn(f64) -> f64`.
+    pub description: String,
+    /// The cells' types that it captures or uses.
+    pub types: BTreeSet<String>,
+}
+
+/// The compiler writes a closure's type in braces, and an opaque one with `impl`.
+pub(super) fn is_nameable(type_name: &str) -> bool {
+    !type_name.contains('{') && !has_word(type_name, "impl")
 }
 
 /// The type of a tensor, as the compiler prints it.
@@ -18,6 +35,11 @@ impl Variable {
     pub fn written_type(&self) -> String {
         self.type_name.replace('!', "::oomph::Never")
     }
+
+    /// Its type as users are told it.
+    fn shown_type(&self) -> &str {
+        self.closure.as_ref().map_or(&self.type_name, |closure| &closure.description)
+    }
 }
 
 /// Why a variable is gone. Its text completes a sentence that starts with the variable's name.
@@ -26,6 +48,8 @@ pub enum Fate {
     Moved,
     /// It borrowed from another variable, and so could not be stored.
     Borrowed,
+    /// It was a closure that borrowed.
+    BorrowingClosure,
     /// No later cell could have written its type.
     Unnameable,
     TypeRedefined,
@@ -45,10 +69,15 @@ impl fmt::Display for Fate {
                 "ended with its cell, because it borrows from another variable. \
                  Keep an owned copy instead"
             }
+            Self::BorrowingClosure => {
+                "ended with its cell, because it borrows from another variable. \
+                 A `move` closure lasts, unless what it takes is itself a reference. \
+                 To go on using a tensor, move a clone of it"
+            }
             Self::Unnameable => {
                 "ended with its cell, because a later cell could not name its type. \
-                 A closure or an iterator lasts if it is boxed, as in \
-                 `let f: Box<dyn Fn(f64) -> f64> = Box::new(…)`; or define a `fn`"
+                 An iterator, or a closure within another value, lasts if it is boxed, as in \
+                 `let f: Box<dyn Fn(f64) -> f64> = Box::new(…)`"
             }
             Self::TypeRedefined => "was dropped when its type was redefined",
             Self::LostInFailedCell => "was lost when a cell that had moved it failed",
@@ -75,7 +104,7 @@ impl Variables {
 
     /// Each name with its type.
     pub fn types(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.alive.iter().map(|(name, variable)| (name.as_str(), variable.type_name.as_str()))
+        self.alive.iter().map(|(name, variable)| (name.as_str(), variable.shown_type()))
     }
 
     /// Whether there is no variable.
@@ -85,7 +114,7 @@ impl Variables {
 
     /// The type of a variable.
     pub fn type_of(&self, name: &str) -> Option<&str> {
-        self.alive.get(name).map(|variable| variable.type_name.as_str())
+        self.alive.get(name).map(Variable::shown_type)
     }
 
     /// Why there is no variable of this name, if there once was one.
@@ -120,8 +149,9 @@ impl Variables {
 
     /// Statements that make the variables known to completion.
     pub fn declarations(&self) -> String {
-        self.types()
-            .map(|(name, type_name)| format!("let mut {name}: {type_name} = loop {{}};\n"))
-            .collect()
+        let declare = |(name, variable): (&String, &Variable)| {
+            format!("let mut {name}: {} = loop {{}};\n", variable.type_name)
+        };
+        self.alive.iter().map(declare).collect()
     }
 }

@@ -21,6 +21,10 @@ const REMOVED_PREFIX: &str = "removed-";
 const SPARE_BUILDS: usize = 1;
 /// The room for compiled GPU kernels.
 const GPU_KERNEL_BYTES: u64 = 256 << 20;
+/// The folder within a build that has the cells which were compiled against it.
+pub const COMPILED_CELLS: &str = "cells";
+/// The room for those.
+const COMPILED_CELL_BYTES: u64 = 256 << 20;
 
 /// Makes a build's folder if need be, and keeps it from being removed while the file is open.
 pub fn claim(build: &Path) -> io::Result<File> {
@@ -47,7 +51,15 @@ pub fn claim(build: &Path) -> io::Result<File> {
 /// Removes what was used longest ago.
 pub fn prune(cache: &Path) {
     prune_builds(cache);
-    prune_gpu_kernels(&cache.join("kernels"));
+    prune_files(&cache.join("kernels"), GPU_KERNEL_BYTES);
+    for build in our_entries(cache, BUILD_PREFIX) {
+        prune_compiled_cells(&build.path.join(COMPILED_CELLS));
+    }
+}
+
+/// Removes the compiled cells in a folder that were used longest ago.
+pub fn prune_compiled_cells(folder: &Path) {
+    prune_files(folder, COMPILED_CELL_BYTES);
 }
 
 fn prune_builds(cache: &Path) {
@@ -76,15 +88,15 @@ fn lock_if_unused(build: &Path) -> Option<File> {
     Some(file)
 }
 
-/// These files are read whole when a card is opened, so no process depends on them.
-fn prune_gpu_kernels(folder: &Path) {
-    let mut kernels = our_entries(folder, "");
-    kernels.sort_by_key(|kernel| Reverse(kernel.metadata.atime().max(kernel.metadata.mtime())));
+/// These files are read whole when they are needed, so no process depends on them.
+fn prune_files(folder: &Path, room: u64) {
+    let mut files = our_entries(folder, "");
+    files.sort_by_key(|file| Reverse(file.metadata.atime().max(file.metadata.mtime())));
     let mut total_bytes = 0;
-    for kernel in kernels {
-        total_bytes += kernel.metadata.len();
-        if total_bytes > GPU_KERNEL_BYTES {
-            _ = fs::remove_file(kernel.path);
+    for file in files {
+        total_bytes += file.metadata.len();
+        if total_bytes > room {
+            _ = fs::remove_file(file.path);
         }
     }
 }
@@ -145,18 +157,21 @@ mod tests {
     }
 
     #[test]
-    fn pruning_keeps_the_latest_gpu_kernels_that_fit() {
-        let cache = tempfile::tempdir().unwrap();
-        fs::create_dir(cache.path().join("kernels")).unwrap();
-        let kernels = [1, 2, 3].map(|seconds| {
-            let path = cache.path().join(format!("kernels/map.cu-{seconds:016x}"));
-            let file = File::create(&path).unwrap();
-            file.set_len(GPU_KERNEL_BYTES / 2).unwrap();
-            set_date(&file, seconds);
-            path
-        });
+    fn pruning_keeps_the_latest_gpu_kernels_and_cells_that_fit() {
+        let cells = format!("{BUILD_PREFIX}{:016x}/{COMPILED_CELLS}", 0);
+        for (folder, room) in [("kernels", GPU_KERNEL_BYTES), (&cells, COMPILED_CELL_BYTES)] {
+            let cache = tempfile::tempdir().unwrap();
+            fs::create_dir_all(cache.path().join(folder)).unwrap();
+            let files = [1, 2, 3].map(|seconds| {
+                let path = cache.path().join(format!("{folder}/name-{seconds:016x}"));
+                let file = File::create(&path).unwrap();
+                file.set_len(room / 2).unwrap();
+                set_date(&file, seconds);
+                path
+            });
 
-        prune(cache.path());
-        assert_eq!(kernels.map(|kernel| kernel.exists()), [false, true, true]);
+            prune(cache.path());
+            assert_eq!(files.map(|file| file.exists()), [false, true, true]);
+        }
     }
 }

@@ -85,6 +85,11 @@ impl Runtime {
         self.folder.join(sources::OUTLINE)
     }
 
+    /// The folder for the cells that are compiled against this build, and that go when it goes.
+    pub fn compiled_cells(&self) -> PathBuf {
+        self.folder.join(cache::COMPILED_CELLS)
+    }
+
     fn library_length(&self) -> Option<String> {
         Some(fs::metadata(self.library()).ok()?.len().to_string())
     }

@@ -32,6 +32,11 @@ pub fn sysroot() -> Result<String> {
     ask("rustc", &["--print", "sysroot"])
 }
 
+/// Cargo itself, which starts sooner than rustup's proxy for it.
+pub fn cargo_program() -> PathBuf {
+    ask("rustup", &["which", "cargo"]).unwrap_or_else(|_| "cargo".into()).into()
+}
+
 /// Whether completion will find the standard library's sources. This looks where rust-analyzer does.
 pub fn has_library_sources() -> bool {
     let chosen = std::env::var_os(LIBRARY_SOURCES).map(PathBuf::from);

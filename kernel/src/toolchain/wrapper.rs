@@ -17,7 +17,7 @@ const LIBRARY: &str = "OOMPH_WRAPPER_LIBRARY";
 /// The environment variable that holds the path of the file for the compiler's diagnostics.
 const DIAGNOSTICS: &str = "OOMPH_WRAPPER_DIAGNOSTICS";
 /// evcxr's name for the crate of the cells.
-const CELL_CRATE: &str = "ctx";
+pub const CELL_CRATE: &str = "ctx";
 /// How the value of `--extern` starts that names the runtime.
 const RUNTIME_EXTERN: &str = "oomph=";
 

@@ -13,7 +13,8 @@ use crate::codegen::variables::{Fate, TENSOR};
 impl Plan<'_> {
     /// Adapts to the errors in the `compiled` text. Returns false if they are the cell's own.
     pub fn adapt(&mut self, diagnostics: &Diagnostics, compiled: &str) -> bool {
-        self.leave_out_statements_turned_off(diagnostics)
+        self.adapt_to_closures(diagnostics, compiled)
+            || self.leave_out_statements_turned_off(diagnostics)
             || self.leave_out_unusable_inputs(diagnostics)
             || self.retire_broken_items(diagnostics, compiled)
             || self.keep_unseen(diagnostics)

@@ -3,11 +3,11 @@
 use oomph::cell::protocol::Progress;
 
 use super::Plan;
+use super::closures::is_closure;
 use super::locals::{End, Local};
 use crate::codegen::diagnostics::Diagnostics;
 use crate::codegen::items::Items;
-use crate::codegen::scan::has_word;
-use crate::codegen::variables::{Fate, Variable, Variables};
+use crate::codegen::variables::{Fate, Variable, Variables, is_nameable};
 
 /// What is known about a cell that has compiled and run.
 pub struct Execution<'a> {
@@ -46,7 +46,7 @@ impl Plan<'_> {
         for name in &self.stale {
             variables.remove(name, Fate::TypeRedefined);
         }
-        let mut tally = Tally { run: &run, variables, changes: Changes::default() };
+        let mut tally = Tally { plan: &self, run: &run, variables, changes: Changes::default() };
         if let Some(Progress { statement, was_caught }) = run.progress {
             let mut locals = self.locals().all;
             locals.retain(|local| local.first <= statement);
@@ -64,13 +64,16 @@ impl Plan<'_> {
         let unknown = run.stored.iter().filter(|name| variables.type_of(name).is_none());
         changes.unreachable = unknown.cloned().collect();
 
+        let mut stale = self.stale;
+        stale.retain(|name| !self.items.claims(name));
         *items = self.items.after;
-        Changes { stale: self.stale, retired: self.items.retired, ..changes }
+        Changes { stale, retired: self.items.retired, ..changes }
     }
 }
 
 /// Notes what became of each of a cell's locals.
 struct Tally<'a> {
+    plan: &'a Plan<'a>,
     run: &'a Execution<'a>,
     variables: &'a mut Variables,
     changes: Changes,
@@ -83,14 +86,20 @@ impl Tally<'_> {
         if local.end == End::MovedBy(statement) {
             return self.note_lost(name);
         }
-        let type_name = self.run.diagnostics.type_of(&local.id()).filter(|name| is_nameable(name));
+        let own_type = self.run.diagnostics.type_of(&local.id());
+        let nameable_type = own_type.filter(|name| is_nameable(name)).map(String::from);
+        let type_name = self.plan.closure_type(local).or(nameable_type);
         match (unkept, type_name) {
             _ if !local.survives(statement) => self.variables.remove(name, Fate::Moved),
+            (Some(Fate::Borrowed), _) if own_type.is_some_and(is_closure) => {
+                self.variables.remove(name, Fate::BorrowingClosure);
+            }
             (Some(fate), _) => self.variables.remove(name, fate),
             (None, None) => self.variables.remove(name, Fate::Unnameable),
             (None, Some(type_name)) => {
                 let is_mutable = local.binding.is_mutable;
-                self.variables.add(name, Variable { type_name: type_name.to_owned(), is_mutable });
+                let closure = self.plan.closure_facts(local, &type_name);
+                self.variables.add(name, Variable { type_name, is_mutable, closure });
             }
         }
     }
@@ -135,9 +144,4 @@ fn latest_of_each_name(locals: &[Local]) -> Vec<&Local> {
         latest.push(local);
     }
     latest
-}
-
-/// The compiler writes a closure's type in braces, and an opaque one with `impl`.
-fn is_nameable(type_name: &str) -> bool {
-    !type_name.contains('{') && !has_word(type_name, "impl")
 }

@@ -20,8 +20,9 @@
 
 use super::locals::{End, Handover, Local, Locals};
 use super::{Access, BorrowSearch, Plan, ValueFormat, reassignments};
+use crate::codegen::bindings::Binding;
 use crate::codegen::diagnostics::TURNED_OFF;
-use crate::codegen::source::{Binding, Purpose, SHOW_VARIABLES, Statement};
+use crate::codegen::source::{Purpose, SHOW_VARIABLES, Statement};
 use crate::codegen::tags::Role;
 use crate::codegen::variables::{Fate, TENSOR};
 
@@ -30,7 +31,7 @@ impl Plan<'_> {
     pub fn code(&self, format: &ValueFormat) -> String {
         let mut code = self.items.code.clone();
         let stale = &self.stale;
-        code += &format!("oomph::cell::run(::std::include_str!(\"lib.rs\"), &{stale:?}, || {{\n");
+        code += &format!("oomph::cell::run(&{stale:?}, || {{\n");
         for name in self.usable_inputs() {
             let type_name = self.inputs[name].variable.written_type();
             let check = format!("if !::oomph::cell::holds::<{type_name}>({name:?}) {{ return; }}");
@@ -44,8 +45,7 @@ impl Plan<'_> {
         code += &witness(&[]);
         code += &self.condition_probes();
         code += &self.statements(format);
-        if matches!(self.lessons.search, BorrowSearch::LearningTypes | BorrowSearch::Trying { .. })
-        {
+        if self.searches_for_borrowers() || self.asks_about_closures() {
             // A lint is only reached if all else is right, and it keeps the trial from running.
             code += &Role::Trial.line("end", "#[forbid(unused_must_use)] { Err::<(), ()>(()); }");
         }
@@ -180,11 +180,10 @@ impl Plan<'_> {
     }
 
     fn own_code(&self, index: usize, statement: &Statement, format: &ValueFormat) -> String {
-        let quoted = if self.is_guarded && !statement.assigned.is_empty() {
-            reassignments::guarded(&statement.quoted, &self.moved_by(index, Handover::Shared))
-        } else {
-            statement.quoted.clone()
-        };
+        let mut quoted = self.closures.rewritten(index).unwrap_or_else(|| statement.quoted.clone());
+        if self.is_guarded && !statement.assigned.is_empty() {
+            quoted = reassignments::guarded(&quoted, &self.moved_by(index, Handover::Shared));
+        }
         match statement.purpose {
             Purpose::Run => quoted,
             Purpose::Watch => self.show_variables_macro() + &quoted,
@@ -209,8 +208,10 @@ impl Plan<'_> {
     fn keep(&self, local: &Local) -> String {
         let name = local.name();
         let id = local.id();
+        let mut preparation = String::new();
         let disposal = match self.lessons.unkept.get(&id) {
             None if self.stores_in_this_attempt(&id) => {
+                preparation = self.prepare_closure(local);
                 let way_in = if self.opaque.contains(&id) {
                     format!("::oomph::inside::AsOpaque::way_in(&::oomph::inside::probe(&{name}))")
                 } else {
@@ -221,7 +222,8 @@ impl Plan<'_> {
             None | Some(Fate::Borrowed) if !self.is_guarded => format!("(|_dropped| ())({name});"),
             _ => return String::new(),
         };
-        Role::Keep.line(&id, &format!("{} {disposal}", type_probe(name)))
+        [Role::Keep.line(&id, &type_probe(name)), preparation, Role::Keep.line(&id, &disposal)]
+            .concat()
     }
 
     fn stores_in_this_attempt(&self, id: &str) -> bool {

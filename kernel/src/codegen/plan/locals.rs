@@ -1,7 +1,8 @@
 //! The variables that a cell owns, and from which statement to which.
 
 use super::{Access, Plan};
-use crate::codegen::source::{Binding, Form, Statement};
+use crate::codegen::bindings::Binding;
+use crate::codegen::source::{Form, Statement};
 
 /// How a statement gets a variable that it moves. Each is tried only if those before it fail.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,9 +3,11 @@
 //! The first attempt suits an ordinary cell: it borrows old variables, so that they survive any
 //! failure, and keeps the new ones of every statement that finishes. `locals` says which variables
 //! the cell owns at each statement, and `generate` writes the code. `adapt` reads from the
-//! compiler's errors where a cell needs otherwise, and `commit` notes what a run has left.
+//! compiler's errors where a cell needs otherwise, `closures` finds out how to keep those, and
+//! `commit` notes what a run has left.
 
 mod adapt;
+mod closures;
 mod commit;
 mod generate;
 mod locals;
@@ -13,6 +15,7 @@ mod reassignments;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use closures::Closures;
 pub use commit::{Changes, Execution};
 use locals::Handover;
 
@@ -27,7 +30,7 @@ pub struct Plan<'a> {
     /// The cell's statements, less those that a `cfg` attribute is known to turn off.
     statements: Vec<&'a Statement>,
     items: Update,
-    /// The variables whose types the cell redefines.
+    /// The variables whose types the cell redefines, and the closures whose names it takes.
     stale: Vec<String>,
     /// The variables of earlier cells that this one names.
     inputs: BTreeMap<String, Input>,
@@ -37,6 +40,7 @@ pub struct Plan<'a> {
     /// that, the compiler sees the statements just as the user wrote them.
     is_guarded: bool,
     lessons: Lessons,
+    closures: Closures,
 }
 
 /// What the compiler's errors have shown about the statements, in their guarded or their bare form.
@@ -99,7 +103,7 @@ impl<'a> Plan<'a> {
         let mut stale = Vec::new();
         let mut inputs = BTreeMap::new();
         for (name, variable) in &variables.alive {
-            if type_depends_on(&variable.type_name, &items.changed) {
+            if is_stale(name, variable, &items) {
                 stale.push(name.clone());
             } else if source.statements.iter().any(|statement| statement.mentions(name)) {
                 let input = Input { variable: variable.clone(), access: Access::Borrowed };
@@ -114,7 +118,12 @@ impl<'a> Plan<'a> {
             opaque: BTreeSet::new(),
             is_guarded: true,
             lessons: Lessons::default(),
+            closures: Closures::default(),
         }
+    }
+
+    fn searches_for_borrowers(&self) -> bool {
+        matches!(self.lessons.search, BorrowSearch::LearningTypes | BorrowSearch::Trying { .. })
     }
 
     /// Why the cell could not see a variable that exists.
@@ -141,8 +150,18 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Whether a type has a path that starts with one of these names.
-fn type_depends_on(type_name: &str, changed: &BTreeSet<String>) -> bool {
+/// Whether a cell's items end a variable. A closure gives way to a function that would otherwise
+/// stay hidden behind it.
+fn is_stale(name: &str, variable: &Variable, items: &Update) -> bool {
+    let has_changed = |type_name: &str| items.changed.contains(type_name);
+    first_segments(&variable.type_name).any(has_changed)
+        || variable.closure.as_ref().is_some_and(|closure| {
+            items.claims(name) || closure.types.iter().any(|used| has_changed(used))
+        })
+}
+
+/// The name with which each path in a type starts.
+fn first_segments(type_name: &str) -> impl Iterator<Item = &str> {
     let paths = type_name.split(|character| !is_in_name(character) && character != ':');
-    paths.filter_map(|path| path.split("::").next()).any(|first| changed.contains(first))
+    paths.filter_map(|path| path.split("::").next())
 }

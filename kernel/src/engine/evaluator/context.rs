@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context as _, Result, anyhow};
 use evcxr::{CommandContext, EvalContext, EvalOutputs};
 
+use super::cache::{Introduction, Store};
 use super::cell_process;
 use super::environment;
 use super::protocol::{Answer, Evaluation, EvaluationError, EvcxrOutput, Question};
@@ -34,10 +35,14 @@ impl Context {
         let runtime = Runtime::obtain(report_build)?;
         let program = current_exe()?;
         let users_folder = current_dir().context("the current folder is gone")?;
-        let mut command = cell_process::command(&program, &runtime.library(), ends);
+        let source = temp_dir().join(environment::CELL_SOURCE);
+        let mut command = cell_process::command(&program, &runtime.library(), &source, ends);
         command.current_dir(&users_folder);
         environment::restore(&mut command);
 
+        let diagnostics_file = temp_dir().join("diagnostics.json");
+        // If this fails, evcxr finds the real Cargo and every cell is compiled.
+        let introduction = Introduction::begin(&program, &runtime, &diagnostics_file);
         // evcxr takes its settings from the current folder.
         set_current_dir(temp_dir())?;
         // Cells print to pipes of the kernel's own, so nothing arrives through evcxr's.
@@ -47,9 +52,9 @@ impl Context {
             )
         })?;
         set_current_dir(users_folder)?;
+        drop(introduction);
 
         let mut evcxr = CommandContext::with_eval_context(evcxr);
-        let diagnostics_file = temp_dir().join("diagnostics.json");
         for (name, path) in toolchain::wrapper_settings(&program, &runtime, &diagnostics_file) {
             evcxr.execute(&format!(":build_env {name}={}", path.display()))?;
         }
@@ -82,6 +87,11 @@ impl Context {
         if code == ":clear" {
             self.has_prelude = false;
             self.has_sources = false;
+        }
+        if code == ":clear_cache"
+            && let Some(store) = Store::open(&self.runtime.compiled_cells())
+        {
+            store.clear();
         }
 
         let is_command = code.starts_with([':', '!']);

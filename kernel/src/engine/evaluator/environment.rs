@@ -17,6 +17,8 @@ const CHANGED_VARIABLES: [&str; 3] = [LIBRARY_SOURCES, TEMPORARY_FOLDER, TOOLCHA
 /// evcxr reads these instead of the user's evcxr.toml, whose `tmpdir` two kernels would share.
 /// Our variables live in the runtime, so evcxr has none to preserve.
 const EVCXR_SETTINGS: &str = "[evcxr]\ntmpdir = \"cells\"\npreserve_vars_on_panic = false\n";
+/// Where in the work folder evcxr then writes each cell.
+pub const CELL_SOURCE: &str = "cells/src/lib.rs";
 
 /// Fills the work folder, and makes it the temporary folder of the evaluator.
 pub fn prepare(evaluator: &mut Command, folder: &Path) -> Result<()> {
@@ -32,6 +34,7 @@ pub fn prepare(evaluator: &mut Command, folder: &Path) -> Result<()> {
         }
     }
     evaluator.env(LIBRARY_SOURCES, empty_library).env(TEMPORARY_FOLDER, folder);
+    super::cache::prepare(evaluator, folder);
     // rustup chooses by the current folder, and the runtime and the cells need the same compiler.
     evaluator.env(TOOLCHAIN, toolchain::sysroot()?);
     Ok(())

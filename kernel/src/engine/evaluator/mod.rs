@@ -3,12 +3,13 @@
 //!
 //! ```text
 //! kernel → keeper → evaluator → cell process
-//!                             → Cargo
+//!                             → stand-in → Cargo
 //! ```
 //!
-//! All four are this same program. `client` runs in the kernel, `keeper` in the keeper, `server` in
-//! the evaluator and `cell_process` in the cell process.
+//! All but Cargo are this same program. `client` runs in the kernel, `keeper` in the keeper, `server` in
+//! the evaluator, `cell_process` in the cell process and `cache` in the stand-in.
 
+mod cache;
 mod cell_process;
 mod client;
 mod context;
@@ -22,9 +23,9 @@ use std::process::ExitCode;
 pub use client::Evaluator;
 pub use protocol::{Answer, EvaluationError, EvcxrOutput, Question};
 
-/// Acts as the cell process, the keeper or the evaluator, if this process was started as one.
+/// Acts as the cell process, the stand-in, the keeper or the evaluator, if this process was started as one.
 pub fn serve_if_asked() -> Option<ExitCode> {
-    if let Some(exit) = cell_process::serve_if_asked() {
+    if let Some(exit) = cell_process::serve_if_asked().or_else(cache::serve_if_asked) {
         return Some(exit);
     }
     let mut arguments = std::env::args_os().skip(1);

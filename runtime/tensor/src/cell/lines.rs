@@ -1,10 +1,12 @@
 //! From lines of generated code back to lines of cells.
 //!
-//! The kernel puts a marker before each piece of a cell that it copies. Each library brings its own
-//! text, since a function from an earlier cell moves around from one library to the next.
+//! The kernel puts a marker before each piece of a cell that it copies. Each library has its own text,
+//! since a function from an earlier cell moves around from one library to the next. The text is no
+//! part of the library, which can thus serve a cell under any number.
 
 use std::panic::Location;
-use std::sync::Mutex;
+use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock};
 
 use oomph_memory::Site;
 
@@ -17,6 +19,7 @@ const GENERATED_FILE: &str = "src/lib.rs";
 const INSERTION_START: &str = "/*oomph+*/";
 const INSERTION_END: &str = "/*oomph-*/";
 
+static SOURCE_FILE: OnceLock<PathBuf> = OnceLock::new();
 static LIBRARIES: Mutex<Vec<Library>> = Mutex::new(Vec::new());
 
 /// The compiled form of a cell.
@@ -80,10 +83,18 @@ pub fn site_in_source(source: &str, number: u32) -> Option<Site> {
     None
 }
 
-/// Remembers the text of a library, which has to be a constant in that library.
-pub(super) fn register(source: &'static str) {
-    if let Some(address) = library_of(source) {
-        lock(&LIBRARIES).push(Library { address, source });
+/// Names the file that has the text of each library while that library starts.
+pub(super) fn read_sources_from(file: PathBuf) {
+    SOURCE_FILE.get_or_init(|| file);
+}
+
+/// Remembers the text of the library that is starting at this location. No library is ever unloaded.
+pub(super) fn register(start: &Location<'_>) {
+    if let Some(address) = library_of(start.file())
+        && let Some(file) = SOURCE_FILE.get()
+        && let Ok(source) = std::fs::read_to_string(file)
+    {
+        lock(&LIBRARIES).push(Library { address, source: source.leak() });
     }
 }
 

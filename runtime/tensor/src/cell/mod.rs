@@ -8,6 +8,7 @@ mod blame;
 pub mod blocks;
 mod budgets;
 mod channel;
+pub mod closures;
 mod gauge;
 pub mod lines;
 mod outcome;
@@ -15,7 +16,9 @@ pub mod protocol;
 pub mod show;
 mod variables;
 
+use std::ffi::{CStr, OsStr, c_char};
 use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::panic::Location;
 use std::sync::atomic::Ordering;
@@ -69,16 +72,19 @@ impl FrontEnd for Kernel {
     }
 }
 
-/// Starts the threads of a cell process.
+/// Starts the threads of a cell process. `source_file` has the text of each library while it starts.
 ///
 /// # Safety
 ///
-/// `socket` has to be an open socket that nothing else owns.
+/// `socket` has to be an open socket that nothing else owns, and `source_file` a C string.
 #[expect(unsafe_code, reason = "the cell process finds this by name and hands over a descriptor")]
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oomph_start_cells(socket: RawFd) {
+pub unsafe extern "C" fn oomph_start_cells(socket: RawFd, source_file: *const c_char) {
     // SAFETY: the caller gives up the socket.
     let socket = unsafe { UnixStream::from_raw_fd(socket) };
+    // SAFETY: the caller vouches for the string, which is copied at once.
+    let source_file = unsafe { CStr::from_ptr(source_file) };
+    lines::read_sources_from(OsStr::from_bytes(source_file.to_bytes()).into());
     front_end::attach(&Kernel);
 
     let (tasks, queue) = mpsc::channel::<Task>();
@@ -101,10 +107,10 @@ fn run_command(command: Command) {
     submit(move || serve(|| attempt(|| Ok(answers::answer(command)?))));
 }
 
-/// Runs a cell. `source` is the text of its whole library, and `stale` names the variables whose
-/// types that library redefines.
-pub fn run(source: &'static str, stale: &'static [&'static str], body: fn()) {
-    lines::register(source);
+/// Runs a cell. `stale` names the variables whose types its library redefines.
+#[track_caller]
+pub fn run(stale: &'static [&'static str], body: fn()) {
+    lines::register(Location::caller());
     let (done, wait) = mpsc::channel::<()>();
     submit(move || {
         serve(|| {

@@ -1,8 +1,11 @@
 //! How `who!` and leak checks see from a variable to its tensors.
 
+mod closures;
 mod standard;
 mod watch;
 
+pub(crate) use closures::show_captures;
+pub use closures::traced;
 use oomph_diagnosis::{Holdings, Link};
 pub(crate) use watch::Watch;
 

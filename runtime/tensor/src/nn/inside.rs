@@ -1,11 +1,12 @@
-//! Finds the best way to see into a value of a known type: as a [`Holds`], as a [`Module`], or not
-//! at all. Method lookup tries the three traits in their order here, because of the references that
-//! each is implemented for.
+//! Finds the best way to see into a value of a known type: as a [`Holds`], as a [`Module`], as a
+//! kept closure, or not at all. Method lookup tries the four traits in their order here, because of
+//! the references that each is implemented for.
 
 use std::marker::PhantomData;
 
 use super::module::Module;
-use crate::holds::Holds;
+pub use crate::holds::traced;
+use crate::holds::{Holds, show_captures};
 use crate::tracer::Show;
 
 /// The function that shows what the value behind a reference owns.
@@ -14,8 +15,8 @@ use crate::tracer::Show;
 macro_rules! __inside {
     ($reference:expr) => {{
         #[allow(unused_imports)]
-        use $crate::inside::{AsHolds as _, AsModule as _, AsOpaque as _};
-        (&&&$crate::inside::probe($reference)).way_in()
+        use $crate::inside::{AsClosure as _, AsHolds as _, AsModule as _, AsOpaque as _};
+        (&&&&$crate::inside::probe($reference)).way_in()
     }};
 }
 
@@ -30,7 +31,7 @@ pub trait AsHolds<T: ?Sized> {
     fn way_in(&self) -> Show<T>;
 }
 
-impl<T: Holds + ?Sized> AsHolds<T> for &&Probe<T> {
+impl<T: Holds + ?Sized> AsHolds<T> for &&&Probe<T> {
     fn way_in(&self) -> Show<T> {
         T::show_holdings
     }
@@ -40,9 +41,23 @@ pub trait AsModule<T: ?Sized> {
     fn way_in(&self) -> Show<T>;
 }
 
-impl<T: Module + ?Sized> AsModule<T> for &Probe<T> {
+impl<T: Module + ?Sized> AsModule<T> for &&Probe<T> {
     fn way_in(&self) -> Show<T> {
         T::show_module
+    }
+}
+
+pub trait AsClosure<T> {
+    fn way_in(&self) -> Show<T>;
+}
+
+impl<F: ?Sized> AsClosure<Box<F>> for &Probe<Box<F>> {
+    fn way_in(&self) -> Show<Box<F>> {
+        |boxed, tracer| {
+            if !show_captures(&**boxed, tracer) {
+                tracer.opaque::<Box<F>>();
+            }
+        }
     }
 }
 
