@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -16,6 +17,7 @@ from measuring import TARGET, Row, Skipped, in_turns, medians, timed
 PEERS = TARGET / "peers"
 EVCXR = PEERS / "bin/evcxr_jupyter"
 STARTS = 5
+CACHED_TARGET = 0.15
 OUR_FIRST_TENSOR = ["Tensor::ones([2, 3]).sum().item()"]
 THEIR_FIRST_TENSOR = [
     ':cache 2000\n:dep candle-core = "=0.9.1"',
@@ -139,6 +141,29 @@ def rows_after_completion() -> Iterator[Row]:
         yield Row("A cell after a completion", "`evcxr_jupyter`", our_cell, their_cell, target=0.8)
 
 
+def cached_rows() -> Iterator[Row]:
+    """Each kernel gets the same notebook again, and has to show the same."""
+    kernel = partial(our_kernel, series=uuid.uuid4().hex)
+
+    def row(work: str, ours: Client, theirs: Client) -> Row:
+        our_cell, their_cell = run_notebook(ours, theirs)
+        return Row(work, "`evcxr_jupyter`", our_cell, their_cell, target=CACHED_TARGET)
+
+    with their_kernel() as theirs:
+        with kernel() as ours:
+            run_notebook(ours, theirs)
+            # evcxr would add the notebook's `impl` to the one that it has.
+            theirs.run(":clear")
+            yield row("A cell that is run again unchanged", ours, theirs)
+            ours.run(":restart")
+            theirs.run(":clear")
+            yield row("The same after `:restart`", ours, theirs)
+        with kernel() as ours:
+            ours.run(":device")
+            theirs.run(":clear")
+            yield row("The same in a new kernel", ours, theirs)
+
+
 def start_rows() -> Iterator[Row]:
     our_starts = []
     their_starts = []
@@ -159,4 +184,5 @@ def rows() -> Iterator[Row]:
     install_peer()
     yield from cell_rows()
     yield from rows_after_completion()
+    yield from cached_rows()
     yield from start_rows()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,7 +66,12 @@ def started(command: Sequence[str | Path], **env: str) -> Iterator[Client]:
 
 
 @contextmanager
-def our_kernel() -> Iterator[Client]:
-    cache = os.environ.get("OOMPH_CACHE_DIR", str(TARGET / "test cache"))
-    with started([OOMPH, "kernel"], OOMPH_CACHE_DIR=cache, CUDA_VISIBLE_DEVICES="") as client:
+def our_kernel(series: str | None = None) -> Iterator[Client]:
+    """Only kernels of one series share compiled cells, since a new build setting makes new keys."""
+    env = {
+        "OOMPH_CACHE_DIR": os.environ.get("OOMPH_CACHE_DIR", str(TARGET / "test cache")),
+        "RUST_BENCHMARK_SERIES": series or uuid.uuid4().hex,
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    with started([OOMPH, "kernel"], **env) as client:
         yield client

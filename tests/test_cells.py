@@ -273,11 +273,12 @@ def test_moving_a_variable_follows_rusts_rules(kernel):
 
 def test_a_variable_that_cannot_last_says_why(kernel):
     cell = (
-        "let t = Tensor::ones([2]); let shape = t.shape(); let double = |x: i32| 2 * x; double(2)"
+        "let t = Tensor::ones([2]); let shape = t.shape(); let evens = (0..2).map(|x| 2 * x);"
+        "evens.clone().sum::<i32>() + 2"
     )
     assert kernel.run(cell).shown() == "4"
     assert "borrows" in kernel.fail("shape", "CompileError")
-    assert "boxed" in kernel.fail("double(1)", "CompileError")
+    assert "boxed" in kernel.fail("evens", "CompileError")
     kernel.run('let (r#type, text) = (t.numel(), "kept")')
     assert kernel.run('format!("{text} {}", r#type)').shown() == '"kept 2"'
 

@@ -11,18 +11,10 @@ from pathlib import Path
 import pexpect
 import pytest
 from harness import OOMPH, PATIENCE, ROOT, oomph, processes_in, running_kernel, wait_until
+from shims import with_shims
 
 SUM = "Tensor::ones([2, 3]).sum().item()"
 LIBRARY = "target/release/deps/liboomph.so"
-
-
-def with_shims(folder, **scripts):
-    """An environment in which these lines of shell run before the programs that they name."""
-    folder.mkdir()
-    for name, script in scripts.items():
-        (folder / name).write_text(f'#!/bin/sh\n{script}\nexec "{shutil.which(name)}" "$@"\n')
-        (folder / name).chmod(0o755)
-    return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
 def unshared(*options):
@@ -162,7 +154,7 @@ def test_an_ordinary_cell_compiles_once_and_a_memory_command_never(tmp_path):
     log = tmp_path / "log"
     # evcxr takes the Cargo on the PATH only if rustup names none.
     env = with_shims(tmp_path / "bin", rustup="exit 1", cargo=f'echo >> "{log}"')
-    with running_kernel(**env) as kernel:
+    with running_kernel(**env, OOMPH_CELL_CACHE="0") as kernel:
         kernel.run("let x = Tensor::ones([2]);")
         for cell, runs in [("let y = &x + 1;", 1), ("y.sum().item()", 1), (":memory_summary", 0)]:
             log.write_text("")
@@ -233,9 +225,12 @@ def test_a_full_disk_leaves_each_earlier_file_whole(tmp_path):
     assert done.stdout.split() == ["3", "earlier", "earlier", "earlier"]
 
 
-def test_a_full_temporary_disk_is_explained_and_costs_no_variable(tmp_path):
-    with running_kernel(*on_small_disk(tmp_path, "64m"), TMPDIR=str(tmp_path)) as kernel:
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_full_temporary_disk_is_explained_and_costs_no_variable(tmp_path, is_cached):
+    env = {"TMPDIR": str(tmp_path), "OOMPH_CELL_CACHE": str(int(is_cached))}
+    with running_kernel(*on_small_disk(tmp_path, "64m"), **env) as kernel:
         kernel.run("let kept = 5;")
+        kernel.run("kept + 1")
         kernel.run(f"!head -c 64M /dev/zero > {tmp_path}/filler; true")
         message = kernel.fail("kept + 1", "Toolchain")
         assert "disk is full" in message and "TMPDIR" in message

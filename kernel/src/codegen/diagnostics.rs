@@ -194,7 +194,6 @@ impl Diagnostic {
     /// The name that the compiler could not find, if that is the error.
     fn missing_name(&self, compiled: &str) -> Option<MissingName<'_>> {
         let name = self.message.split('`').nth(1).filter(|_| self.is_among(MISSING_NAME_ERRORS))?;
-        // evcxr writes all items before the first statement.
         let mut places = self.spans.iter().filter(|span| span.is_primary);
         Some(MissingName {
             name,
@@ -239,6 +238,19 @@ impl Diagnostics {
         self.all.iter().any(|last| last.message.starts_with(ABORTING))
             && self.has_errors()
             && self.errors().all(is_of_the_code)
+    }
+
+    /// Whether the errors are all of the kinds from which a plan learns, and whose text is the same
+    /// whatever other names are defined.
+    pub fn only_teach_the_plan(&self) -> bool {
+        let questions = [Role::Trial, Role::Signature, Role::Ask];
+        self.errors().all(|error| {
+            error.is_about_a_move()
+                || error.is_about_lifetimes()
+                || error.is_about_a_temporary()
+                || questions.iter().any(|role| error.mentions(*role).next().is_some())
+                || error.is_all_generated()
+        })
     }
 
     /// The first code that `rustc --explain` knows, such as `E0308`.

@@ -22,6 +22,6 @@ pub use code::Code;
 pub use diagnostics::{Diagnostics, MissingName};
 pub use items::Items;
 pub use plan::{Changes, Execution, Plan, ValueFormat};
-pub use scan::{Balance, balance, has_word, is_in_name};
-pub use source::{FinalSemicolon, SHOW_VARIABLES, Source};
+pub use scan::{Balance, balance, has_word, is_in_name, words};
+pub use source::{FinalSemicolon, SHOW_VARIABLES, Source, calls_only_known_macros};
 pub use variables::{Fate, Variables};

@@ -10,7 +10,7 @@ use super::bindings::{Binding, bindings_of};
 use super::closures::{Suspect, suspects};
 use super::code::Code;
 use super::definitions::Definitions;
-use super::scan::{has_word, words};
+use super::scan::{has_word, is_in_name, words};
 
 /// The name of the macro through which generated code looks at the cell's variables.
 pub const SHOW_VARIABLES: &str = "_oomph_variables";
@@ -284,6 +284,15 @@ fn form_of(statement: &Stmt, is_last: bool) -> Form {
 fn is_expression_macro(call: &syn::Macro) -> bool {
     let mut known = EXPRESSION_MACROS.iter().chain(&DIVERGING_MACROS);
     call.path.segments.last().is_some_and(|last| known.any(|name| last.ident == name))
+}
+
+/// Whether text calls no macro other than those that are known to define nothing.
+pub fn calls_only_known_macros(text: &str) -> bool {
+    text.match_indices('!').all(|(mark, _)| {
+        let before = &text[..mark];
+        let name = &before[before.trim_end_matches(is_in_name).len()..];
+        name.is_empty() || EXPRESSION_MACROS.contains(&name) || DIVERGING_MACROS.contains(&name)
+    })
 }
 
 /// Whether a last statement is an expression that can end with a value.

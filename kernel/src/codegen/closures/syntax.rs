@@ -12,6 +12,7 @@ pub struct Suspect {
 }
 
 /// Where its value comes from.
+#[derive(PartialEq, Eq)]
 pub enum Origin {
     Literal,
     /// Another variable, or a clone of one.

@@ -151,25 +151,26 @@ impl Plan<'_> {
         !self.suspects().is_empty() || self.closures.all().any(Closure::is_probed)
     }
 
+    /// Where a new variable's value comes from, if it may be a closure.
+    pub(super) fn origin(&self, local: &Local) -> Option<&Origin> {
+        let statement = self.statements.get(local.first.checked_sub(1)?)?;
+        let suspect = statement.suspects.iter().find(|suspect| suspect.name == local.name())?;
+        (!local.is_input).then_some(&suspect.origin)
+    }
+
     /// The variables that the first trial has to ask about.
     fn suspects(&self) -> Vec<Local> {
         if self.closures.kept.is_some() {
             return Vec::new();
         }
         let mut suspects: Vec<Local> = Vec::new();
-        for local in self.locals().all.into_iter().filter(|local| !local.is_input) {
-            let bound = &self.statements[local.first - 1].suspects;
-            let Some(suspect) = bound.iter().find(|it| it.name == local.name()) else { continue };
+        for local in self.locals().all {
+            let Some(origin) = self.origin(&local) else { continue };
             let is_suspect = |name: &str| suspects.iter().any(|earlier| earlier.name() == name);
-            let may_be_closure = match &suspect.origin {
+            let may_be_closure = match origin {
                 Origin::Literal => true,
                 Origin::Variable(name) => is_suspect(name),
-                Origin::Call(name) => {
-                    let mut inputs = self.inputs.iter();
-                    self.items.after.makes_closures(name)
-                        || is_suspect(name)
-                        || inputs.any(|(input, it)| input == name && it.variable.closure.is_some())
-                }
+                Origin::Call(name) => self.items.after.makes_closures(name) || is_suspect(name),
             };
             if may_be_closure {
                 suspects.push(local);
@@ -251,9 +252,7 @@ impl Plan<'_> {
             let types = self.types_behind(closure.statement);
             return Some(ClosureFacts { description: closure.form.description(), types });
         }
-        let bound = &self.statements[local.first - 1].suspects;
-        let suspect = bound.iter().find(|suspect| suspect.name == local.name())?;
-        let Origin::Variable(earlier) = &suspect.origin else { return None };
+        let Origin::Variable(earlier) = self.origin(local)? else { return None };
         let is_callable = words(type_name).any(|it| matches!(it, "fn" | "Fn" | "FnMut" | "FnOnce"));
         self.inputs.get(earlier)?.variable.closure.clone().filter(|_| is_callable)
     }
@@ -278,7 +277,6 @@ impl Plan<'_> {
 }
 
 /// Whether the compiler's name for a type is that of a closure, or of an `impl Trait` around one.
-pub(super) fn is_closure(type_name: &str) -> bool {
-    type_name.starts_with("{closure@")
-        || (type_name.starts_with("impl ") && type_name.contains("::Fn"))
+fn is_closure(type_name: &str) -> bool {
+    type_name.starts_with("{closure@") || type_name.starts_with("impl ")
 }

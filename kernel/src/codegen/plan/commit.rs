@@ -3,8 +3,8 @@
 use oomph::cell::protocol::Progress;
 
 use super::Plan;
-use super::closures::is_closure;
 use super::locals::{End, Local};
+use crate::codegen::closures::Origin;
 use crate::codegen::diagnostics::Diagnostics;
 use crate::codegen::items::Items;
 use crate::codegen::variables::{Fate, Variable, Variables, is_nameable};
@@ -91,7 +91,7 @@ impl Tally<'_> {
         let type_name = self.plan.closure_type(local).or(nameable_type);
         match (unkept, type_name) {
             _ if !local.survives(statement) => self.variables.remove(name, Fate::Moved),
-            (Some(Fate::Borrowed), _) if own_type.is_some_and(is_closure) => {
+            (Some(Fate::Borrowed), _) if self.plan.origin(local) == Some(&Origin::Literal) => {
                 self.variables.remove(name, Fate::BorrowingClosure);
             }
             (Some(fate), _) => self.variables.remove(name, fate),

@@ -55,7 +55,8 @@ impl Plan<'_> {
             let restore = format!("::oomph::cell::restore({name:?}, {name});");
             code += &Role::Restore.line(name, &restore);
         }
-        code + "});\n"
+        // Items may follow, which are no part of the last statement.
+        code + &Role::Begin.line("nothing", "") + "});\n"
     }
 
     pub(super) fn inputs_with(&self, access: Access) -> impl Iterator<Item = &str> {

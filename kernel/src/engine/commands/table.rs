@@ -144,10 +144,10 @@ const FROM_EVCXR: &[Command] = &[
     Command::new(":build_env", evcxr::forward)
         .takes("NAME=VALUE")
         .about("Set a variable for the compiler"),
+    Command::new(":clear_cache", evcxr::forward).about("Empty the cache of compiled cells"),
     Command::new(":version", evcxr::forward).about("Show evcxr's version"),
     Command::new(":allow_static_linking", evcxr::forward),
     Command::new(":cache", evcxr::forward),
-    Command::new(":clear_cache", evcxr::forward),
     Command::new(":codegen_backend", evcxr::forward),
     Command::new(":efmt", evcxr::forward),
     Command::new(":internal_debug", evcxr::forward),

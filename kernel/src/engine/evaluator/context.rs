@@ -105,7 +105,8 @@ impl Context {
         if self.has_prelude || is_command {
             return self.evcxr.execute(code);
         }
-        let outputs = self.evcxr.execute(&format!("{code}{PRELUDE}"))?;
+        // A blank line would stay with the cell, and make it differ from its later runs.
+        let outputs = self.evcxr.execute(&format!("{}{PRELUDE}", code.trim_end()))?;
         self.has_prelude = true;
         Ok(outputs)
     }

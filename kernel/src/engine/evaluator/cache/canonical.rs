@@ -3,6 +3,7 @@
 
 use oomph::cell::lines::parse_marker;
 
+use super::reach;
 use crate::codegen::{Balance, balance};
 
 /// The name of the entry point in every library that is compiled for the cache.
@@ -13,8 +14,18 @@ const BEFORE_ENTRY_POINT: &str = "#[unsafe(no_mangle)]\npub extern \"C\" fn ";
 const ITEM_STARTS: [&str; 7] =
     ["#![", "#[", "use ", "pub use ", "extern crate ", "const _OOMPH_", "mod _OOMPH_"];
 
+/// The text of the cells' crate.
+pub struct Crate {
+    /// The entry point, after the items that it may reach.
+    pub reached: String,
+    /// `reached`, and then the other items.
+    pub whole: String,
+    /// All items, in an order that does not depend on the entry point.
+    pub items: String,
+}
+
 /// The same crate with its items in order, or `None` if it does not look like evcxr's.
-pub fn rewrite(source: &str) -> Option<String> {
+pub fn rewrite(source: &str) -> Option<Crate> {
     let (items, entry) = source.rsplit_once(&format!("{BEFORE_ENTRY_POINT}{ENTRY_POINT}_"))?;
     if balance(items) != Balance::Closed {
         return None;
@@ -23,7 +34,11 @@ pub fn rewrite(source: &str) -> Option<String> {
     items.sort_by_cached_key(|item| (!item.starts_with("#!["), without_cell_numbers(item)));
     items.dedup_by(|item, earlier| item == earlier && item.starts_with("use "));
     let entry = entry.trim_start_matches(|character: char| character.is_ascii_digit());
-    Some(format!("{}\n{BEFORE_ENTRY_POINT}{ENTRY_POINT}{entry}", items.join("\n")))
+    let all_items = items.join("\n");
+    let (reached, others) = reach::partition(items, entry);
+    let reached = format!("{}\n{BEFORE_ENTRY_POINT}{ENTRY_POINT}{entry}\n", reached.join("\n"));
+    let whole = format!("{reached}{}\n", others.join("\n"));
+    Some(Crate { reached, whole, items: all_items })
 }
 
 /// Cuts text between its items. Two that stay together merely make a hit less likely.
@@ -74,8 +89,8 @@ mod tests {
         let text = "#[cfg(all())] MARK\nconst A: &str = \"z;\nuse z;\nuse a;\n\";";
         let module = "#[cfg(all())] MARK\nmod b {\nuse z;\nuse a;\n}";
         let glob = "use c::*;";
-        let first = rewrite(&written(&[text, glob, module], 1)).unwrap();
-        let second = rewrite(&written(&[glob, module, glob, text], 22)).unwrap();
+        let first = rewrite(&written(&[text, glob, module], 1)).unwrap().whole;
+        let second = rewrite(&written(&[glob, module, glob, text], 22)).unwrap().whole;
 
         assert_eq!(without_cell_numbers(&first), without_cell_numbers(&second));
         assert!(second.starts_with("#![allow(unused)]\n"));

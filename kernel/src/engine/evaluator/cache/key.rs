@@ -1,5 +1,5 @@
 //! All that the build of a cell depends on, as a hash. The text of the crate has the cell itself,
-//! every item, and the type of each variable that the cell names.
+//! the items, and the type of each variable that the cell names.
 
 use std::env::{current_dir, current_exe, var_os};
 use std::fs;
@@ -10,7 +10,8 @@ use std::process::Command;
 use sha2::{Digest as _, Sha256};
 
 use super::canonical::without_cell_numbers;
-use super::setup::{Setup, environment};
+use super::setup::{SWITCH, Setup, environment};
+use crate::toolchain::LIBRARY_SOURCES;
 
 /// How the inherited variables start that Cargo, the compilers, the linker and build scripts read.
 /// Others, such as Jupyter's, differ from kernel to kernel. `purity` sees to a cell that reads one.
@@ -33,19 +34,19 @@ const BUILD_VARIABLES: [&str; 13] = [
 /// A SHA-256.
 pub type Digest = [u8; 32];
 
-pub struct Key {
+/// All that a build depends on besides the text of the crate.
+pub struct Surroundings {
     inputs: Digest,
     /// The versions of the dependencies.
-    lock_file: Vec<u8>,
+    lock_file: String,
 }
 
-impl Key {
-    /// The key of the crate in the current folder, which has this `source`.
-    pub fn new(setup: &Setup, cargo: &Command, source: &str) -> Self {
+impl Surroundings {
+    /// Those of the crate in the current folder.
+    pub fn new(setup: &Setup, cargo: &Command) -> Self {
         let mut inputs = Inputs::default();
-        inputs.add(without_cell_numbers(source));
         cargo.get_args().for_each(|argument| inputs.add(argument.as_encoded_bytes()));
-        inputs.add_manifest();
+        inputs.add_manifest(&setup.outline);
         inputs.add_cargo_settings();
         inputs.add_environment(setup);
 
@@ -54,17 +55,24 @@ impl Key {
         for file in tools.iter().flatten().chain([&setup.cargo, &setup.library]) {
             inputs.add_identity(file);
         }
-        let lock_file = fs::read("Cargo.lock").unwrap_or_default();
+        // Of the packages without a source, `purity` admits only the cells and the outline.
+        let lock_file = fs::read_to_string("Cargo.lock").unwrap_or_default();
+        let packages = lock_file.split("[[package]]").map(str::trim);
+        let lock_file = packages.filter(|package| package.contains("\nsource = ")).collect();
         Self { inputs: inputs.0.finalize().into(), lock_file }
     }
 
-    /// Whether the keys differ in no more than the lock file.
+    /// Whether the two differ in no more than the lock file.
     pub fn has_inputs_of(&self, other: &Self) -> bool {
         self.inputs == other.inputs
     }
 
-    pub fn digest(&self) -> Digest {
-        Sha256::new_with_prefix(self.inputs).chain_update(&self.lock_file).finalize().into()
+    /// The key for compiling this text here.
+    pub fn key(&self, text: &str) -> Digest {
+        let mut inputs = Inputs(Sha256::new_with_prefix(self.inputs));
+        inputs.add(&self.lock_file);
+        inputs.add(without_cell_numbers(text));
+        inputs.0.finalize().into()
     }
 }
 
@@ -78,10 +86,12 @@ impl Inputs {
         self.0.update(input);
     }
 
-    /// evcxr writes the dependencies one to a line, in any order.
-    fn add_manifest(&mut self) {
+    /// evcxr writes the dependencies one to a line, in any order. The first completion adds the
+    /// runtime's `outline`, of which the compiler sees nothing.
+    fn add_manifest(&mut self, outline: &Path) {
         let manifest = fs::read_to_string("Cargo.toml").unwrap_or_default();
         let mut lines: Vec<_> = manifest.lines().collect();
+        lines.retain(|line| !line.is_empty() && !line.contains(&*outline.to_string_lossy()));
         lines.sort_unstable();
         self.add(lines.join("\n"));
     }
@@ -107,7 +117,7 @@ impl Inputs {
         for (name, value) in environment() {
             let was_set = setup.environment.get(&name) != Some(&value);
             let counts = was_set || BUILD_VARIABLES.iter().any(|start| name.starts_with(start));
-            if counts && name != super::SWITCH {
+            if counts && ![SWITCH, LIBRARY_SOURCES].contains(&name.as_str()) {
                 self.add(name);
                 self.add(value.replace(&work_folder, ""));
             }

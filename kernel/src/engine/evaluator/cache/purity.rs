@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::SOURCE;
 use super::store::Entry;
 use crate::codegen::Diagnostics;
 use crate::toolchain::CELL_CRATE;
 
+/// The one file of the cells' crate, whose folder is the current one.
+pub const SOURCE: &str = "src/lib.rs";
 /// Code with one of these can read a file that the compiler does not report, or its own markers.
 const HIDDEN_INPUTS: [&str; 3] = ["link(", "asm!", "lib.rs\""];
 /// With this variable, a library needs others that lie in its kernel's work folder.

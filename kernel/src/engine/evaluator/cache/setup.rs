@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::toolchain::{self, Runtime};
 
+/// The environment variable that turns the cache off, with one of the values [`OFF`].
+pub const SWITCH: &str = "OOMPH_CELL_CACHE";
+const OFF: [&str; 4] = ["0", "off", "no", "false"];
 const PATH: &str = "PATH";
 /// Folders in the work folder. The first is on the `PATH`, and is empty once evcxr has started.
 const INTRODUCTION: &str = "oomph-introduction";
@@ -45,6 +48,10 @@ impl Setup {
         let folder = program.parent().filter(|folder| folder.ends_with(STAND_IN))?;
         serde_json::from_slice(&fs::read(folder.join(SETUP_FILE)).ok()?).ok()
     }
+}
+
+pub fn is_switched_off() -> bool {
+    var_os(SWITCH).is_some_and(|value| OFF.iter().any(|off| value == *off))
 }
 
 /// This process's environment, as text.
