@@ -77,7 +77,8 @@ def test_a_leak_into_a_closure_is_named(kernel):
 
 
 def test_failures_treat_closures_like_other_variables(kernel):
-    cell = "let mut seen = vec![0];\nlet mut see = move |n| { seen.push(n); seen[n] }; see(1); panic!();"
+    cell = """let mut seen = vec![0];
+        let mut see = move |n| { seen.push(n); seen[n] }; see(1); panic!();"""
     made = kernel.finish(kernel.client.execute(cell)).reply["execution_count"]
     message = kernel.fail("see(9)", "Panic")
     assert f"cell {made}, line 2" in message and "_oomph" not in message
