@@ -29,7 +29,8 @@ const COLUMNS: usize = 3;
 
 pub(super) fn attend<T: Real>(access: &Access<'_>, attention: &Attention<'_>) {
     let shape = &attention.out.layout.shape;
-    if shape[COLUMNS] == 0 {
+    // The log-sums are written with the result, which has all their terms at hand.
+    if attention.pass == AttentionPass::LogSums {
         return;
     }
     let all_heads = shape[BATCH] * shape[HEADS];
@@ -73,6 +74,12 @@ impl<T: Real> Tile<T> {
         Grid::over(&mut self.values, self.rows, self.columns)
     }
 
+    fn scale_row(&mut self, row: usize, factor: T) {
+        for value in self.row(row) {
+            *value = value.mul(factor);
+        }
+    }
+
     /// `self × otherᵀ`.
     fn times_transposed(mut self, mut other: Self) -> Self {
         let mut out = Self::zeros(self.rows, other.rows);
@@ -113,8 +120,9 @@ struct RunningSum<T> {
 }
 
 impl<T: Number> RunningSum<T> {
-    /// Adds some scores, and overwrites them.
-    fn add(&mut self, scores: &mut [T]) {
+    /// Adds some scores, and turns them into their terms. Gives the factor by which all earlier
+    /// terms have shrunk.
+    fn add(&mut self, scores: &mut [T]) -> T {
         let earlier = self.largest;
         self.largest = largest(scores, earlier);
         exponentiate(scores, self.largest);
@@ -122,6 +130,7 @@ impl<T: Number> RunningSum<T> {
         let shrink =
             if earlier == self.largest { 1.0 } else { earlier.sub(self.largest).to_f64().exp() };
         self.total = self.total * shrink + sum(scores).to_f64();
+        T::from_f64(shrink)
     }
 
     fn logarithm(self) -> T {
@@ -140,34 +149,59 @@ struct Head<'a> {
 impl Head<'_> {
     /// Computes and stores some rows of what the pass writes.
     fn write<T: Real>(&self, rows: Range<usize>) {
-        let mut tile = match self.attention.pass {
-            AttentionPass::LogSums => self.log_sums::<T>(&rows),
-            _ => self.weighted_sums::<T>(&rows),
+        let tile = match self.attention.pass {
+            AttentionPass::Result => self.result::<T>(&rows),
+            _ => self.gradient::<T>(&rows),
         };
-        let out = &self.attention.out;
-        let target = self.access.elements(out);
-        for (at, row) in rows.enumerate() {
-            target.store(self.place(out, row, 0), out.layout.strides[COLUMNS], tile.row(at));
+        self.store(&self.attention.out, &rows, tile);
+    }
+
+    fn store<T: Real>(&self, view: &View<'_>, rows: &Range<usize>, mut tile: Tile<T>) {
+        if tile.columns == 0 {
+            return;
+        }
+        let target = self.access.elements(view);
+        for (at, row) in rows.clone().enumerate() {
+            target.store(self.place(view, row, 0), view.layout.strides[COLUMNS], tile.row(at));
         }
     }
 
-    fn log_sums<T: Real>(&self, queries: &Range<usize>) -> Tile<T> {
+    /// Some rows of the result, from one pass over the keys. It also stores their log-sums.
+    fn result<T: Real>(&self, queries: &Range<usize>) -> Tile<T> {
+        let Attention { value, log_sums, kept_share, .. } = self.attention;
         let mut sums = vec![RunningSum { largest: T::minus_infinity(), total: 0.0 }; queries.len()];
-        for keys in pieces(row_count(&self.attention.key), TILE) {
-            if !self.sees_any(queries, &keys) {
-                continue;
-            }
-            let mut scores = self.scores::<T>(queries, &keys);
+        let mut out = Tile::zeros(queries.len(), value.layout.shape[COLUMNS]);
+        let mut dropout = [T::ONE; TILE];
+
+        for keys in pieces(row_count(value), TILE).take_while(|keys| self.sees_any(queries, keys)) {
+            let mut weights = self.scores::<T>(queries, &keys);
             for (row, sum) in sums.iter_mut().enumerate() {
-                sum.add(scores.row(row));
+                out.scale_row(row, sum.add(weights.row(row)));
+                if *kept_share < 1.0 {
+                    self.draw_dropout(queries.start + row, &keys, &mut dropout);
+                    for (weight, &kept) in weights.row(row).iter_mut().zip(&dropout) {
+                        *weight = weight.mul(kept);
+                    }
+                }
+            }
+            let mut values = self.load_rows::<T>(value, &keys);
+            let product = Product { left: weights.grid(), right: values.grid(), out: out.grid() };
+            multiply_here(product, WriteMode::Add);
+        }
+
+        for (row, sum) in sums.iter().enumerate() {
+            // A query that sees no key keeps its zeros.
+            if sum.total != 0.0 {
+                out.scale_row(row, T::from_f64(sum.total.recip()));
             }
         }
         let values = sums.into_iter().map(RunningSum::logarithm).collect();
-        Tile { values, rows: queries.len(), columns: 1 }
+        self.store(log_sums, queries, Tile { values, rows: queries.len(), columns: 1 });
+        out
     }
 
-    /// Some rows of the result or of a gradient, each a weighted sum of another tensor's rows.
-    fn weighted_sums<T: Real>(&self, own_rows: &Range<usize>) -> Tile<T> {
+    /// Some rows of a gradient, each a weighted sum of another tensor's rows.
+    fn gradient<T: Real>(&self, own_rows: &Range<usize>) -> Tile<T> {
         let summed = self.attention.summed();
         let owns_keys =
             matches!(self.attention.pass, AttentionPass::KeyGrad | AttentionPass::ValueGrad);
@@ -284,7 +318,9 @@ impl Head<'_> {
     }
 
     fn place(&self, view: &View<'_>, row: usize, column: usize) -> usize {
-        place(&view.layout, [self.sample, self.head, row, column])
+        // A group of heads may share one of keys and values.
+        let group_size = self.attention.query.layout.shape[HEADS] / view.layout.shape[HEADS];
+        place(&view.layout, [self.sample, self.head / group_size, row, column])
     }
 
     fn load_rows<T: Real>(&self, view: &View<'_>, rows: &Range<usize>) -> Tile<T> {

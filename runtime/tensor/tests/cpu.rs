@@ -289,7 +289,7 @@ fn three_by_three(padding: [usize; 2]) -> Window {
 fn exact_convolutions_in_winograds_form() {
     each_seed(3, |rng, dtype| {
         let window = three_by_three(pair(rng, 0..3));
-        Problem::new(rng, window, [2, 17, 9, 8], 19, 1).assert_is_as_defined(dtype);
+        Problem::new(rng, window, [3, 17, 9, 8], 19, 1).assert_is_as_defined(dtype);
     });
 
     // Double precision never takes that form, and is far quicker here than the definition.
@@ -391,6 +391,46 @@ fn exact_maxima_of_windows_and_which_element_gets_the_gradient() {
             wins[winner] += 1.0;
         }
         assert!(values(&input.grad().unwrap()) == wins, "{shape:?}, {window:?}");
+    });
+}
+
+#[test]
+fn attention_over_several_tiles_is_that_which_is_written_out() {
+    each_seed(4, |rng, dtype| {
+        let queries = [1, 5, 140][rng.usize(..3)];
+        let keys = rng.usize(130..300);
+        let random = |rows| Tensor::randn([1, 2, rows, 19]).to_dtype(dtype);
+        let inputs = [random(queries), random(keys), random(keys)];
+        // The largest score grows from one tile of keys to the next.
+        let ramp = Tensor::arange(0, keys).to_dtype(dtype) / 30.0;
+        let gradient = random(queries);
+
+        let [fused, written_out] = [false, true].map(|written_out| {
+            let [query, key, value] = inputs.each_ref().map(|x| x.detach().requires_grad_(true));
+            let options = AttentionOptions::default().mask(&ramp).written_out(written_out);
+            let result = query.scaled_dot_product_attention(&key, &value, options);
+            result.backward_with(Some(&gradient), false);
+            [result.detach(), query.grad().unwrap(), key.grad().unwrap(), value.grad().unwrap()]
+        });
+        for (fused, written_out) in fused.iter().zip(&written_out) {
+            let errors = values::<Ix4>(fused) - values::<Ix4>(written_out);
+            assert!(errors.iter().all(|error| error.abs() < 1e-5), "{queries} by {keys}");
+        }
+    });
+}
+
+/// transformers hides padding with the least finite number, which swallows any score.
+#[test]
+fn a_query_that_is_all_padding_gets_the_mean_of_the_values() {
+    each_seed(1, |_, _| {
+        let ones = Tensor::ones([1, 1, 200, 8]);
+        let values = Tensor::arange(0, 200).float().view([1, 1, 200, 1]);
+        for (hidden, expected) in [(f32::MIN, 99.5), (f32::NEG_INFINITY, 0.0)] {
+            let mask = Tensor::full([200, 200], f64::from(hidden));
+            let options = AttentionOptions::default().mask(&mask);
+            let result = ones.scaled_dot_product_attention(&ones, &values, options);
+            assert!((result - expected).abs().mean().item() < 1e-4, "{hidden}");
+        }
     });
 }
 

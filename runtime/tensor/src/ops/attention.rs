@@ -4,7 +4,7 @@
 //! scores, which grow with the square of the length, and computes them again in backward. The form
 //! that is written out uses plain operations, and saves a weight for every query and key.
 
-use oomph_kernels::{self as kernels, AttentionPass, DType, Kernel, Layout, View};
+use oomph_kernels::{self as kernels, AttentionPass, DType, Kernel, Layout};
 
 use super::checks::check_share;
 use crate::dispatch::{Call, Op, Precision, dispatch};
@@ -70,25 +70,12 @@ impl AttentionOptions {
     }
 }
 
-/// Of heads that lie in groups of this size, those with one place in their group.
-fn of_group(heads: &Tensor, place: usize, group_size: usize) -> View<'_> {
-    if group_size == 1 {
-        return heads.elements();
-    }
-    let mut layout = heads.layout().clone();
-    layout.offset += place * layout.strides[HEAD_DIM];
-    layout.shape[HEAD_DIM] /= group_size;
-    layout.strides[HEAD_DIM] *= group_size;
-    heads.elements_as(layout)
-}
-
 /// The fused form. It saves its inputs, its result and the logarithm of each query's sum of
 /// exponentials, from which any weight can be computed again.
 #[derive(Clone, Copy)]
 struct Attention {
     has_bias: bool,
-    /// How many heads of queries in a row share one of keys and values. With more than one, there
-    /// is neither a bias nor dropout.
+    /// How many heads of queries in a row share one of keys and values.
     group_size: usize,
     scale: f64,
     causal: bool,
@@ -111,26 +98,20 @@ impl Attention {
         let query = call.input(QUERY);
         let key = call.input(KEY);
         let scores_shape = scores_shape(query, key);
-        // The kernel takes as many heads of queries as of keys, so it runs once for each place in
-        // a group.
-        for place in 0..self.group_size {
-            let part = |heads| of_group(heads, place, self.group_size);
-            let bias = self.has_bias.then(|| call.input(BIAS).broadcast_elements(&scores_shape));
-            call.launch(Kernel::Attend(kernels::Attention {
-                pass,
-                query: part(query),
-                key: key.elements(),
-                value: call.input(VALUE).elements(),
-                bias,
-                log_sums: part(log_sums),
-                result_and_grad: result_and_grad.map(|tensors| tensors.map(part)),
-                out: part(out),
-                scale: self.scale,
-                causal: self.causal,
-                kept_share: self.kept_share,
-                state: self.random_state,
-            }));
-        }
+        call.launch(Kernel::Attend(kernels::Attention {
+            pass,
+            query: query.elements(),
+            key: key.elements(),
+            value: call.input(VALUE).elements(),
+            bias: self.has_bias.then(|| call.input(BIAS).broadcast_elements(&scores_shape)),
+            log_sums: log_sums.elements(),
+            result_and_grad: result_and_grad.map(|tensors| tensors.map(Tensor::elements)),
+            out: out.elements(),
+            scale: self.scale,
+            causal: self.causal,
+            kept_share: self.kept_share,
+            state: self.random_state,
+        }));
     }
 }
 

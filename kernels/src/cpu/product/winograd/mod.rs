@@ -27,8 +27,10 @@ use crate::walk::pieces;
 use blocks::{BLOCK_SQUARES, Block, Blocks, Group, OUTSIDE, Patch, STAGED};
 use transforms::{FREQUENCIES, Filter, Input, OUT_SIDE, Output, ROW_CHUNKS, SIDE, TAPS, Transform};
 
-/// With fewer channels, filters or squares than this, the transforms cost more than they save.
-const LEAST_SIZE: usize = 16;
+/// With fewer channels or filters than this, lanes stay empty.
+const LEAST_CHANNELS: usize = LANES;
+/// With fewer squares than this, transforming the filters costs more than it saves.
+const LEAST_SQUARES: usize = 32;
 
 /// The most channels in a row of a plane.
 const CHANNELS: usize = ROW_CHUNKS * LANES;
@@ -96,8 +98,9 @@ impl<'a> Winograd<'a> {
         let filters = shape[1] / groups;
         let squares = shape[0] * shape[2].div_ceil(OUT_SIDE) * shape[3].div_ceil(OUT_SIDE);
         let work = squares.saturating_mul(groups * channels * filters);
-        let pays =
-            channels.min(filters).min(squares) >= LEAST_SIZE && shape[2].min(shape[3]) >= OUT_SIDE;
+        let pays = channels.min(filters) >= LEAST_CHANNELS
+            && squares >= LEAST_SQUARES
+            && shape[2].min(shape[3]) >= OUT_SIDE;
         pays.then_some(Self {
             access,
             convolution,
