@@ -11,9 +11,9 @@ use super::families::{FILES, File};
 use super::generated::program;
 use super::nvrtc::{Nvrtc, Program};
 
-/// A card each of Pascal, Volta and Turing, Ampere and Ada, Hopper, and Blackwell. NVRTC writes the
-/// same PTX for the cards of a pair, so it is asked only for the first.
-const GENERATIONS: [&[u32]; 5] = [&[61], &[70, 75], &[80, 89], &[90], &[120]];
+/// A card each of Pascal, Volta and Turing, Ampere, Ada and Hopper, and Blackwell. NVRTC writes the
+/// same PTX for the cards of a group, so it is asked only for the first. `ptxas` takes them all.
+const GENERATIONS: [&[u32]; 4] = [&[61], &[70, 75], &[80, 89, 90], &[120]];
 /// What every card gives a block.
 const REGISTERS_OF_BLOCK: u64 = 64 << 10;
 const SHARED_BYTES_OF_BLOCK: u64 = 48 << 10;

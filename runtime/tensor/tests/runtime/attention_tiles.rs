@@ -11,7 +11,7 @@ use crate::{assert_close, with_device};
 const AMPERE: u32 = 80;
 
 /// Each type with its tolerance, as a share of a tensor's largest element. For the half types that
-/// is two of their last digits. A single product in TF32 would be a hundred times further off.
+/// is two of their last digits. Single products in TF32 would miss the one for `f32`.
 const TYPES: [(DType, f64); 3] = [(DType::F32, 5e-6), (DType::F16, 2e-3), (DType::BF16, 1.6e-2)];
 
 /// Queries, keys and values.
