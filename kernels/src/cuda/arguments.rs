@@ -22,8 +22,24 @@ use crate::walk::Walk;
 pub(super) const THREADS: u64 = 256;
 /// A thread loads this many elements before it uses any, which keeps the memory bus busy.
 pub(super) const ITEMS: u64 = 4;
+/// The size of a wide load or store, whose address has to be a multiple of it.
+pub(super) const WIDE_BYTES: u64 = 16;
+/// A whole bundle takes so much in the type that is computed in. In half precision, that of `f32`
+/// is then stored in one wide access.
+pub(super) const BUNDLE_BYTES: u64 = 2 * WIDE_BYTES;
 /// The threads that the hardware runs in step.
 const WARP: u64 = 32;
+
+/// The widths of heads that attention has tiles for.
+pub(super) const NARROW_HEAD: u64 = 64;
+pub(super) const WIDE_HEAD: u64 = 128;
+/// The queries or keys that a block of those tiles owns.
+pub(super) const OWN_ROWS: u64 = 128;
+/// The unit in which the tensor cores' rows are copied and loaded.
+pub(super) const CHUNK_BYTES: u64 = 16;
+/// The size of a query's summary, which `attend.cuh` defines, and the lanes that compute one.
+pub(super) const SUMMARY_BYTES: u64 = 8;
+pub(super) const SUMMARY_LANES: u64 = 8;
 
 /// An address on the card, or 0 for something absent. In CUDA it is a `void*`.
 pub(super) type Address = u64;
@@ -104,6 +120,22 @@ shared_structs! {
         strides: [[u64; N]; MAX_RANK],
     }
 
+    /// Loops whose innermost is cut into bundles, as `bundles.rs` explains. A line is one pass of it.
+    struct Bundles<const N: usize> {
+        /// The number of bundles in all lines.
+        count: u64,
+        lines: Loops<N>,
+        per_line: u64,
+        /// A line starts with so many long bundles, and its others are short.
+        long_per_line: u64,
+        long_items: u64,
+        short_items: u64,
+        bundle_strides: [u64; N],
+        item_strides: [u64; N],
+        /// Whether a tensor's long bundles are moved by wide accesses.
+        wide: [Flag; N],
+    }
+
     /// How a block shares out rows: a team of threads works on each.
     #[derive(Default)]
     struct Teams {
@@ -140,7 +172,7 @@ shared_structs! {
         factor: f64,
         operands: [Operand; MAP_OPERANDS],
         out: Elements,
-        loops: Loops<MAP_TENSORS>,
+        bundles: Bundles<MAP_TENSORS>,
     }
 
     #[derive(Default)]
@@ -151,9 +183,9 @@ shared_structs! {
         /// For a sum this is contiguous, as `[rows, parts]`.
         out: Elements,
         teams: Teams,
-        /// An element-wise step has one element in each row.
         rows: Loops<NORM_TENSORS>,
-        within_row: Loops<NORM_TENSORS>,
+        /// An element-wise step has all of its elements here.
+        within_row: Bundles<NORM_TENSORS>,
     }
 
     #[derive(Default)]
@@ -169,20 +201,18 @@ shared_structs! {
         /// Laid out like `out`.
         indices: IndexAddress,
         teams: Teams,
-        rows: Loops<1>,
-        within_row: Loops<1>,
+        /// Over the input, and the indices within a row.
+        rows: Loops<2>,
+        within_row: Bundles<2>,
     }
 
     /// The arrays are for the scores or their gradient, the earlier result, and what is written.
     struct SoftmaxArguments {
         is_log: Flag,
         tensors: [Elements; 3],
-        /// The elements of a row.
-        length: u64,
-        /// The strides within a row.
-        steps: [u64; 3],
         teams: Teams,
         rows: Loops<3>,
+        within_row: Bundles<3>,
     }
 
     /// The arrays and the loops are for the input and the result.
@@ -284,6 +314,8 @@ shared_structs! {
         scale: f64,
         kept_share: f64,
         state: u64,
+        /// How many heads of queries share one of keys and values.
+        group_size: u64,
         query: Images,
         key: Images,
         value: Images,
@@ -296,6 +328,55 @@ shared_structs! {
         out: Images,
         /// A team for each column. `gridDim.y` covers the columns that one block cannot.
         teams: Teams,
+    }
+
+    /// A tensor of attention, with a row for each query or for each key.
+    struct HeadRows {
+        images: Images,
+        /// Whether each row consists of whole chunks, at addresses that are multiples of their size.
+        in_chunks: Flag,
+    }
+
+    /// One side is the queries with the result's gradient, and the other the keys with the values.
+    /// The own side is the one that has the rows of `out`.
+    struct TiledArguments {
+        pass: Code<AttentionPass>,
+        causal: Flag,
+        scale: f64,
+        has_dropout: Flag,
+        /// Dropout keeps a weight whose random bits are below this, and multiplies it by the factor.
+        kept_below: u64,
+        kept_factor: f64,
+        state: u64,
+        /// How far apart the draws of neighbouring rows are, on the own side and on the other.
+        draw_steps: [u64; 2],
+        /// How many heads of queries share one of keys and values.
+        group_size: u64,
+        own: [HeadRows; 2],
+        other: [HeadRows; 2],
+        /// Own rows by other rows.
+        bias: Images,
+        log_sums: Images,
+        out: HeadRows,
+        /// The first head of this launch, counted through all samples.
+        first_head: u64,
+        /// For a gradient, those of the queries of this launch's heads.
+        summaries: Address,
+        summaries_per_head: u64,
+    }
+
+    struct SummaryArguments {
+        /// Otherwise the means are zeros.
+        has_means: Flag,
+        log_sums: Images,
+        result: Images,
+        grad: Images,
+        /// Counted through all samples.
+        first_head: u64,
+        /// The summaries of a head, with their padding, and of all heads.
+        per_head: u64,
+        count: u64,
+        out: Address,
     }
 
     /// A move through a tensor and through an image, as in `unfold.rs`.
@@ -361,7 +442,7 @@ shared_structs! {
         levels: [Elements; 2],
         scales: [Elements; 2],
         tensors: [Elements; UPDATE_TENSORS],
-        loops: Loops<UPDATE_TENSORS>,
+        bundles: Bundles<UPDATE_TENSORS>,
     }
 }
 
@@ -390,6 +471,17 @@ impl Teams {
             width: (length / ITEMS).min(widest).next_power_of_two(),
             adjacent: matches!(neighbours, Neighbours::WithinRow).into(),
         }
+    }
+
+    /// Teams for rows of so many bundles. A short row still gets up to a warp, whose members
+    /// coalesce their accesses and need no barrier.
+    pub(super) fn for_bundles(rows: u64, bundles: u64, neighbours: Neighbours) -> Self {
+        let teams = Self::new(rows, bundles, neighbours);
+        let least = match neighbours {
+            Neighbours::WithinRow => bundles.min(WARP).next_power_of_two(),
+            Neighbours::AcrossRows => 1,
+        };
+        Self { width: teams.width.max(least), ..teams }
     }
 
     /// The blocks that have a team for each row.
