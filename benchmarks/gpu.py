@@ -41,6 +41,8 @@ def lines_of(*command: str | Path) -> Iterator[Figures]:
 
 def compare(ours: Figures, theirs: Figures) -> Iterator[Row]:
     work = f"{ours['model']} in {ours['dtype']} on the GPU"
+    if ours["without_cudnn"]:
+        work += ", without cuDNN"
     if reason := ours.get("skipped") or theirs.get("skipped"):
         print(f"Skipped {work}: {reason}.", file=sys.stderr)
         return

@@ -15,6 +15,7 @@ from harness import PATIENCE, ROOT, TARGET, oomph, running_kernel
 
 STAND_IN = TARGET / "stand-in"
 CHECK = TARGET / "gpu-check"
+WITHOUT_CUDNN = {"OOMPH_CUDA_LIBRARY_PATH": str(STAND_IN)}
 AMPERE = {"STAND_IN_ARCHITECTURE": "80"}
 
 
@@ -47,7 +48,7 @@ def machine():
     shutil.rmtree(Path(os.environ["OOMPH_CACHE_DIR"]) / "kernels", ignore_errors=True)
     return {
         "LD_LIBRARY_PATH": str(STAND_IN),
-        "OOMPH_CUDA_LIBRARY_PATH": str(STAND_IN),
+        "OOMPH_CUDA_LIBRARY_PATH": f"{STAND_IN}:{STAND_IN}/cudnn",
         "CUDA_VISIBLE_DEVICES": "0,1",
     }
 
@@ -85,7 +86,9 @@ def test_the_gpu_check_runs_all_tests_and_reports_what_it_ran_on(runtime_tests, 
 
 
 def test_all_tests_pass_with_exact_allocations_and_threads_in_reverse(runtime_tests):
-    done = runtime_tests(OOMPH_TEST_ALLOCATOR="backend:none", STAND_IN_REVERSED="1")
+    done = runtime_tests(
+        OOMPH_TEST_ALLOCATOR="backend:none", STAND_IN_REVERSED="1", **WITHOUT_CUDNN
+    )
     assert done.returncode == 0 and " 0 ignored" in done.stdout, done.stdout
 
 
@@ -283,6 +286,11 @@ def test_a_gpu_that_cannot_be_used_gives_way_to_the_cpu_with_a_note(machine):
 
 
 def test_a_wide_access_that_is_misaligned_or_too_long_is_caught(runtime_tests, tmp_path):
+    # All other kernels come from the cache.
+    assert runtime_tests("values::random_numbers").returncode == 0
+    kernels = Path(os.environ["OOMPH_CACHE_DIR"]) / "kernels"
+    shutil.copytree(kernels, tmp_path / "kernels", ignore=shutil.ignore_patterns("map-*"))
+
     always_wide = r"s/is_long && wide.tensor./item_strides[tensor] == 1/"
     env = {"OOMPH_CACHE_DIR": str(tmp_path), "STAND_IN_EDIT": always_wide}
     assert "CUDA_ERROR_MISALIGNED_ADDRESS" in runtime_tests("a_sum_has_the_same", **env).stdout
@@ -294,6 +302,7 @@ def test_a_wide_access_that_is_misaligned_or_too_long_is_caught(runtime_tests, t
     ("env", "products", "convolutions"),
     [
         ({}, "false", "true"),
+        (WITHOUT_CUDNN, "false", "true"),
         ({"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}, "true", "true"),
         ({"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1", "NVIDIA_TF32_OVERRIDE": "0"}, "false", "false"),
         ({"STAND_IN_ARCHITECTURE": "61"}, "false", "false"),
@@ -309,10 +318,45 @@ def test_tf32_starts_as_in_pytorch_and_follows_the_switches(
     assert done.returncode == 0, done.stdout
 
 
+def cudnn_passes(runtime_tests, **env):
+    """The passes that cuDNN has run, in a test that has to succeed."""
+    done = runtime_tests("cudnn_and_tiles", **{"STAND_IN_CUDNN": "logs"} | env)
+    assert done.returncode == 0, done.stdout
+    disabled, enabled = done.stdout.split("cuDNN is enabled: true")
+    assert "cuDNN: " not in disabled
+    return set(re.findall("cuDNN: (.*)", enabled))
+
+
+def test_cudnn_takes_all_three_passes_in_pieces_that_fit_the_scratch_space(runtime_tests):
+    passes = cudnn_passes(runtime_tests, **AMPERE)
+    for name in ["forward", "input gradient", "weight gradient"]:
+        assert f"{name} of 1 samples in 8 bytes" in passes, passes
+        assert f"{name} of 2 samples in 4 bytes" in passes, passes
+        assert f"{name} of 2 samples in 2 bytes" in passes, passes
+    # In half precision, the pieces of a weight's gradient would each be rounded.
+    assert "forward of 3 samples in 2 bytes" in passes
+    assert "weight gradient of 3 samples in 2 bytes" not in passes
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"STAND_IN_CUDNN": "refuses"},
+        {"STAND_IN_CUDNN": "fails"},
+        {"STAND_IN_CUDNN_CUDA": "13000"},
+        {"STAND_IN_CUDNN_VERSION": "91100"},
+    ],
+    ids=["refusing", "failing", "for another CUDA", "too new for the card"],
+)
+def test_cublas_takes_over_from_a_cudnn_that_is_of_no_use(runtime_tests, env):
+    assert not cudnn_passes(runtime_tests, **env)
+
+
 def test_the_benchmark_compares_each_workload_with_its_twin(runtime_tests, machine, tmp_path):
     # The tests' PyTorch only starts on a simulated card, so the twin here answers from a file.
     folder = shutil.copytree(CHECK, tmp_path / "check", ignore=shutil.ignore_patterns("tests"))
     ours = succeed(folder / "step_time", "sim h100", "tiny").splitlines()
+    ours = [line for line in ours if '"without_cudnn":false' in line]
     theirs = [json.loads(line) | {"milliseconds": 1e9, "peak_bytes": 1} for line in ours]
     theirs[0]["skipped"] = "PyTorch ran out of memory"
     answer = "\n".join(map(json.dumps, theirs))
@@ -324,6 +368,7 @@ def test_the_benchmark_compares_each_workload_with_its_twin(runtime_tests, machi
             work = f"{model} in {dtype} on the GPU"
             assert re.search(rf"\| {work} \| PyTorch .* \| 1.25 \|", output), output
             assert re.search(rf"\| {work}, peak memory .* \| 1, \*\*missed", output), output
+    assert "| ResNet-50 in bf16 on the GPU, without cuDNN | PyTorch" in output
     assert "Skipped MLP in f32 on the GPU: PyTorch ran out of memory." in output
 
     without_card = succeed(sys.executable, folder / "gpu.py", CUDA_VISIBLE_DEVICES="")

@@ -1,4 +1,4 @@
-// A stand-in for NVIDIA's driver, NVRTC and cuBLAS, for tests on machines with no GPU. It runs the
+// A stand-in for NVIDIA's driver and libraries, for tests on machines with no GPU. It runs the
 // real .cu files on the host, and checks every access. It is never a device that users get.
 //
 // STAND_IN_GPUS, STAND_IN_DRIVER, STAND_IN_ARCHITECTURE and STAND_IN_VIRTUAL_MEMORY describe the

@@ -120,7 +120,8 @@ shared_structs! {
         strides: [[u64; N]; MAX_RANK],
     }
 
-    /// Loops whose innermost is cut into bundles, as `bundles.rs` explains. A line is one pass of it.
+    /// Loops whose innermost is cut into bundles, as `bundles.rs` explains. A line is one pass
+    /// of that loop.
     struct Bundles<const N: usize> {
         /// The number of bundles in all lines.
         count: u64,

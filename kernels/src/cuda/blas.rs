@@ -64,7 +64,7 @@ pub(super) struct Blas {
 // SAFETY: a handle may be used from any thread, by one at a time, which `&mut` ensures.
 unsafe impl Send for Blas {}
 
-/// Memory on the card that cuBLAS may use as it likes.
+/// Memory on the card that a library may use as it likes.
 #[derive(Clone, Copy)]
 pub(super) struct Workspace {
     pub(super) address: u64,
@@ -171,7 +171,7 @@ impl Gemm {
             }
             _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
         };
-        let (zero, one) = zero_and_one(compute);
+        let (zero, one) = zero_and_one(out.dtype);
         Ok(Self {
             m: narrow(out.rows.size)?,
             n: narrow(out.columns.size)?,
@@ -186,13 +186,13 @@ impl Gemm {
     }
 }
 
-/// cuBLAS takes its factors by address, in the type in which it sums.
-fn zero_and_one(compute: cublasComputeType_t) -> (*const c_void, *const c_void) {
+/// cuBLAS and cuDNN take their factors by address, in the type in which they sum this one.
+pub(super) fn zero_and_one(dtype: DType) -> (*const c_void, *const c_void) {
     fn address<T>(factor: &'static T) -> *const c_void {
         std::ptr::from_ref(factor).cast()
     }
-    match compute {
-        cublasComputeType_t::CUBLAS_COMPUTE_64F => (address(&0f64), address(&1f64)),
+    match dtype {
+        DType::F64 => (address(&0f64), address(&1f64)),
         _ => (address(&0f32), address(&1f32)),
     }
 }

@@ -1,15 +1,17 @@
-//! What all devices on one card share: its context, the kernels, cuBLAS and the scratch space.
+//! What all devices on one card share: its context, kernels, libraries and scratch space.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use oomph_memory::units::{MIB, counted, format_size};
 
 use super::blas::{Blas, Cublas, Workspace};
 use super::compile::{self, Image};
+use super::cudnn::Dnn;
 use super::driver::{self, Context, GpuInfo};
 use super::libraries::usable_versions;
 use super::modules::Modules;
 use super::nvrtc::Nvrtc;
+use crate::buffer::Buffer;
 use crate::error::BackendError;
 
 /// The cards that have been opened. Each stays open for the rest of the process.
@@ -20,6 +22,10 @@ pub(super) struct Gpu {
     pub(super) context: Context,
     pub(super) modules: Modules,
     blas: Mutex<Blas>,
+    /// The major version of CUDA that cuBLAS was built for, and so cuDNN has to be.
+    pub(super) cuda_major: u32,
+    /// Is set at the first convolution, to `None` if there is no usable cuDNN.
+    pub(super) dnn: OnceLock<Option<Mutex<Dnn>>>,
     pub(super) scratch: Scratch,
 }
 
@@ -38,6 +44,16 @@ impl Gpu {
     /// Takes the sole right to queue kernels, which keeps threads apart in the scratch space.
     pub(super) fn lock_queue(&self) -> MutexGuard<'_, Blas> {
         self.blas.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Prepares a second try at a library's call, by emptying the cache that `tensor` comes from.
+    ///
+    /// A library hides an earlier fatal error behind its own. It also loads its kernels at their
+    /// first use, for which the cache may have left no room.
+    pub(super) fn make_room(&self, tensor: &Buffer) -> Result<(), BackendError> {
+        self.context.synchronize()?;
+        tensor.pool().empty_cache();
+        self.context.enter()
     }
 
     fn open(index: usize) -> Result<Self, String> {
@@ -72,9 +88,18 @@ impl Gpu {
         let context = Context::retain(info)?;
         let modules = Modules::load(&context, images)?;
         context.enter()?;
+        let (cuda_major, _) = cublas.info.version;
         let blas = Mutex::new(cublas.create()?);
         let scratch = Scratch::allocate(&context, info.capacity)?;
-        Ok(Self { info: info.clone(), context, modules, blas, scratch })
+        Ok(Self {
+            info: info.clone(),
+            context,
+            modules,
+            blas,
+            cuda_major,
+            dnn: OnceLock::new(),
+            scratch,
+        })
     }
 }
 
@@ -114,6 +139,11 @@ impl Scratch {
     pub(super) fn workspace(&self) -> Workspace {
         let bytes = self.workspace_bytes();
         Workspace { address: self.address + self.bytes - bytes, bytes: bytes as usize }
+    }
+
+    /// All of the buffer, as cuDNN's workspace.
+    pub(super) fn whole(&self) -> Workspace {
+        Workspace { address: self.address, bytes: self.bytes as usize }
     }
 
     fn workspace_bytes(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! Finds and loads NVRTC and cuBLAS.
+//! Finds and loads NVRTC, cuBLAS and cuDNN.
 //!
 //! cudarc would take whichever version the system's loader meets first. The right one depends on
 //! the driver and the card, and most users have it only inside a Python environment.
@@ -134,6 +134,15 @@ impl Wanted {
         }
         load(path)
     }
+}
+
+/// Loads a library that oomph can do without. It is the last of `files`, which all have to come
+/// from one folder. Only the first copy counts, since a second would get the parts of the first.
+pub(super) fn load_optional(files: &[&str]) -> Option<&'static Library> {
+    folders().find_map(|folder| {
+        let loaded: Result<Vec<_>, _> = files.iter().map(|file| load(&folder.join(file))).collect();
+        loaded.ok()?.pop()
+    })
 }
 
 /// Loads a library for the rest of the process.

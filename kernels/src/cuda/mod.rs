@@ -10,6 +10,7 @@ mod arguments;
 mod blas;
 mod bundles;
 mod compile;
+mod cudnn;
 mod driver;
 mod families;
 mod generated;

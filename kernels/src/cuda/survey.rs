@@ -1,6 +1,7 @@
 //! A look at the machine's CUDA, for `oomph doctor`.
 
 use super::blas::Cublas;
+use super::cudnn::Cudnn;
 use super::driver::{self, GpuInfo};
 use super::libraries::{LibraryInfo, usable_versions};
 use super::nvrtc::Nvrtc;
@@ -34,5 +35,12 @@ impl Survey {
         let nvrtc = Nvrtc::find(majors).map(|found| found.info);
         let cublas = Cublas::find(majors).map(|found| found.info);
         Self { driver, gpus, nvrtc, cublas }
+    }
+
+    /// The cuDNN that the first card would use. It is large, so only this question loads it.
+    pub fn cudnn(&self) -> Option<LibraryInfo> {
+        let architecture = self.gpus.as_ref().ok()?.first()?.architecture;
+        let (cuda_major, _) = self.cublas.as_ref().ok()?.version;
+        Cudnn::find(cuda_major, architecture).map(|found| found.info.clone())
     }
 }

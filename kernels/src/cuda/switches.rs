@@ -25,6 +25,8 @@ pub struct Switches {
     pub matmul_precision: MatmulPrecision,
     /// Whether convolutions of `f32` may round their factors to TF32.
     pub convolutions_allow_tf32: bool,
+    /// Whether convolutions go to cuDNN, where it is installed.
+    pub uses_cudnn: bool,
 }
 
 static OF_PROCESS: LazyLock<Mutex<Switches>> = LazyLock::new(|| {
@@ -36,6 +38,7 @@ static OF_PROCESS: LazyLock<Mutex<Switches>> = LazyLock::new(|| {
             MatmulPrecision::Highest
         },
         convolutions_allow_tf32: true,
+        uses_cudnn: true,
     })
 });
 

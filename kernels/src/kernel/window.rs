@@ -3,7 +3,7 @@
 use crate::buffer::View;
 
 /// A window that slides over an image. Each pair is for the height and then the width.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Window {
     /// The number of taps, which are the elements that the window reads.
     pub size: [usize; 2],
@@ -44,7 +44,7 @@ pub struct Convolution<'a> {
 }
 
 /// Which tensor of a [`Convolution`] is written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ConvolutionPass {
     /// The output.
     Forward,

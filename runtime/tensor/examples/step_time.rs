@@ -156,6 +156,7 @@ fn measure(workload: &Workload, dtype: DType, size: Size) -> (Duration, u64) {
 /// Prints one line. A workload that the card is too small for is skipped.
 fn report(device: &Device, model: &str, build: fn(Size) -> Workload, dtype: DType, size: Size) {
     let mut line = json!({ "model": model, "dtype": dtype.to_string() });
+    line["without_cudnn"] = (!backends::cudnn::enabled()).into();
     let run = || {
         let workload = build(size);
         let parameters: usize = workload.parameters.iter().map(Tensor::numel).sum();
@@ -193,6 +194,18 @@ fn main() -> ExitCode {
         report(&device, "ResNet-50", resnet50, dtype, size);
         report(&device, "GPT-2", gpt2, dtype, size);
         report(&device, "Llama", llama, dtype, size);
+    }
+
+    match backends::cudnn::version() {
+        Some((major, minor)) => {
+            eprintln!("Convolutions went to cuDNN {major}.{minor}.");
+            backends::cudnn::set_enabled(false);
+            report(&device, "TextCNN", text_cnn, DType::F32, size);
+            for dtype in TYPES {
+                report(&device, "ResNet-50", resnet50, dtype, size);
+            }
+        }
+        None => eprintln!("Skipped cuDNN: no usable copy was found."),
     }
     ExitCode::SUCCESS
 }

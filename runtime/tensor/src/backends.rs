@@ -45,7 +45,22 @@ pub mod cuda {
 
 /// The switches of convolutions, as `torch.backends.cudnn`.
 pub mod cudnn {
-    use oomph_kernels::cuda::Switches;
+    use oomph_kernels::cuda::{Survey, Switches};
+
+    /// The major and minor version of the cuDNN that the first GPU would use, if there are both.
+    pub fn version() -> Option<(u32, u32)> {
+        Survey::take().cudnn().map(|library| library.version)
+    }
+
+    /// Whether convolutions go to cuDNN where it is installed, and not to cuBLAS. At first they do.
+    pub fn enabled() -> bool {
+        Switches::of_process().uses_cudnn
+    }
+
+    /// Sets [`enabled`].
+    pub fn set_enabled(enabled: bool) {
+        Switches::of_process().uses_cudnn = enabled;
+    }
 
     /// Whether convolutions of `f32` may use TF32, on a GPU from Ampere on. At first they may.
     pub fn allow_tf32() -> bool {

@@ -26,7 +26,8 @@ template <typename T> INLINE Extreme<T> merge(Reduction reduction, Extreme<T> a,
     return a.index < b.index ? a : b;
 }
 
-template <typename T> INLINE void sum_row(const ReduceArguments& args, const Share<TENSORS>& share) {
+template <typename T>
+INLINE void sum_row(const ReduceArguments& args, const Share<TENSORS>& share) {
     T total = 0;
     share.each_bundle([&](const Bundle<TENSORS>& bundle) {
         total += bundle.sum(load<T>(args.input, bundle[INPUT]));

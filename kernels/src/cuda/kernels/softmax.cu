@@ -15,7 +15,7 @@ template <typename T> INLINE T shift_for(T largest) {
 template <typename T> INLINE void softmax(const SoftmaxArguments& args) {
     Share<TENSORS> share(args.teams, args.rows, args.within_row);
 
-    // The sum is of exponentials relative to the largest score so far, and is rescaled as that grows.
+    // The sum is of exponentials relative to the largest score so far. It shrinks as that grows.
     T own_largest = minus_infinity();
     T own_sum = 0;
     share.each_bundle([&](const Bundle<TENSORS>& bundle) {

@@ -58,7 +58,9 @@ template <typename T> INLINE void update(const UpdateArguments& args) {
     #pragma unroll
     for (int position = 0; position < UPDATE_TENSORS; position++) {
         const Elements& tensor = args.tensors[position];
-        if (position != UPDATE_GRAD && tensor.data) store(tensor, bundle[position], values[position]);
+        if (position != UPDATE_GRAD && tensor.data) {
+            store(tensor, bundle[position], values[position]);
+        }
     }
 }
 

@@ -15,8 +15,11 @@ pub(super) fn map(
     compute: DType,
     out: &View<'_>,
 ) -> Queued {
-    // A fill asks for 64 bits, which have no wide stores. Its number is rounded to `f32` either way.
-    let is_fill = matches!((function, operands), (Function::Copy, [Operand::Scalar(value)]) if is_exact_in_f64(*value));
+    // A fill asks for 64 bits, which have no wide stores. It is rounded to `f32` either way.
+    let is_fill = match (function, operands) {
+        (Function::Copy, [Operand::Scalar(value)]) => is_exact_in_f64(*value),
+        _ => false,
+    };
     let is_narrow = out.dtype.compute_type() == ComputeType::F32;
     let compute = if is_fill && is_narrow { DType::F32 } else { compute };
 

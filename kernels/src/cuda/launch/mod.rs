@@ -1,6 +1,7 @@
 //! From a [`Kernel`] to launches of the `.cu` files.
 
 mod attention;
+mod convolution;
 mod fill;
 mod images;
 mod index;
@@ -29,7 +30,7 @@ pub(super) fn run(queue: &mut Queue<'_>, kernel: &Kernel<'_>) -> Queued {
             let mode = WriteMode::add_if(*accumulate);
             product::matmul(queue, Product { left, right, out }, mode, *workspace)
         }
-        Kernel::Convolve(convolution) => product::convolve(queue, convolution),
+        Kernel::Convolve(pass) => convolution::convolve(queue, pass),
         Kernel::MaxPool { window, input, out, indices } => {
             images::max_pool(queue, window, input, out, indices)
         }

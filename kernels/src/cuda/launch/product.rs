@@ -63,20 +63,18 @@ fn multiply(
     workspace: Workspace,
     out: &Buffer,
 ) -> Queued {
-    let context = &queue.gpu.context;
-    // cuBLAS hides an earlier fatal error behind its own. It also loads its kernels at their
-    // first use, for which the cache may have left no room.
-    let make_room = || {
-        context.synchronize()?;
-        out.pool().empty_cache();
-        context.enter()
-    };
-    context.enter()?;
+    let gpu = queue.gpu;
+    let make_room = || gpu.make_room(out);
+    gpu.context.enter()?;
     // SAFETY: the context is current, and the memory is that of checked views or scratch.
     unsafe { queue.blas.multiply(batches, mode, factors, workspace, make_room) }
 }
 
-pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> Queued {
+pub(super) fn convolve_in_tiles(
+    queue: &mut Queue<'_>,
+    convolution: &Convolution<'_>,
+    factors: Factors,
+) -> Queued {
     let Product { left, right, out } = convolution.as_product();
     let whole = Sizes {
         groups: convolution.groups,
@@ -88,7 +86,6 @@ pub(super) fn convolve(queue: &mut Queue<'_>, convolution: &Convolution<'_>) -> 
         return if convolution.accumulate { Ok(()) } else { zero(queue, out.view) };
     }
 
-    let factors = Switches::current().convolution_factors(queue.gpu.info.architecture);
     // A product in half precision is summed in f32, also from one tile to the next.
     let dtype = out.view.dtype;
     let sum_dtype = dtype.promote(DType::F32);

@@ -164,6 +164,28 @@ fn convolutions_products_and_indexing_agree_with_the_cpu() {
     });
 }
 
+/// `tests/test_cuda.py` runs this with a cuDNN that logs its passes, or that lets oomph down.
+#[test]
+#[ignore = "needs a GPU"]
+fn cudnn_and_tiles_both_agree_with_the_cpu() {
+    for enabled in [false, true] {
+        backends::cudnn::set_enabled(enabled);
+        say(&format!("cuDNN is enabled: {}", backends::cudnn::enabled()));
+        // On the stand-in, the workspace holds only a part of this batch.
+        agrees_with_cpu([&[6, 8, 32, 24], &[2, 8, 1, 1]], |[x, w]| {
+            x.conv2d(w, None, ConvOptions::default())
+        });
+        let uneven =
+            ConvOptions::default().stride([2, 1]).padding([1, 2]).dilation([1, 2]).groups(2);
+        agrees_with_cpu([&[2, 4, 7, 6], &[6, 2, 3, 2], &[6]], |[x, w, b]| {
+            x.conv2d(w, Some(b), uneven)
+        });
+        agrees_with_cpu([&[2, 4, 3, 5], &[4, 3, 3, 2]], |[x, w]| {
+            x.conv_transpose2d(w, None, uneven.output_padding(1))
+        });
+    }
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn orders_margins_and_volumes_agree_with_the_cpu() {
