@@ -48,7 +48,8 @@ def test_a_closure_keeps_its_kind_its_arguments_and_its_traits(kernel):
 def test_one_that_borrows_ends_with_its_cell_and_move_is_suggested(kernel):
     kernel.run("let w = Tensor::ones([2]); let size = || w.numel(); size()")
     assert "A `move` closure lasts" in kernel.fail("size()", "CompileError")
-    assert kernel.run("w.numel()").shown() == "2"
+    cell = "let mut n = 0; let f = || { n += w.numel(); drop(w) }; let g = f; g(); n"
+    assert kernel.run(cell).shown() == "2"
 
 
 def test_who_sees_what_each_kind_holds_now_and_del_frees_what_it_said(kernel):
@@ -61,12 +62,15 @@ def test_who_sees_what_each_kind_holds_now_and_del_frees_what_it_said(kernel):
         let last = mib(3);
         let gives = || last;
         let pair = Pair { a: mib(5), b: mib(6) };
-        let part = move || pair.a.numel();""")
+        let part = move || pair.a.numel();
+        let inner = { let t = mib(7); move || t.numel() };
+        let alias = inner;
+        let wraps = move || alias() + 1;""")
     kernel.run("records(mib(4)); records(mib(4)); let outer = move || part() + 1;")
     found = holders(kernel)
     assert found["reads"]["path"] == "reads.own"
     assert found["outer"]["path"].startswith("outer.part.pair.a")
-    for name, size in {"reads": 2, "records": 8, "gives": 3, "outer": 5}.items():
+    for name, size in {"reads": 2, "records": 8, "gives": 3, "outer": 5, "wraps": 7}.items():
         assert found[name]["freed_if_dropped"] == size * MIB, name
         assert kernel.json(f":del {name} --json")["freed_bytes"] == size * MIB, name
 
@@ -107,8 +111,11 @@ def test_a_cell_that_needs_its_closure_as_written_means_the_same(kernel):
         let mut copy = push.clone();
         let local = std::rc::Rc::new(5);
         let unsendable = move || *local;
+        let same = |text| text;
+        same("for one lifetime only");
         let lazy = || (0..3).map(|x| x + 1);
         (push(), push(), copy(), lazy().count())"""
     assert kernel.run(cell).shown() == "(2, 3, 2, 3)"
     assert kernel.run("(push(), copy(), unsendable())").shown() == "(4, 3, 5)"
+    assert kernel.run('same("x")').shown() == '"x"'
     assert "could not name its type" in kernel.fail("lazy()", "CompileError")

@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::locals::Local;
+use super::locals::{End, Local};
 use super::{Access, Plan};
 use crate::codegen::closures::{Ability, Form, Literal, Origin};
-use crate::codegen::diagnostics::Diagnostics;
+use crate::codegen::diagnostics::{Diagnostic, Diagnostics};
 use crate::codegen::scan::words;
 use crate::codegen::tags::Role;
 use crate::codegen::variables::ClosureFacts;
@@ -80,10 +80,14 @@ impl Closures {
     /// Adapts to the errors of an attempt after the first trial. They are all the closures' fault.
     fn adapt(&mut self, diagnostics: &Diagnostics, compiled: &str) -> bool {
         let Some(kept) = self.kept.as_mut().filter(|kept| !kept.is_empty()) else { return false };
-        let has_adapted = stop_tracing(kept, diagnostics, compiled)
+        let blamed = diagnostics.statements_with_errors(compiled);
+        let unstored: BTreeSet<_> =
+            diagnostics.errors_at(Role::Keep).map(|it| it.variable).collect();
+        let has_adapted = stop_tracing(kept, &blamed)
             || drop_refused_abilities(kept, diagnostics)
-            || try_other_signatures(kept, diagnostics)
-            || note_captures(kept, diagnostics, compiled);
+            || try_other_signatures(kept, |id, _| unstored.contains(id))
+            || note_captures(kept, diagnostics, compiled)
+            || try_other_signatures(kept, |_, closure| blamed.contains(&closure.statement));
         if !has_adapted {
             kept.clear();
         }
@@ -92,12 +96,7 @@ impl Closures {
 }
 
 /// A cell may need its closure as it was written, as in order to clone it.
-fn stop_tracing(
-    kept: &mut BTreeMap<String, Closure>,
-    diagnostics: &Diagnostics,
-    compiled: &str,
-) -> bool {
-    let blamed = diagnostics.statements_with_errors(compiled);
+fn stop_tracing(kept: &mut BTreeMap<String, Closure>, blamed: &BTreeSet<usize>) -> bool {
     let mut traced: Vec<_> = kept.values_mut().filter(|closure| closure.is_traced()).collect();
     if traced.iter().any(|closure| blamed.contains(&closure.statement)) {
         traced.retain(|closure| blamed.contains(&closure.statement));
@@ -121,10 +120,13 @@ fn drop_refused_abilities(kept: &mut BTreeMap<String, Closure>, diagnostics: &Di
     has_changed
 }
 
-fn try_other_signatures(kept: &mut BTreeMap<String, Closure>, diagnostics: &Diagnostics) -> bool {
-    let refused: BTreeSet<_> = diagnostics.errors_at(Role::Keep).map(|it| it.variable).collect();
-    let has_changed = kept.keys().any(|id| refused.contains(id.as_str()));
-    kept.retain(|id, closure| !refused.contains(id.as_str()) || closure.form.try_next_signature());
+/// A closure whose last signature is refused ends with its cell.
+fn try_other_signatures(
+    kept: &mut BTreeMap<String, Closure>,
+    is_refused: impl Fn(&str, &Closure) -> bool,
+) -> bool {
+    let has_changed = kept.iter().any(|(id, closure)| is_refused(id, closure));
+    kept.retain(|id, closure| !is_refused(id, closure) || closure.form.try_next_signature());
     has_changed
 }
 
@@ -133,6 +135,10 @@ fn note_captures(
     diagnostics: &Diagnostics,
     compiled: &str,
 ) -> bool {
+    // A closure may still turn out to borrow, and tracing would make it copy instead.
+    if diagnostics.errors().any(Diagnostic::is_about_lifetimes) {
+        return false;
+    }
     let mut has_changed = false;
     for closure in kept.values_mut().filter(|closure| closure.is_probed()) {
         closure.trace(diagnostics.captures(closure.statement, compiled));
@@ -201,6 +207,14 @@ impl Plan<'_> {
         }
         let conversion = format!("let {name}: {} = {};", form.type_name(), form.conversion(name));
         code + &Role::Keep.line(&id, &conversion)
+    }
+
+    /// Whether a variable may be a closure that lives on under another name, or in another closure.
+    pub(super) fn may_hand_on_closure(&self, local: &Local) -> bool {
+        let End::MovedBy(taker) = local.end else { return false };
+        let mut takers = self.statements[taker].suspects.iter();
+        self.origin(local) == Some(&Origin::Literal)
+            && takers.any(|taker| !matches!(taker.origin, Origin::Call(_)))
     }
 
     /// Adapts to what the compiler has said about closures. Returns false if it said nothing.

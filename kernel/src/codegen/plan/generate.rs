@@ -124,6 +124,9 @@ impl Plan<'_> {
                     code += &Role::Keep.line(&local.id(), &type_probe(local.name()));
                 }
             }
+            for local in locals.all.iter().filter(|local| local.first == index) {
+                code += &self.rehearse_keeping(local);
+            }
             if has_block(index) {
                 code += &Role::Frame.line("block", &format!("'_oomph_{index}: {{"));
                 exit = format!("break '_oomph_{index}");
@@ -225,6 +228,20 @@ impl Plan<'_> {
         };
         [Role::Keep.line(&id, &type_probe(name)), preparation, Role::Keep.line(&id, &disposal)]
             .concat()
+    }
+
+    /// Lines that never run. They ask about a closure that is moved on before any line could store it.
+    fn rehearse_keeping(&self, local: &Local) -> String {
+        if !self.may_hand_on_closure(local) || self.searches_for_borrowers() {
+            return String::new();
+        }
+        [
+            Role::Frame.line("rehearsal", "if false {"),
+            Role::Keep.line(&local.id(), &type_probe(local.name())),
+            self.prepare_closure(local),
+            Role::Frame.line("rehearsal", "::std::process::abort() }"),
+        ]
+        .concat()
     }
 
     fn stores_in_this_attempt(&self, id: &str) -> bool {
