@@ -139,8 +139,9 @@ def test_later_items_count_only_for_the_cells_that_can_reach_them(kernel, run):
         "Later.get()",
     ]
     first = [run(cell)[0] for cell in notebook]
-    run(":restart")
-    assert [run(cell) for cell in notebook] == [(shown, False) for shown in first]
+    for between in [":vars", ":restart"]:
+        run(between)
+        assert [run(cell) for cell in notebook] == [(shown, False) for shown in first]
 
     assert "cannot see the cells' variables" in kernel.fail("fn bad() { w; }", "CompileError")
     run("fn inner() -> u8 { 2 }")

@@ -54,6 +54,8 @@ pub(super) struct Statement {
     pub quoted: String,
     /// The variables that it binds, if it is a `let`.
     pub bound: Vec<Binding>,
+    /// The code that runs before they are bound.
+    initializer: String,
     /// Those of them that may be closures.
     pub suspects: Vec<Suspect>,
     /// The names on the left of an `=`, and those that a macro could put there.
@@ -69,6 +71,7 @@ impl Statement {
             purpose,
             quoted,
             bound: Vec::new(),
+            initializer: String::new(),
             suspects: Vec::new(),
             assigned,
             form: Form::Open,
@@ -166,11 +169,13 @@ impl Source {
             return Err(code.error_at(line, message));
         }
 
-        let bound = match statement {
-            Stmt::Local(local) => bindings_of(&local.pat),
-            _ => Vec::new(),
-        };
         let mut bytes = statement.span().byte_range();
+        let (bound, initializer) = match statement {
+            Stmt::Local(local) => {
+                (bindings_of(&local.pat), &code.text[local.pat.span().byte_range().end..bytes.end])
+            }
+            _ => (Vec::new(), ""),
+        };
         let attributes = leading_attributes(&code.text[bytes.clone()]);
         if purpose == Purpose::Show
             && let Some(last) = attributes.last()
@@ -183,6 +188,7 @@ impl Source {
             purpose,
             quoted,
             bound,
+            initializer: initializer.to_owned(),
             suspects: suspects(statement),
             assigned: effects.assigned,
             form,
@@ -202,6 +208,16 @@ impl Source {
         let assigned = self.statements.into_iter().flat_map(|statement| statement.assigned);
         let statement = Statement::generated(Purpose::Watch, quoted, assigned.collect());
         Self { statements: vec![statement], ..Self::default() }
+    }
+
+    /// Whether it may use an earlier cell's variable. A cell that only replaces one does without it,
+    /// and so compiles to the same code when it is run again.
+    pub(super) fn may_use(&self, name: &str) -> bool {
+        let Some(first) = self.statements.iter().find(|statement| statement.mentions(name)) else {
+            return false;
+        };
+        let replaces = first.binds(name) && first.conditions.is_empty();
+        !replaces || has_word(&first.initializer, name.trim_start_matches("r#"))
     }
 
     /// Whether there is nothing but comments.

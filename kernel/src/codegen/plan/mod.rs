@@ -105,7 +105,7 @@ impl<'a> Plan<'a> {
         for (name, variable) in &variables.alive {
             if is_stale(name, variable, &items) {
                 stale.push(name.clone());
-            } else if source.statements.iter().any(|statement| statement.mentions(name)) {
+            } else if source.may_use(name) {
                 let input = Input { variable: variable.clone(), access: Access::Borrowed };
                 inputs.insert(name.clone(), input);
             }
