@@ -136,8 +136,8 @@ def test_the_runtime_has_one_context_for_each_thread():
     files = {
         file.removeprefix("runtime/tensor/src/") for file in code if "thread_local!" in code[file]
     }
-    # A cell's variables need not be `Send`, so they stay on the thread that runs cells.
-    assert files == {"context.rs", "cell/variables.rs"}
+    # Variables and what their closures capture need not be `Send`, so they stay on the cell thread.
+    assert files == {"context.rs", "cell/variables.rs", "holds/closures.rs"}
 
 
 def test_a_cycle_is_found_behind_reexports_and_nested_imports(tmp_path):
