@@ -1,6 +1,7 @@
 """Fixtures that all tests share."""
 
 import os
+from unittest import mock
 
 import pytest
 from harness import TARGET, oomph, running_kernel
@@ -31,11 +32,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
-    """Registers the kernel and builds the runtime, all away from the user's own folders."""
+    """Registers the kernel and builds the runtime, all away from the user's own folders.
+
+    Returns the environment in which both are found.
+    """
     prefix = tmp_path_factory.mktemp("prefix")
     # The space is there to be tested.
     cache = TARGET / "test cache"
-    os.environ |= {
+    env = {
         "JUPYTER_PATH": str(prefix / "share/jupyter"),
         "JUPYTER_RUNTIME_DIR": str(prefix / "runtime"),
         "XDG_DATA_HOME": str(prefix / "data"),
@@ -43,19 +47,22 @@ def installed(tmp_path_factory):
         # The results must not depend on whether this machine has a GPU.
         "CUDA_VISIBLE_DEVICES": "",
     }
-    assert oomph("install", "--prefix", prefix).returncode == 0
-    first_start = oomph(script=":device")
+    assert oomph("install", "--prefix", prefix, **env).returncode == 0
+    first_start = oomph(script=":device", **env)
     assert first_start.returncode == 0, first_start.stderr
+    return env
 
 
 @pytest.fixture(scope="module", autouse=True)
 def installed_where_needed(request):
-    if needs_runtime(request.path):
-        request.getfixturevalue("installed")
+    """The environment ends with the file, since it would hide the card of a Python program."""
+    env = request.getfixturevalue("installed") if needs_runtime(request.path) else {}
+    with mock.patch.dict(os.environ, env):
+        yield
 
 
 @pytest.fixture(scope="module")
-def kernel(installed):
+def kernel(installed_where_needed):
     """One kernel for all tests of a file, so later tests see the variables of earlier ones."""
     with running_kernel() as kernel:
         yield kernel

@@ -47,7 +47,7 @@ class Builds:
 
 
 @pytest.fixture(scope="module")
-def builds(installed, tmp_path_factory):
+def builds(installed_where_needed, tmp_path_factory):
     return Builds(tmp_path_factory.mktemp("builds"))
 
 

@@ -4,7 +4,7 @@ use oomph::models::{Gpt2, Gpt2Config, ResNet};
 use oomph::prelude::*;
 
 use super::{chain, on_the_cpu};
-use crate::simulated;
+use crate::{simulated, with_device};
 
 fn train(model: &dyn Forward, input: &Tensor, labels: usize) {
     let mut optimizer = optim::SGD::new(model.parameters(), 0.1);
@@ -80,7 +80,7 @@ fn a_simulated_card_predicts_a_real_device() {
         Tensor::ones([2, 2]).matmul(&Tensor::ones([2, 2]));
         memory_summary().workspace_bytes
     });
-    let predicted = simulated(&format!("t4 workspace={workspace}"), step);
+    let predicted = with_device(&format!("sim t4 workspace={workspace}"), step);
     assert!(predicted.0 > 0);
     assert_eq!(on_the_cpu(step), predicted);
 }
