@@ -4,7 +4,7 @@ import os
 from unittest import mock
 
 import pytest
-from harness import TARGET, oomph, running_kernel
+from harness import TARGET, link_the_program, oomph, running_kernel
 
 # These run no cells, so they need not wait for the runtime.
 WITHOUT_CELLS = (
@@ -20,6 +20,12 @@ BESIDE_THE_CELLS = "test_cuda.py"
 
 def needs_runtime(path):
     return not path.name.startswith(WITHOUT_CELLS)
+
+
+def pytest_sessionstart(session):
+    is_a_lane = hasattr(session.config, "workerinput")
+    if not is_a_lane:
+        link_the_program()
 
 
 @pytest.hookimpl(tryfirst=True)

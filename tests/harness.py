@@ -14,13 +14,21 @@ from jupyter_client.manager import KernelManager
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
-OOMPH = TARGET / "debug" / "oomph"
+# Building the wheel takes Cargo's file away for a while, so tests run it under another name.
+OOMPH = TARGET / "tested" / "oomph"
 SYSROOT = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
 RUST_SRC = Path(os.environ.get("RUST_SRC_PATH", f"{SYSROOT}/lib/rustlib/src/rust/library"))
 # Seconds. Only a hang takes this long.
 PATIENCE = 600
 
 Message = dict[str, Any]
+
+
+def link_the_program() -> None:
+    """Makes `OOMPH` the program that Cargo has last built. It comes before any test."""
+    OOMPH.parent.mkdir(exist_ok=True)
+    OOMPH.unlink(missing_ok=True)
+    OOMPH.hardlink_to(TARGET / "debug" / "oomph")
 
 
 def oomph(*arguments: object, script: str = "", **env: str) -> subprocess.CompletedProcess[str]:

@@ -25,7 +25,7 @@ from difflib import SequenceMatcher
 from enum import Enum
 from pathlib import Path
 
-from harness import OOMPH, PATIENCE, ROOT, oomph
+from harness import OOMPH, PATIENCE, ROOT, link_the_program, oomph
 from pexpect.fdpexpect import fdspawn  # type: ignore[import-untyped]
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -258,4 +258,5 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    link_the_program()
     main(sys.argv[1:])
