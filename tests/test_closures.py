@@ -75,6 +75,28 @@ def test_who_sees_what_each_kind_holds_now_and_del_frees_what_it_said(kernel):
         assert kernel.json(f":del {name} --json")["freed_bytes"] == size * MIB, name
 
 
+def test_who_sees_into_a_boxed_closure_which_keeps_the_type_that_it_was_given(kernel):
+    kernel.run("""
+        let (a, b, c) = (Tensor::ones([1 << 18]), Tensor::ones([2 << 18]), Tensor::ones([3 << 18]));
+        let mut log = Vec::new();
+        let mut reads: Box<dyn Fn(&Tensor) -> usize> = Box::new(move |x| x.numel() + a.numel());
+        let mut records: Box<dyn FnMut(Tensor) + Send> = Box::new(move |x| log.push(x.relu()));
+        let gives: Box<dyn FnOnce(usize) -> Tensor> = Box::new(|_| b);
+        let untyped = Box::new(move || c.numel());
+        let empty: Box<dyn Fn() -> u8> = Box::new(|| 7);""")
+    cell = "records(Tensor::ones([4 << 18])); (reads(&Tensor::ones([1])), untyped(), empty())"
+    assert kernel.run(cell).shown() == f"({MIB // 4 + 1}, {3 * MIB // 4}, 7)"
+    found = holders(kernel)
+    for name, size in {"reads": 1, "gives": 2, "untyped": 3, "records": 4}.items():
+        assert found[name]["freed_if_dropped"] == size * MIB, name
+    assert "Box<dyn" in kernel.run(":type reads").shown()
+
+    kernel.run("reads = Box::new(|_| 0); gives(0);")
+    assert kernel.json(":who --json")["allocated_bytes"] == 7 * MIB
+    kernel.run("let w = Tensor::ones([2]); let size: Box<dyn Fn() -> _> = Box::new(|| w.numel());")
+    assert "A `move` closure lasts" in kernel.fail("size()", "CompileError")
+
+
 def test_a_leak_into_a_closure_is_named(kernel):
     kernel.run("let mut log = Vec::new(); let mut note = move |t: Tensor| log.push(t);")
     assert "note.log" in kernel.run(":leak_check { note(Tensor::ones([1 << 18])); }").shown()

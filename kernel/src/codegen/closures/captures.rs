@@ -21,7 +21,7 @@ use syn::visit::{self, Visit};
 use syn::{Block, Expr, ExprField, Stmt};
 
 use super::form::{Ability, Form};
-use super::syntax::tail;
+use super::syntax::{boxed_closure, tail};
 use crate::codegen::bindings::bindings_of;
 use crate::codegen::scan::{has_word, words};
 
@@ -39,6 +39,8 @@ pub struct Literal {
     bytes: Range<usize>,
     /// Where its `move` ends, if it has one.
     after_move: Option<usize>,
+    /// Where its `Box::new` starts, if it has one.
+    box_start: Option<usize>,
     /// The variables and fields that it may capture, with each field before its variable.
     pub suspects: Vec<String>,
 }
@@ -49,8 +51,9 @@ impl Literal {
         let parsed = Block::parse_within.parse_str(statement).ok()?;
         let Stmt::Local(local) = parsed.first()? else { return None };
         let mut preceding = Vec::new();
-        let Expr::Closure(closure) = tail(&local.init.as_ref()?.expr, &mut preceding) else {
-            return None;
+        let (closure, box_start) = match tail(&local.init.as_ref()?.expr, &mut preceding) {
+            Expr::Closure(closure) => (closure, None),
+            value => (boxed_closure(value)?, Some(value.span().byte_range().start)),
         };
 
         let mut in_blocks = BTreeSet::new();
@@ -74,27 +77,42 @@ impl Literal {
             statement: statement.to_owned(),
             bytes: closure.span().byte_range(),
             after_move: closure.capture.map(|keyword| keyword.span.byte_range().end),
+            box_start,
             suspects,
         })
     }
 
     /// The statement with a use of each suspect after the closure. The compiler refuses those that
     /// the closure has taken.
-    pub fn with_probes(&self) -> String {
+    pub fn with_probes(&self, form: &Form) -> String {
         let probes: String = self.suspects.iter().map(|it| format!("let _ = &{it}; ")).collect();
-        let closing = format!("; {probes}_oomph_closure }}");
-        self.surrounded("{ let _oomph_closure = ", "", &closing)
+        let opening = format!("{{ let _oomph_closure = {}(", self.typing(form));
+        self.surrounded(&opening, "", &format!("); {probes}_oomph_closure }}"))
     }
 
     /// The statement with a closure of this form that shows its `captures`.
     pub fn traced(&self, form: &Form, captures: &[String]) -> String {
         let arguments: String =
             (0..form.arguments().len()).map(|index| format!("_oomph_{index},")).collect();
-        if form.can(Ability::FnMut) {
+        let mut code = if form.can(Ability::FnMut) {
             self.with_second_purpose(form, captures, &arguments)
         } else {
             self.with_captures_beside(form, captures, &arguments)
+        };
+        // Reports know the closure by its box, which therefore comes out of the user's.
+        if let Some(start) = self.box_start {
+            code.insert_str(start, &insertion("*"));
         }
+        code
+    }
+
+    /// A boxed closure may get its arguments' types from its variable's. Once it is wrapped, a call
+    /// of this function gives them instead.
+    fn typing(&self, form: &Form) -> String {
+        if self.box_start.is_none() {
+            return String::new();
+        }
+        format!("({{ fn _oomph_typed<F: {}>(f: F) -> F {{ f }} _oomph_typed }})", form.bound())
     }
 
     /// The closure's own `move` goes to one around it, which either calls it or shows the captures.
@@ -108,8 +126,9 @@ impl Literal {
         let after_move = format!(
             " |_oomph_tracer, _oomph_arguments| {{ \
              if let {SOME}(_oomph_tracer) = _oomph_tracer {{ {} }} \
-             let ({arguments}) = _oomph_arguments?; {SOME}((",
-            show_each(captures, "&")
+             let ({arguments}) = _oomph_arguments?; {SOME}({}(",
+            show_each(captures, "&"),
+            self.typing(form)
         );
 
         let look = format!("|captures, tracer| _ = captures({SOME}(tracer), {NONE})");
@@ -132,8 +151,9 @@ impl Literal {
         let names: String = captures.iter().map(|name| format!("{name},")).collect();
         let patterns: String = captures.iter().map(|name| format!("mut {name},")).collect();
         let opening = format!(
-            "{{ {} let ({patterns}) = {HELPERS}::lend(&_oomph_captures).take().unwrap(); (",
-            start_of_outer(form, &format!("{MUTEX}::new({SOME}(({names})))"), arguments)
+            "{{ {} let ({patterns}) = {HELPERS}::lend(&_oomph_captures).take().unwrap(); {}(",
+            start_of_outer(form, &format!("{MUTEX}::new({SOME}(({names})))"), arguments),
+            self.typing(form)
         );
         let look = format!(
             "|captures, _oomph_tracer| if let {SOME}(({names})) = captures {{ {} }}",

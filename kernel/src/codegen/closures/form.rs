@@ -144,7 +144,16 @@ impl Form {
         for marker in [Ability::Send, Ability::Sync].into_iter().filter(|it| self.can(*it)) {
             bounds += &format!("::std::marker::{marker:?} + ");
         }
-        format!("dyn {bounds}{}::std::ops::{}({arguments}) -> {result}", self.binder(), self.kind())
+        format!("dyn {bounds}{}", self.call_trait(arguments, result))
+    }
+
+    /// The trait through which the closure is called.
+    pub(super) fn bound(&self) -> String {
+        self.call_trait(&self.arguments().join(", "), self.result())
+    }
+
+    fn call_trait(&self, arguments: &str, result: &str) -> String {
+        format!("{}::std::ops::{}({arguments}) -> {result}", self.binder(), self.kind())
     }
 
     fn kind(&self) -> &'static str {

@@ -1,7 +1,7 @@
 //! Which variables may be closures. Only their cells pay for asking the compiler.
 
 use syn::spanned::Spanned;
-use syn::{Expr, Pat, Signature, Stmt};
+use syn::{Expr, ExprClosure, Pat, Signature, Stmt};
 
 use crate::codegen::scan::{has_word, words};
 
@@ -14,6 +14,7 @@ pub struct Suspect {
 /// Where its value comes from.
 #[derive(PartialEq, Eq)]
 pub enum Origin {
+    /// A closure that is written out, bare or in a `Box`.
     Literal,
     /// Another variable, or a clone of one.
     Variable(String),
@@ -35,6 +36,10 @@ fn suspects_in(pattern: &Pat, value: &Expr) -> Vec<Suspect> {
             let name = variable.ident.to_string();
             Vec::from_iter(origin(value).map(|origin| Suspect { name, origin }))
         }
+        // Such a variable lasts as it is, but reports would not see into it.
+        (Pat::Type(typed), value) if boxed_closure(value).is_some() => {
+            suspects_in(&typed.pat, value)
+        }
         (Pat::Tuple(patterns), Expr::Tuple(values)) => {
             let pairs = patterns.elems.iter().zip(&values.elems);
             pairs.flat_map(|(pattern, value)| suspects_in(pattern, value)).collect()
@@ -46,6 +51,7 @@ fn suspects_in(pattern: &Pat, value: &Expr) -> Vec<Suspect> {
 fn origin(value: &Expr) -> Option<Origin> {
     match value {
         Expr::Closure(_) => Some(Origin::Literal),
+        _ if boxed_closure(value).is_some() => Some(Origin::Literal),
         Expr::Path(variable) => Some(Origin::Variable(variable.path.get_ident()?.to_string())),
         Expr::MethodCall(call) if call.method == "clone" => origin(&call.receiver),
         Expr::MethodCall(call) => Some(Origin::Call(call.method.to_string())),
@@ -55,6 +61,15 @@ fn origin(value: &Expr) -> Option<Origin> {
         }
         _ => None,
     }
+}
+
+/// The closure in `Box::new(|x| …)`.
+pub(super) fn boxed_closure(value: &Expr) -> Option<&ExprClosure> {
+    let Expr::Call(call) = value else { return None };
+    let Expr::Path(function) = &*call.func else { return None };
+    let Expr::Closure(closure) = call.args.first()? else { return None };
+    let names = function.path.segments.iter().map(|segment| &segment.ident);
+    names.eq(["Box", "new"]).then_some(closure)
 }
 
 /// The expression that gives its value to a block, after the statements that go to `preceding`.

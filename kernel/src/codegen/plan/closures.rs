@@ -11,7 +11,7 @@ use crate::codegen::closures::{Ability, Form, Literal, Origin};
 use crate::codegen::diagnostics::{Diagnostic, Diagnostics};
 use crate::codegen::scan::words;
 use crate::codegen::tags::Role;
-use crate::codegen::variables::ClosureFacts;
+use crate::codegen::variables::{ClosureFacts, is_nameable};
 
 /// What is known about a cell's closures, by the ids of their variables.
 #[derive(Default)]
@@ -35,6 +35,11 @@ struct Closure {
 }
 
 impl Closure {
+    /// One that the user has made a `Box<dyn Fn>` keeps that type.
+    fn is_converted(&self) -> bool {
+        !is_nameable(&self.identity)
+    }
+
     /// One that is `Copy` owns nothing.
     fn is_probed(&self) -> bool {
         self.literal.is_some() && self.captures.is_none() && !self.form.can(Ability::Copy)
@@ -73,7 +78,7 @@ impl Closures {
         let literal = closure.literal.as_ref()?;
         match &closure.captures {
             Some(captures) => Some(literal.traced(&closure.form, captures)),
-            None => closure.is_probed().then(|| literal.with_probes()),
+            None => closure.is_probed().then(|| literal.with_probes(&closure.form)),
         }
     }
 
@@ -195,7 +200,7 @@ impl Plan<'_> {
             let probe = format!("::std::mem::drop(&::oomph::cell::closures::signature(&{name}));");
             return Role::Signature.line(&id, &probe);
         }
-        let Some(Closure { form, identity, .. }) = self.closures.get(&id) else {
+        let Some(closure @ Closure { form, identity, .. }) = self.closures.get(&id) else {
             return String::new();
         };
         if self.closures.all().any(|it| it.is_traced() && it.identity == *identity) {
@@ -204,6 +209,9 @@ impl Plan<'_> {
         let mut code = String::new();
         for &ability in &form.abilities {
             code += &Role::Ask.line(&question_id(&id, ability), &form.question(ability, name));
+        }
+        if !closure.is_converted() {
+            return code;
         }
         let conversion = format!("let {name}: {} = {};", form.type_name(), form.conversion(name));
         code + &Role::Keep.line(&id, &conversion)
@@ -239,7 +247,9 @@ impl Plan<'_> {
     }
 
     fn closure(&self, local: &Local, diagnostics: &Diagnostics) -> Option<Closure> {
-        let identity = diagnostics.type_of(&local.id()).filter(|name| is_closure(name))?;
+        let is_literal = self.origin(local) == Some(&Origin::Literal);
+        let identity =
+            diagnostics.type_of(&local.id()).filter(|it| is_literal || is_closure(it))?;
         let form = Form::new(diagnostics.signature_of(&local.id())?)?;
         let statement = local.first - 1;
         let is_variable = |name: &str| {
@@ -253,7 +263,11 @@ impl Plan<'_> {
 
     /// The type in which a variable was stored, if it was a closure that the cell has kept.
     pub(super) fn closure_type(&self, local: &Local) -> Option<String> {
-        Some(self.closures.get(&local.id())?.form.type_name())
+        Some(self.converted_closure(local)?.form.type_name())
+    }
+
+    fn converted_closure(&self, local: &Local) -> Option<&Closure> {
+        self.closures.get(&local.id()).filter(|closure| closure.is_converted())
     }
 
     /// What to remember about a variable of this type, if it is a closure of this cell or one that
@@ -262,7 +276,7 @@ impl Plan<'_> {
         if local.is_input {
             return self.inputs[local.name()].variable.closure.clone();
         }
-        if let Some(closure) = self.closures.get(&local.id()) {
+        if let Some(closure) = self.converted_closure(local) {
             let types = self.types_behind(closure.statement);
             return Some(ClosureFacts { description: closure.form.description(), types });
         }
@@ -290,7 +304,9 @@ impl Plan<'_> {
     }
 }
 
-/// Whether the compiler's name for a type is that of a closure, or of an `impl Trait` around one.
+/// Whether the compiler's name for a type is that of a closure, or of an `impl Trait` or a box
+/// around one.
 fn is_closure(type_name: &str) -> bool {
+    let type_name = type_name.trim_start_matches("std::boxed::Box<");
     type_name.starts_with("{closure@") || type_name.starts_with("impl ")
 }
