@@ -73,10 +73,15 @@ impl Checkup {
     fn check_cuda(&mut self, survey: Survey) {
         let has_driver = survey.driver.is_ok();
         let has_libraries = survey.nvrtc.is_ok() && survey.cublas.is_ok();
+        let cudnn = survey.cudnn();
         let driver = survey.driver.map(|(major, minor)| format!("supports CUDA {major}.{minor}"));
         self.checks.push(Check::new("driver", driver));
         self.checks.push(Check::new("NVRTC", survey.nvrtc.map(describe_library)));
         self.checks.push(Check::new("cuBLAS", survey.cublas.map(describe_library)));
+        // It is optional, so it is listed only if it will be used.
+        if let Some(library) = cudnn {
+            self.checks.push(Check::new("cuDNN", Ok::<_, String>(describe_library(library))));
+        }
 
         match survey.gpus {
             Ok(gpus) => {
