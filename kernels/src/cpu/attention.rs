@@ -16,8 +16,11 @@ use crate::kernel::{Attention, AttentionPass};
 use crate::unfold::{Product, WriteMode};
 use crate::walk::pieces;
 
-/// The most queries, and the most keys, in a tile of scores.
-const TILE: usize = 128;
+/// The most queries, and the most keys, in a tile of scores. With more, glibc would give a task's
+/// tiles back to the system each time, and a causal attention would compute more hidden scores.
+const TILE: usize = 64;
+/// A head's rows are short and lie apart, so memory is asked for this many of them ahead.
+const ROWS_AHEAD: usize = 8;
 /// A score takes about as long as this many elements of an element-wise kernel.
 const WORK_PER_SCORE: usize = 8;
 
@@ -81,12 +84,24 @@ impl<T: Real> Tile<T> {
     }
 
     /// `self × otherᵀ`.
-    fn times_transposed(mut self, mut other: Self) -> Self {
+    fn times_transposed(&mut self, other: &mut Self) -> Self {
         let mut out = Self::zeros(self.rows, other.rows);
         let product =
             Product { left: self.grid(), right: other.grid().transposed(), out: out.grid() };
         multiply_here(product, WriteMode::Replace);
         out
+    }
+
+    fn add_product(&mut self, left: Grid<'_, T>, right: Grid<'_, T>) {
+        multiply_here(Product { left, right, out: self.grid() }, WriteMode::Add);
+    }
+
+    /// The dot product of each row with the same row of `other`.
+    fn dot_rows(mut self, other: &Self) -> Vec<T> {
+        for (value, &factor) in self.values.iter_mut().zip(&other.values) {
+            *value = value.mul(factor);
+        }
+        (0..self.rows).map(|row| T::from_f64(sum(self.row(row)).to_f64())).collect()
     }
 }
 
@@ -104,12 +119,24 @@ fn exponentiate<T: Number>(scores: &mut [T], offset: T) {
     );
 }
 
-/// What carries the result's gradient back through the softmax of a tile.
-struct SoftmaxGrads<T> {
-    /// The gradient of each weight.
-    of_weights: Tile<T>,
-    /// For each query, the mean of those gradients under its weights.
-    means: Vec<T>,
+/// What a gradient needs of some queries.
+struct Queries<T> {
+    rows: Range<usize>,
+    queries: Tile<T>,
+    log_sums: Vec<T>,
+    /// The gradients of their results.
+    grads: Tile<T>,
+    /// For each query, the mean gradient of its weights. `None` for the values' gradient, which
+    /// does not go back through the softmax.
+    means: Option<Vec<T>>,
+}
+
+/// What a gradient needs of some keys.
+struct Keys<T> {
+    rows: Range<usize>,
+    keys: Tile<T>,
+    /// `None` for the values' gradient.
+    values: Option<Tile<T>>,
 }
 
 /// A sum of exponentials that is kept relative to its largest score, so that it cannot overflow.
@@ -151,7 +178,8 @@ impl Head<'_> {
     fn write<T: Real>(&self, rows: Range<usize>) {
         let tile = match self.attention.pass {
             AttentionPass::Result => self.result::<T>(&rows),
-            _ => self.gradient::<T>(&rows),
+            AttentionPass::QueryGrad => self.query_gradient(&rows),
+            _ => self.key_or_value_gradient(&rows),
         };
         self.store(&self.attention.out, &rows, tile);
     }
@@ -168,13 +196,15 @@ impl Head<'_> {
 
     /// Some rows of the result, from one pass over the keys. It also stores their log-sums.
     fn result<T: Real>(&self, queries: &Range<usize>) -> Tile<T> {
-        let Attention { value, log_sums, kept_share, .. } = self.attention;
+        let Attention { query, key, value, log_sums, kept_share, .. } = self.attention;
+        let mut query_rows = self.load_rows::<T>(query, queries);
         let mut sums = vec![RunningSum { largest: T::minus_infinity(), total: 0.0 }; queries.len()];
         let mut out = Tile::zeros(queries.len(), value.layout.shape[COLUMNS]);
         let mut dropout = [T::ONE; TILE];
 
         for keys in pieces(row_count(value), TILE).take_while(|keys| self.sees_any(queries, keys)) {
-            let mut weights = self.scores::<T>(queries, &keys);
+            let products = query_rows.times_transposed(&mut self.load_rows(key, &keys));
+            let mut weights = self.scores(products, queries, &keys);
             for (row, sum) in sums.iter_mut().enumerate() {
                 out.scale_row(row, sum.add(weights.row(row)));
                 if *kept_share < 1.0 {
@@ -184,9 +214,7 @@ impl Head<'_> {
                     }
                 }
             }
-            let mut values = self.load_rows::<T>(value, &keys);
-            let product = Product { left: weights.grid(), right: values.grid(), out: out.grid() };
-            multiply_here(product, WriteMode::Add);
+            out.add_product(weights.grid(), self.load_rows(value, &keys).grid());
         }
 
         for (row, sum) in sums.iter().enumerate() {
@@ -200,37 +228,70 @@ impl Head<'_> {
         out
     }
 
-    /// Some rows of a gradient, each a weighted sum of another tensor's rows.
-    fn gradient<T: Real>(&self, own_rows: &Range<usize>) -> Tile<T> {
-        let summed = self.attention.summed();
-        let owns_keys =
-            matches!(self.attention.pass, AttentionPass::KeyGrad | AttentionPass::ValueGrad);
-
-        let mut out = Tile::zeros(own_rows.len(), summed.layout.shape[COLUMNS]);
-        for other_rows in pieces(row_count(summed), TILE) {
-            let queries = if owns_keys { &other_rows } else { own_rows };
-            let keys = if owns_keys { own_rows } else { &other_rows };
-            if !self.sees_any(queries, keys) {
-                continue;
-            }
-            let mut weights = self.weights::<T>(queries, keys);
-            let mut terms = self.load_rows::<T>(summed, &other_rows);
-            let left = if owns_keys { weights.grid().transposed() } else { weights.grid() };
-            multiply_here(Product { left, right: terms.grid(), out: out.grid() }, WriteMode::Add);
+    /// Some rows of the queries' gradient, each a weighted sum of keys.
+    fn query_gradient<T: Real>(&self, own_rows: &Range<usize>) -> Tile<T> {
+        let mut queries = self.load_queries::<T>(own_rows);
+        let mut out = Tile::zeros(own_rows.len(), queries.queries.columns);
+        let all_keys = pieces(row_count(&self.attention.key), TILE);
+        for rows in all_keys.take_while(|keys| self.sees_any(own_rows, keys)) {
+            let mut keys = self.load_keys(&rows);
+            let mut weights = self.weights(&mut queries, &mut keys);
+            out.add_product(weights.grid(), keys.keys.grid());
         }
         out
+    }
+
+    /// Some rows of the keys' gradient, which sums queries, or of the values', which sums the
+    /// gradients of results.
+    fn key_or_value_gradient<T: Real>(&self, own_rows: &Range<usize>) -> Tile<T> {
+        let mut keys = self.load_keys::<T>(own_rows);
+        let mut out = Tile::zeros(own_rows.len(), self.attention.out.layout.shape[COLUMNS]);
+        let all_queries = pieces(row_count(&self.attention.query), TILE);
+        for rows in all_queries.filter(|queries| self.sees_any(queries, own_rows)) {
+            let mut queries = self.load_queries(&rows);
+            let mut weights = self.weights(&mut queries, &mut keys);
+            let mut terms = if self.is_of_values() { queries.grads } else { queries.queries };
+            out.add_product(weights.grid().transposed(), terms.grid());
+        }
+        out
+    }
+
+    fn is_of_values(&self) -> bool {
+        self.attention.pass == AttentionPass::ValueGrad
+    }
+
+    fn load_queries<T: Real>(&self, rows: &Range<usize>) -> Queries<T> {
+        let Attention { query, log_sums, result_and_grad, .. } = self.attention;
+        let [result, grad] = result_and_grad.as_ref().expect("a gradient is given both");
+        let grads = self.load_rows::<T>(grad, rows);
+        // A query's mean is also the dot product of its result with that result's gradient.
+        let means = (!self.is_of_values()).then(|| self.load_rows(result, rows).dot_rows(&grads));
+        Queries {
+            rows: rows.clone(),
+            queries: self.load_rows(query, rows),
+            log_sums: self.load_rows(log_sums, rows).values,
+            grads,
+            means,
+        }
+    }
+
+    fn load_keys<T: Real>(&self, rows: &Range<usize>) -> Keys<T> {
+        let values = (!self.is_of_values()).then(|| self.load_rows(&self.attention.value, rows));
+        Keys { rows: rows.clone(), keys: self.load_rows(&self.attention.key, rows), values }
     }
 
     fn sees_any(&self, queries: &Range<usize>, keys: &Range<usize>) -> bool {
         !self.attention.causal || keys.start < queries.end
     }
 
-    /// A row for each query and a column for each key. A key that is hidden scores minus infinity.
-    fn scores<T: Real>(&self, queries: &Range<usize>, keys: &Range<usize>) -> Tile<T> {
+    /// Turns the products of queries and keys into their scores. A hidden key gets minus infinity.
+    fn scores<T: Real>(
+        &self,
+        mut scores: Tile<T>,
+        queries: &Range<usize>,
+        keys: &Range<usize>,
+    ) -> Tile<T> {
         let attention = self.attention;
-        let query_rows = self.load_rows::<T>(&attention.query, queries);
-        let mut scores = query_rows.times_transposed(self.load_rows(&attention.key, keys));
-
         let scale = T::from_f64(attention.scale);
         for score in &mut scores.values {
             *score = score.mul(scale);
@@ -252,24 +313,24 @@ impl Head<'_> {
 
     /// The share of each key in each query's result. For the gradients of queries and of keys, a
     /// weight is the gradient of the score instead.
-    fn weights<T: Real>(&self, queries: &Range<usize>, keys: &Range<usize>) -> Tile<T> {
-        let mut weights = self.scores::<T>(queries, keys);
-        let log_sums = self.load_rows::<T>(&self.attention.log_sums, queries).values;
-        let mut grads = self.softmax_grads::<T>(queries, keys);
+    fn weights<T: Real>(&self, queries: &mut Queries<T>, keys: &mut Keys<T>) -> Tile<T> {
+        let products = queries.queries.times_transposed(&mut keys.keys);
+        let mut weights = self.scores(products, &queries.rows, &keys.rows);
+        let mut grads = keys.values.as_mut().map(|values| queries.grads.times_transposed(values));
         let scale = T::from_f64(self.attention.scale);
-        let mut dropout = vec![T::ONE; keys.len()];
+        let mut dropout = [T::ONE; TILE];
 
-        for (row, log_sum) in log_sums.into_iter().enumerate() {
+        for (row, &log_sum) in queries.log_sums.iter().enumerate() {
             if self.attention.kept_share < 1.0 {
-                self.draw_dropout(queries.start + row, keys, &mut dropout);
+                self.draw_dropout(queries.rows.start + row, &keys.rows, &mut dropout);
             }
             let shares = weights.row(row);
             exponentiate(shares, log_sum);
 
             let shares = shares.iter_mut().zip(&dropout);
-            if let Some(SoftmaxGrads { of_weights, means }) = &mut grads {
+            if let (Some(grads), Some(means)) = (&mut grads, &queries.means) {
                 let mean = means[row];
-                for ((share, &kept), grad) in shares.zip(of_weights.row(row)) {
+                for ((share, &kept), grad) in shares.zip(grads.row(row)) {
                     *share = share.mul(grad.mul(kept).sub(mean).mul(scale));
                 }
             } else {
@@ -279,29 +340,6 @@ impl Head<'_> {
             }
         }
         weights
-    }
-
-    /// `None` in the passes that do not go back through the softmax.
-    fn softmax_grads<T: Real>(
-        &self,
-        queries: &Range<usize>,
-        keys: &Range<usize>,
-    ) -> Option<SoftmaxGrads<T>> {
-        if self.attention.pass == AttentionPass::ValueGrad {
-            return None;
-        }
-        let [result, grad] = self.attention.result_and_grad.as_ref()?;
-        let mut products = self.load_rows::<T>(result, queries);
-        let grad = self.load_rows::<T>(grad, queries);
-
-        // A query's mean is also the dot product of its result with that result's gradient.
-        for (product, &grad) in products.values.iter_mut().zip(&grad.values) {
-            *product = product.mul(grad);
-        }
-        let means =
-            (0..queries.len()).map(|row| T::from_f64(sum(products.row(row)).to_f64())).collect();
-        let of_weights = grad.times_transposed(self.load_rows(&self.attention.value, keys));
-        Some(SoftmaxGrads { of_weights, means })
     }
 
     /// Fills in what dropout multiplies the weights of one query by.
@@ -338,9 +376,12 @@ impl Head<'_> {
             return tile;
         }
         let source = self.access.elements(view);
-        for (at, row) in rows.clone().enumerate() {
-            let start = self.place(view, row, columns.start);
-            source.load(start, view.layout.strides[COLUMNS], tile.row(at));
+        let first = self.place(view, rows.start, columns.start);
+        let strides = &view.layout.strides;
+        for row in 0..rows.len() {
+            let start = first + row * strides[ROWS];
+            let later = start + ROWS_AHEAD * strides[ROWS];
+            source.load_before(start, later, strides[COLUMNS], tile.row(row));
         }
         tile
     }

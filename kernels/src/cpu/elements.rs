@@ -149,13 +149,12 @@ macro_rules! each_type {
 
 pub(super) use each_type;
 
-/// Asks for the run after this one. Runs are copied one operand at a time, which hides from the
-/// processor what comes next.
+/// Asks for a later run. Runs are copied one operand at a time, which hides from the processor what
+/// comes next.
 #[inline(always)]
-fn prefetch_next<S>(cells: &[Cell<S>], start: usize, length: usize) {
+fn prefetch_run<S>(cells: &[Cell<S>], start: usize, length: usize) {
     const CACHE_LINE_BYTES: usize = 64;
-    let next = start + RUN..start + RUN + length;
-    for place in next.step_by(CACHE_LINE_BYTES / size_of::<S>()) {
+    for place in (start..start + length).step_by(CACHE_LINE_BYTES / size_of::<S>()) {
         prefetch(cells, place);
     }
 }
@@ -175,12 +174,23 @@ impl Elements<'_> {
 
     /// Reads a run of elements that lie `step` apart.
     pub(super) fn load<T: Number>(self, start: usize, step: usize, values: &mut [T]) {
+        self.load_before(start, start + RUN, step, values);
+    }
+
+    /// Like [`Elements::load`], where a run that is needed soon starts at `later`.
+    pub(super) fn load_before<T: Number>(
+        self,
+        start: usize,
+        later: usize,
+        step: usize,
+        values: &mut [T],
+    ) {
         if step == 0 {
             values.fill(self.get(start));
             return;
         }
         if step == 1 {
-            each_type!(self, |cells| prefetch_next(cells, start, values.len()));
+            each_type!(self, |cells| prefetch_run(cells, later, values.len()));
         }
         match (self, step, T::as_singles_mut(values)) {
             (Self::F16(cells), 1, Some(values)) => return widen_run(&cells[start..], values),
@@ -202,7 +212,7 @@ impl Elements<'_> {
     /// Writes a run of elements that lie `step` apart.
     pub(super) fn store<T: Number>(self, start: usize, step: usize, values: &[T]) {
         if step == 1 {
-            each_type!(self, |cells| prefetch_next(cells, start, values.len()));
+            each_type!(self, |cells| prefetch_run(cells, start + RUN, values.len()));
         }
         match (self, step, T::as_singles(values)) {
             (Self::F16(cells), 1, Some(values)) => return narrow_run(values, &cells[start..]),
