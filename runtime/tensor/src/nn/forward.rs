@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::hooks::{self, Hookable};
 use super::module::{Module, Part, walk};
 use crate::context::{self, Restore};
@@ -160,10 +158,12 @@ fn path_of(module: &(impl Module + ?Sized)) -> Arc<str> {
 /// Gives the context the paths within an outermost module, and returns that module's own name.
 fn name_parts(outermost: &(impl Module + ?Sized)) -> Arc<str> {
     let name = short_type_name(outermost.module_identity().type_name);
-    let mut paths = FxHashMap::default();
+    // The outermost module is usually the one of the last call, so its table has the right size.
+    let mut paths = context::update(|context| std::mem::take(&mut context.paths));
+    paths.clear();
     walk(outermost, &mut |path, part| {
         if let Part::Module(identity) = part {
-            paths.entry(identity).or_insert_with(|| format!("{name}.{path}").into());
+            paths.entry(identity).or_insert_with(|| [name, ".", path].concat().into());
         }
     });
     context::update(|context| context.paths = paths);

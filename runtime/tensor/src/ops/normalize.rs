@@ -11,6 +11,7 @@ use oomph_kernels::{DType, Dims, Formula, Function};
 use super::formula::{Terms, means, statistics_type};
 use super::reduce::{Axes, DROP_DIMS, KEEP_DIMS};
 use super::shapes::{count_over, with_ones_at};
+use crate::context;
 use crate::dispatch::{Call, Op, Precision, dispatch};
 use crate::graph::{Backward, Grads};
 use crate::tensor::Tensor;
@@ -154,13 +155,24 @@ impl Norm {
 
     /// A tensor of the input's size in the shape of the grouping.
     fn grouped(&self, tensor: &Tensor) -> Tensor {
-        tensor.reshape_for(self.name(), &self.grouping.shape)
+        self.reshaped(tensor, &self.grouping.shape)
     }
 
     /// A tensor of a weight's size in the shape that broadcasts to that of the grouping.
     fn per_channel(&self, tensor: &Tensor) -> Tensor {
         let shape = with_ones_at(&self.grouping.shape, &self.grouping.shared_dims());
-        tensor.reshape_for(self.name(), &shape)
+        self.reshaped(tensor, &shape)
+    }
+
+    /// A norm takes a dozen such views in a step. Those that no graph records skip the dispatcher.
+    fn reshaped(&self, tensor: &Tensor, shape: &[usize]) -> Tensor {
+        if tensor.shape() == shape {
+            return tensor.clone();
+        }
+        match tensor.layout().viewed_as(shape) {
+            Some(layout) if !context::is_grad_enabled() => tensor.alias(layout),
+            _ => tensor.reshape_for(self.name(), shape),
+        }
     }
 
     fn running<'a>(&self, call: &Call<'a>) -> Option<Running<'a>> {
