@@ -252,7 +252,7 @@ impl Adviser<'_> {
     /// card, or where that would show nothing the smallest at a modest cost.
     fn budget(&self, advice: &mut Advice, fixes: &[Fix]) -> Option<Fix> {
         let Self { job, baseline, language, .. } = self;
-        let budgets = Budgets { job, baseline, language: *language };
+        let budgets = Budgets { job, baseline };
         let curve = &mut advice.budget_curve;
         *curve = budgets.curve();
         if let Some(checkpoints) = fixes.iter().find(|fix| fix.is_checkpointing())
@@ -271,7 +271,7 @@ impl Adviser<'_> {
             Some(modest.budget_bytes)
         };
         let run = budgets.run(bytes, Limit::Card)?;
-        let fix = self.single(budgets.change(bytes), &run);
+        let fix = self.single(Change::Budget { bytes }, &run);
         Some(if has_largest { self.with_largest(fix, &run, fixes) } else { fix })
     }
 

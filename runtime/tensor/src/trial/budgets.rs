@@ -1,6 +1,6 @@
 //! What a job costs under budgets of several sizes.
 
-use oomph_diagnosis::{BudgetPoint, Change, Language};
+use oomph_diagnosis::{BudgetPoint, Change};
 use oomph_memory::units::MIB;
 
 use super::job::{Job, Run, Setup};
@@ -17,17 +17,12 @@ pub(super) struct Budgets<'a> {
     pub(super) job: &'a Job<'a>,
     /// The job as it is.
     pub(super) baseline: &'a Run,
-    pub(super) language: Language,
 }
 
 impl Budgets<'_> {
-    pub(super) fn change(&self, bytes: Option<u64>) -> Change {
-        Change::Budget { bytes, is_available: self.language == Language::Rust }
-    }
-
     /// The run under a budget, or under that of the card, if the job fits into that.
     pub(super) fn run(&self, bytes: Option<u64>, limit: Limit) -> Option<Run> {
-        let changes = &[self.change(bytes)];
+        let changes = &[Change::Budget { bytes }];
         let setup = Setup { changes, limit, ..Setup::new(self.baseline.trial.argument) };
         self.job.run(setup).ok().filter(|run| run.trial.fits)
     }

@@ -52,7 +52,7 @@ pub(super) fn apply(change: &Change, stage: &Stage<'_>, guards: &mut Guards) {
         Change::Allocator(option) => {
             stage.card.memory().configure(option.setting().parse().expect("each option is valid"));
         }
-        Change::Budget { bytes, .. } => {
+        Change::Budget { bytes } => {
             let bytes = bytes.unwrap_or_else(|| budget::room_on(stage.card));
             let budget = Budget::start(stage.card, bytes).expect("the card is empty");
             guards.install(Rc::new(GiveUpIfCostly(budget)));

@@ -27,8 +27,6 @@ pub enum Change {
     Budget {
         /// The size, or `None` for all that the card has.
         bytes: Option<u64>,
-        /// Whether the user can switch it on. PyTorch has nothing like it.
-        is_available: bool,
     },
     /// The allocator gets an option.
     Allocator(AllocatorOption),

@@ -78,8 +78,10 @@ impl Advice {
     }
 
     pub(super) fn recommended_among(&self, is_wanted: fn(&Fix) -> bool) -> Option<&Fix> {
+        // A budget is only for a job that needs one, and PyTorch has nothing like it.
+        let allows_budget = !self.baseline.fits && !self.is_for_pytorch;
         let wanted =
-            self.shown().filter(|fix| is_wanted(fix) && fix.can_be_recommended(&self.baseline));
+            self.shown().filter(|fix| is_wanted(fix) && (allows_budget || !fix.is_budget()));
         let mut helpful = wanted.filter(|fix| fix.trial.fits && fix.saves(&self.baseline));
         let enough = helpful.clone().filter(|fix| fix.trial.is_enough_for(&self.baseline));
         // Where none saves enough, the one with the lowest peak is the best there is.

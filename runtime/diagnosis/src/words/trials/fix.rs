@@ -92,14 +92,6 @@ impl Fix {
         matches!(self.changes(), [Change::Budget { .. }])
     }
 
-    /// Whether the user is ever told to try it first. A budget is only for a job that needs one.
-    pub(super) fn can_be_recommended(&self, baseline: &Trial) -> bool {
-        match self.changes() {
-            [Change::Budget { is_available, .. }] => *is_available && !baseline.fits,
-            _ => true,
-        }
-    }
-
     /// Its name, or those of its parts.
     #[doc(hidden)]
     pub fn title(&self) -> String {

@@ -29,8 +29,8 @@ pub(super) fn code(change: &Change) -> String {
         Change::Checkpoints(CheckpointPlan::Operations { every }) => {
             format!("checkpoint(|| …) // around each run of {every} operations")
         }
-        Change::Budget { bytes: None, .. } => ":budget card".into(),
-        Change::Budget { bytes: Some(bytes), .. } => format!(":budget {}MiB", bytes / MIB),
+        Change::Budget { bytes: None } => ":budget card".into(),
+        Change::Budget { bytes: Some(bytes) } => format!(":budget {}MiB", bytes / MIB),
         Change::Allocator(option) => format!("set_allocator({:?});", option.setting()),
         Change::NoGrad { lines, are_shared } => {
             let passes = if *are_shared { "each pass that no backward follows, at " } else { "" };
