@@ -4,6 +4,7 @@ import os
 import random
 import stat
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,20 @@ def test_random_cells_show_the_same_with_the_cache_on_and_off(tmp_path):
     # evcxr's own first attempt fails at each start, and is not kept.
     oomph(script=":device", **builds.env)
     assert builds_without > cold_builds > warm_builds == builds.take()
+
+
+def test_kernels_that_run_at_once_fill_one_cache(tmp_path):
+    builds = Builds(tmp_path)
+    script = "let a = vec![1, 2];\nlet b = a; b.len()\nb[1] * 21"
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(oomph, script=script, **builds.env) for _ in range(2)]
+    assert [run.result().stdout for run in runs] == ["2\n42\n"] * 2
+
+    builds.take()
+    assert oomph(script=script, **builds.env).stdout == "2\n42\n"
+    builds_with_cells = builds.take()
+    oomph(script=":device", **builds.env)
+    assert builds_with_cells == builds.take()
 
 
 def test_a_cached_cell_has_its_new_number_and_its_own_statics(kernel, builds, run):

@@ -154,6 +154,16 @@ fn long_sums_keep_the_precision_of_f32() {
     });
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gradient_is_cut_into_launches_whose_summaries_fit_the_scratch_space() {
+    // The stand-in has room for the summaries of two such heads. A real card needs no cut here.
+    let shapes = [[1, 3, 27_400, 8], [1, 3, 2, 8], [1, 3, 2, 8]];
+    agrees_in(&TYPES[1..2], shapes, |inputs| {
+        attend(inputs, AttentionOptions::default().dropout(0.25))
+    });
+}
+
 /// Such masks are transformers' way to hide padding. This also tests the plain kernels.
 #[test]
 #[ignore = "needs a GPU"]
