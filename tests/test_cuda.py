@@ -56,7 +56,7 @@ def machine():
 @pytest.fixture(scope="module")
 def runtime_tests(machine):
     """Runs the runtime's own tests on the stand-in."""
-    succeed("tests/gpu/build", CHECK)
+    succeed("tests/gpu/build", CHECK, "dev")
     program = [CHECK / "tests", "--include-ignored", "--test-threads=1"]
     on_cuda = machine | {"OOMPH_TEST_DEVICE": "cuda"}
     return lambda *names, **env: run(*program, *names, **on_cuda | env)
@@ -179,7 +179,8 @@ def test_doctor_finds_a_machine_in_order_and_keeps_its_compiled_kernels(machine)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     code, checks = doctor(**machine, PATH=path)
     checks.pop("rust-src", None)  # Only a machine without it lists it.
-    assert list(checks) == ["Rust", "Jupyter", "driver", "NVRTC", "cuBLAS", "cuda:0", "cuda:1"]
+    libraries = ["NVRTC", "cuBLAS", "cuDNN"]
+    assert list(checks) == ["Rust", "Jupyter", "driver", *libraries, "cuda:0", "cuda:1"]
     assert code == 0 and all(check["ok"] for check in checks.values()), checks
 
     # With a whole cache, a compiler that always fails is never asked.
