@@ -262,10 +262,18 @@ impl Who {
             return None;
         }
         let named = self.opaque.iter().take(NAMED_OPAQUE_PARTS);
-        let quoted: Vec<String> =
-            named.map(|part| format!("`{}`", shortened(part, MAX_PATH_CHARS))).collect();
+        let quoted: Vec<String> = named
+            .map(|part| format!("`{}`", shortened(&without_modules(part), MAX_PATH_CHARS)))
+            .collect();
         Some(quoted.join(", "))
     }
+}
+
+/// Writes Rust's types as a program does, such as `Vec<Tensor>` for `alloc::vec::Vec<oomph::Tensor>`.
+fn without_modules(text: &str) -> String {
+    let ends_path = |character: char| !character.is_alphanumeric() && !"_:".contains(character);
+    let paths = text.split_inclusive(ends_path);
+    paths.map(|path| path.rsplit_once("::").map_or(path, |(_, name)| name)).collect()
 }
 
 impl Report for Who {

@@ -98,6 +98,7 @@ fn what_no_variable_reaches_is_listed_with_what_cannot_be_seen_into() {
         assert_eq!((report.holders[0].bytes, report.holders[0].freed_if_dropped), (MIB, 0));
         assert_eq!((report.unreached_bytes, report.unreached[0].operation), (MIB, "ones"));
         assert!(report.opaque[0].starts_with("closure: "), "{report}");
+        assert!(report.to_string().contains("`closure: Box<dyn Fn() -> Tensor>`"), "{report}");
     });
 }
 
