@@ -35,8 +35,8 @@ def test_who_sees_through_a_cells_own_types_and_del_frees_what_it_said(kernel):
         let conv = nn::Conv2d::new(4, 4, 1);
         let value = conv.forward(&Tensor::randn([1, 4, 512, 512])).sum();
         let log = Log::On([("loss".to_string(), Record { step: 0, value })].into());
-        let hidden = Tensor::ones([1 << 18]);
-        let closure: Box<dyn Fn() -> Tensor> = Box::new(move || hidden.clone());""")
+        fn hiding(hidden: Tensor) -> impl Fn() -> Tensor { move || hidden.clone() }
+        let closure = hiding(Tensor::ones([1 << 18]));""")
     found = holders(kernel)["log"]
     path = r'log\.0\["loss"\]\.value → graph → saved by `conv2d` at cell \d+, line 8'
     assert re.fullmatch(path, found["path"])
