@@ -225,6 +225,8 @@ def test_fingers_choose_and_pinch_on_a_phone(explore):
     for kind, spread in [("touchStart", 30), ("touchMove", 45), ("touchMove", 60)]:
         fingers = [{"x": 220 + side * spread, "y": y, "id": side + 1} for side in [-1, 1]]
         device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    # Fingers that lift while they move can start a fling, and the next tap only stops that.
+    page.wait_for_timeout(300)
     device.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     title = page.locator(".plot .title")
     expect(title).to_contain_text(" to ")
